@@ -1,0 +1,62 @@
+"""Ocean forecasts from an xarray Dataset. Importing this registers the `.dyad` accessor."""
+
+from importlib import import_module
+from typing import TYPE_CHECKING, Any
+
+from xdyad import accessor
+from xdyad.errors import (
+    InputError,
+    LateDataError,
+    MissingDependencyError,
+    ModelError,
+    SourceError,
+    StoreError,
+    XdyadError,
+)
+
+if TYPE_CHECKING:
+    from xdyad import samples, validyna
+    from xdyad.archive import open_archive
+    from xdyad.model.trained import Model, load_model
+    from xdyad.preparation import prepare
+    from xdyad.sources import open_dataset
+
+__version__ = "0.1.0"
+__all__ = [
+    "InputError",
+    "LateDataError",
+    "MissingDependencyError",
+    "Model",
+    "ModelError",
+    "SourceError",
+    "StoreError",
+    "XdyadError",
+    "accessor",
+    "load_model",
+    "open_archive",
+    "open_dataset",
+    "prepare",
+    "samples",
+    "validyna",
+]
+
+# Imported on first use, so that `import xdyad` costs no more than `import xarray`.
+_HOMES = {
+    "Model": "model.trained",
+    "load_model": "model.trained",
+    "open_archive": "archive",
+    "open_dataset": "sources",
+    "prepare": "preparation",
+}
+
+
+def __getattr__(name: str) -> Any:
+    if name in _HOMES:
+        return getattr(import_module(f"xdyad.{_HOMES[name]}"), name)
+    if name in __all__:
+        return import_module(f"xdyad.{name}")
+    raise AttributeError(f"module 'xdyad' has no attribute {name!r}")
+
+
+def __dir__() -> list[str]:
+    return __all__

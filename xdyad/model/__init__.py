@@ -1,0 +1,1 @@
+"""A trained network with its metadata and file, and the rollout."""

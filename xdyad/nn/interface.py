@@ -1,0 +1,92 @@
+"""What every network takes and gives."""
+
+from typing import ClassVar, NamedTuple
+
+import torch
+from torch import Tensor, nn
+
+KINDS = ("temperature", "salinity", "sea_level", "currents", "scalar")
+
+
+class Window(NamedTuple):
+    """All that a network may see: the recent past of one field on a batch of tiles.
+
+    Values are in standard units. NaN marks land, padding and whatever is not known.
+    """
+
+    frames: Tensor
+    """(batch, time, component, y, x), oldest first. A current has two components, a scalar one."""
+    normal: Tensor
+    """(batch, 1 + leads, component, y, x): the climatology at the last frame and at each lead."""
+    record: Tensor
+    """(batch,) days of data behind `normal`; 0 where there is none."""
+    kind: Tensor
+    """(batch,) index into `KINDS`."""
+    latitude: Tensor
+    """(batch,) degrees north of the tile's centre."""
+    cell: Tensor
+    """(batch, 2) height and width of a cell in km."""
+    year: Tensor
+    """(batch,) fraction of the year gone at the last frame."""
+
+
+class Batch(NamedTuple):
+    """Windows with what followed them and their weak labels."""
+
+    window: Window
+    targets: Tensor
+    """(batch, steps, component, y, x), NaN where there is no truth."""
+    labels: Tensor
+    """(batch, label) numeric weak labels, NaN where unknown."""
+    season: Tensor
+    """(batch,) 0 to 3 from the hemisphere's winter on, -1 where unknown."""
+    task: Tensor
+    """(batch,) the tile that each window was cut from."""
+
+
+class Code(NamedTuple):
+    """What an encoder infers about a task."""
+
+    z: Tensor
+    """(batch, latent); `latent` is 0 for a network with no encoder."""
+    labels: Tensor | None = None
+    """(batch, label) estimates, standardised like the labels that were trained on."""
+    season: Tensor | None = None
+    """(batch, 4) logits."""
+
+
+class Network(nn.Module):
+    """A forecaster of one field, adapted by a code that it infers once from the first window.
+
+    Subclasses take `components`, `labels` (how many) and their own JSON-able options as keywords.
+    """
+
+    stages: tuple[str, ...] = ("forecast",)
+    """Keys of `training.stages.STAGES`, trained in this order."""
+    universal: ClassVar[bool] = False
+    """Whether one instance serves every kind of field, free of units."""
+    history: int = 20
+    """Frames in a full window."""
+    fewest: int = 20
+    """Fewest frames that it can forecast from."""
+    lookback: int = 0
+    """Frames before the window that it also uses when the record has them."""
+    block: int = 1
+    """Steps given by one call."""
+
+    mean: Tensor
+    std: Tensor
+
+    def __init__(self, components: int) -> None:
+        super().__init__()
+        # `fit` sets these from the training dates; a universal network ignores them.
+        self.register_buffer("mean", torch.zeros(components, 1, 1))
+        self.register_buffer("std", torch.ones(components, 1, 1))
+
+    def encode(self, window: Window) -> Code:
+        """Infer the task."""
+        return Code(window.frames.new_zeros(len(window.frames), 0))
+
+    def forward(self, window: Window, z: Tensor) -> Tensor:
+        """The next `block` frames, (batch, block, component, y, x), finite everywhere."""
+        raise NotImplementedError
