@@ -1,0 +1,1 @@
+"""Simulated seas, smoke flows and attractors."""
