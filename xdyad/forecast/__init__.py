@@ -1,0 +1,1 @@
+"""Whole-region forecasts: stitching, the check against the past, ensembles, CF output."""

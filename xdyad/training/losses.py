@@ -1,0 +1,49 @@
+"""Losses over the sea cells of a batch."""
+
+import torch
+from torch import Tensor
+from torch.nn import functional as F
+
+from xdyad.model.rollout import predict
+from xdyad.nn.interface import Batch, Code, Network
+
+
+def known_mean(values: Tensor, known: Tensor, dim: tuple[int, ...] | None = None) -> Tensor:
+    """The mean of `values` where `known`; 0 where nothing is."""
+    return values.where(known, 0).sum(dim) / known.sum(dim).clamp(min=1)
+
+
+def errors(forecast: Tensor, batch: Batch) -> tuple[Tensor, Tensor]:
+    """Forecast minus truth, and where both the truth and the last input frame exist."""
+    known = ~(batch.targets.isnan() | batch.window.frames[:, -1:].isnan())
+    return (forecast - batch.targets).where(known, 0), known
+
+
+def forecast_loss(network: Network, batch: Batch, z: Tensor | None = None) -> Tensor:
+    """Mean squared error in units of the field's spread, summed over autoregressive steps."""
+    error, known = errors(predict(network, batch.window, batch.targets.shape[1], z), batch)
+    return known_mean((error / network.std).square(), known, (0, 2, 3, 4)).sum()
+
+
+def label_loss(code: Code, batch: Batch) -> Tensor:
+    """Squared error of the numeric labels plus cross-entropy of the season, where known."""
+    loss = code.z.new_zeros((), dtype=torch.float32)
+    if code.labels is not None:
+        miss = code.labels - batch.labels.nan_to_num()
+        loss = loss + known_mean(miss.square(), batch.labels.isfinite())
+    if code.season is not None:
+        surprise = F.cross_entropy(code.season, batch.season.clamp(min=0), reduction="none")
+        loss = loss + known_mean(surprise, batch.season >= 0)
+    return loss
+
+
+def time_shift_loss(z: Tensor, task: Tensor) -> Tensor:
+    """Mean squared difference of z between windows of one task."""
+    pairs = (task[:, None] == task).triu(1)
+    return known_mean((z[:, None] - z).float().square().mean(-1), pairs)
+
+
+def encoder_loss(code: Code, batch: Batch, alpha: float = 1.0, beta: float = 1.0) -> Tensor:
+    """The paper's equation 2: labels, time-shift invariance, and a mean square of z held to 1."""
+    magnitude = (code.z.float().square().mean(-1) - 1).square().mean()
+    return label_loss(code, batch) + alpha * time_shift_loss(code.z, batch.task) + beta * magnitude
