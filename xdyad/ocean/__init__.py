@@ -1,0 +1,1 @@
+"""Labelled ocean data: recognition, the standard form, grids, tiles, labels and spectra."""

@@ -1,0 +1,101 @@
+"""Bring the values of a field to standard: unpacked, float32, land NaN, in standard units."""
+
+from collections.abc import Sequence
+from functools import partial
+
+import numpy as np
+import xarray as xr
+
+from xdyad.ocean.land import Survey, fill_size, survey
+from xdyad.ocean.lazy import lazily
+from xdyad.ocean.recognition import Field
+from xdyad.ocean.units import STANDARD_UNITS, Conversion, checked_conversion, conversion
+
+_PACKING = {"scale_factor", "add_offset", "_FillValue", "missing_value"}
+
+
+def unpacked(variable: xr.Variable) -> xr.Variable:
+    """Decode what was opened with `mask_and_scale=False`, and nothing twice."""
+    stated = {key: variable.attrs[key] for key in _PACKING & variable.attrs.keys()}
+    if variable.dtype.kind == "f" and variable.encoding.get("dtype") != variable.dtype:
+        # Floats that no file holds as they are: any packing attributes are left-overs.
+        stated = {key: stated[key] for key in stated.keys() - {"scale_factor", "add_offset"}}
+    if not stated:
+        return variable
+    raw = variable.copy(deep=False)
+    raw.attrs, raw.encoding = stated, {}
+    return xr.decode_cf(xr.Dataset({"raw": raw})).variables["raw"]
+
+
+def cleaned(
+    field: Field,
+    components: Sequence[xr.Variable],
+    dims: Sequence[str],
+    units: Sequence[str | None],
+    *,
+    geographic: bool,
+    trust_units: bool,
+    sea: np.ndarray | None,
+) -> list[tuple[xr.Variable, Conversion]]:
+    """Each component over `dims`, with the conversion that it went through. Nothing is copied.
+
+    On a plain grid a field may be of any size and zero anywhere, so its values are not judged.
+    """
+    kind = field.kind if geographic else "scalar"
+    stated = [
+        conversion(field.kind if geographic or unit not in ("1", "-") else "scalar", unit, name)
+        for name, unit in zip(field.names, units, strict=True)
+    ]
+    limit = fill_size(kind, min(each.scale for each in stated))
+    frame = [dim for dim in dims if dim != "time"]
+    seen = survey(components, frame, limit, zeros=kind != "scalar", sea=sea)
+    if kind in STANDARD_UNITS:
+        # Components in different units cannot be judged as one.
+        trusted = (trust_units and kind != "temperature") or stated[0].scale != stated[-1].scale
+        sample = np.empty(0) if trusted else seen.sample
+        stated = [
+            checked_conversion(kind, unit, name, sample)
+            for name, unit in zip(field.names, units, strict=True)
+        ]
+    return [
+        (_converted(item, dims, each, limit, seen, sea), each)
+        for item, each in zip(components, stated, strict=True)
+    ]
+
+
+def _converted(
+    variable: xr.Variable,
+    dims: Sequence[str],
+    units: Conversion,
+    limit: float,
+    seen: Survey,
+    sea: np.ndarray | None,
+) -> xr.Variable:
+    marks = []
+    if seen.zero_until is not None or sea is not None:
+        until = np.zeros((), np.int32) if seen.zero_until is None else seen.zero_until
+        until = until if sea is None else np.where(sea, until, -1)
+        frame = [dim for dim in dims if dim != "time"][-until.ndim :]
+        marks = [xr.Variable(frame, until), xr.Variable("time", np.arange(variable.sizes["time"]))]
+    tidy = variable.dtype == np.float32 and variable.dims == tuple(dims)
+    if tidy and not (marks or seen.has_fills or units.changes_values):
+        return variable
+    return lazily(partial(_clean, units=units, limit=limit), variable, *marks, dims=dims)
+
+
+def _clean(
+    values: np.ndarray,
+    zero_until: np.ndarray | None = None,
+    frame: np.ndarray | None = None,
+    *,
+    units: Conversion,
+    limit: float,
+) -> np.ndarray:
+    """`zero_until` is the frame before which a zero is land, or -1 where any value is."""
+    land = np.abs(values) >= limit
+    if zero_until is not None and frame is not None:
+        land |= (zero_until < 0) | ((values == 0) & (frame < zero_until))
+    with np.errstate(over="ignore"):
+        result = units.to_standard(values).astype(np.float32, order="C", copy=True)
+    result[land] = np.nan
+    return result

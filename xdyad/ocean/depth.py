@@ -1,0 +1,52 @@
+"""Choose one level of a vertical axis, by value."""
+
+from typing import NamedTuple
+
+import numpy as np
+import xarray as xr
+
+from xdyad.errors import InputError
+from xdyad.ocean.units import conversion, stated_units
+
+
+class Level(NamedTuple):
+    """The level that was chosen."""
+
+    number: int
+    metres: float | None
+    """Below the surface; None on a terrain-following or merely numbered axis."""
+    record: str
+
+
+def choose_level(ds: xr.Dataset, dim: str, depth: float | None) -> Level:
+    """The level nearest `depth` metres below the surface, or nearest the surface.
+
+    Where the levels have no depths, `depth` is matched against their own values or numbers.
+    """
+    size = ds.sizes.get(dim, 1)
+    if dim not in ds.variables:
+        if size > 1 and depth not in range(size):
+            raise InputError(
+                f"The {size} levels of {dim!r} have no depths, so the surface cannot be known. "
+                f"Choose one by its number, as in depth=0 or ds.isel({dim}=0)."
+            )
+        number = int(depth or 0) if size > 1 else 0
+        return Level(number, None, f"{dim} number {number}")
+    axis = ds.variables[dim]
+    values, units = np.atleast_1d(axis.values).astype(float), stated_units(axis.attrs)
+    stretched = dim == "s_rho" or "_coordinate" in str(axis.attrs.get("standard_name"))
+    if stretched and depth:
+        raise InputError(
+            f"{dim!r} follows the sea floor, so no level lies at {depth} m. Interpolate to that "
+            f"depth first, or choose a level with ds.isel({dim}=...)."
+        )
+    in_metres = not stretched and units not in ("1", "level", "layer", "dbar")
+    below = np.abs(values) * (conversion("sea_level", units, dim).scale if in_metres else 1)
+    if depth and abs(depth) > 1.5 * below.max() + 1:
+        raise InputError(
+            f"depth={depth} is far below the deepest level of {dim!r}, {below.max():.4g}. "
+            f"Choose a depth= within the data."
+        )
+    number = int(np.nanargmin(np.abs(below - abs(depth or 0))))
+    record = f"{dim} = {values[number]:.6g} {units or ''}".strip()
+    return Level(number, float(below[number]) if in_metres else None, record)

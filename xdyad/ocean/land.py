@@ -1,0 +1,121 @@
+"""Turn every way of marking land into NaN, judging from a few early frames."""
+
+from collections.abc import Sequence
+from typing import NamedTuple
+
+import numpy as np
+import xarray as xr
+
+from xdyad.errors import InputError
+from xdyad.ocean.lazy import loaded
+
+# Frames that are looked at, each only while doubt remains. The early ones judge the whole record.
+# A later one judges only from its own date on, so that the future never changes the past.
+_EARLY = (0, 1, 2, 4, 9, 19)
+_LATER = (45, 90, 180, 270)
+_ALWAYS = np.iinfo(np.int32).max
+_SAMPLE = 4096
+
+# Anything this large is a fill value (-999, 9999, 1e20) in every usual unit of the kind.
+_FILL_SIZE = {"temperature": 900.0, "salinity": 90.0, "sea_level": 9000.0, "currents": 900.0}
+_ANY_FILL = 1e15
+
+
+class Survey(NamedTuple):
+    """What the early frames of one field show."""
+
+    sample: np.ndarray
+    """Some sea values, flat."""
+    has_fills: bool
+    zero_until: np.ndarray | None
+    """([task,] y, x): before this frame, a zero in the cell is land."""
+
+
+def fill_size(kind: str, scale: float = 1.0) -> float:
+    """The size from which a value is no measurement, for units `scale` times the standard."""
+    return _FILL_SIZE.get(kind, _ANY_FILL) * (10 if scale < 0.01 else 1)
+
+
+def survey(
+    components: Sequence[xr.Variable],
+    dims: Sequence[str],
+    limit: float,
+    zeros: bool,
+    sea: np.ndarray | None = None,
+) -> Survey:
+    """Look for fill values from `limit` up and, if `zeros`, for cells that hold 0 throughout.
+
+    `dims` orders a frame's axes, and `sea` is a known mask over the last two.
+    """
+    frames = [n for n in (*_EARLY, *_LATER) if n < components[0].sizes["time"]]
+
+    def read(frame: int) -> np.ndarray:
+        axes = [components[0][{"time": 0}].dims.index(dim) for dim in dims]
+        values = loaded([item[{"time": frame}] for item in components])
+        return np.stack([each.transpose(axes) for each in values])
+
+    has_fills, still, first = False, None, np.empty(0)
+    while frames and frames[0] in _EARLY and still is None:
+        first = read(frames.pop(0))
+        size = np.abs(first)
+        has_fills |= bool((size >= limit).any())
+        present = (size < limit).all(0) & (True if sea is None else sea)
+        if (present & first.any(0)).any():
+            still = present & ~first.any(0)
+    if still is None:
+        return Survey(np.empty(0), has_fills, None)
+    moving = np.flatnonzero(present & ~still)
+    sample = first.reshape(len(first), -1)[:, moving[:: len(moving) // _SAMPLE + 1]]
+    sample = np.abs(sample).max(0) if len(sample) > 1 else sample[0]
+
+    until = np.where(still, _ALWAYS, 0).astype(np.int32)
+    changes = 0
+    for frame in frames:
+        if not (zeros and still.any()):
+            break
+        values = read(frame)
+        woke = still & ((values != 0) & (np.abs(values) < limit)).any(0)
+        until[woke] = 0 if frame in _EARLY else frame
+        still &= ~woke
+        changes += frame in _EARLY and not np.array_equal(values, first, equal_nan=True)
+    # Without frames that differ, only its extent tells land from a zero that is a value.
+    is_land = zeros and until.any() and (changes >= 2 or _is_extensive(until > 0))
+    return Survey(sample, has_fills, until if is_land else None)
+
+
+def sea_cells(name: str, mask: xr.Variable, values: np.ndarray) -> np.ndarray | None:
+    """Where a mask variable says sea, judged with one frame of `values`; None if it cannot say."""
+    flags = np.nan_to_num(mask.values.astype(float))
+    meanings = str(mask.attrs.get("flag_meanings", "")).lower().split()
+    if "land" in meanings:
+        for key in ("flag_masks", "flag_values"):
+            if np.size(mask.attrs.get(key, ())) == len(meanings) > 1:
+                code = int(mask.attrs[key][meanings.index("land")])
+                return flags.astype(int) & code == 0 if key == "flag_masks" else flags != code
+    marked = flags > 0.5
+    # Packing leaves a mask a little off 0 and 1.
+    if np.abs(flags - marked).max() > 0.01 or marked.all() or not marked.any():
+        return None
+    # Names mislead (CROCO's land_binary_mask is 1 at sea), so the values speak first.
+    varied = [_varies(values[side]) for side in (marked, ~marked)]
+    if varied[0] != varied[1]:
+        return marked if varied[0] else ~marked
+    stated = f"{name} {mask.attrs.get('standard_name', '')}".lower()
+    if name.lower().startswith("mask_") or "land" not in stated:
+        return marked
+    if "sea" in stated or "lsm" in stated:
+        raise InputError(
+            f"Neither the name nor the values show which side of {name!r} is land. Apply it "
+            f"yourself, as in ds.where(ds[{name!r}] == 1).drop_vars({name!r})."
+        )
+    return ~marked
+
+
+def _varies(values: np.ndarray) -> bool:
+    finite = values[np.abs(values) < _ANY_FILL]
+    return finite.size > 0 and bool(finite.min() < finite.max())
+
+
+def _is_extensive(cells: np.ndarray) -> bool:
+    rows = cells[..., 1:, :] & cells[..., :-1, :]
+    return bool((rows[..., 1:] & rows[..., :-1]).sum() > cells.sum() / 10)

@@ -1,0 +1,91 @@
+"""Apply a NumPy function to a record without loading it, whatever holds the record."""
+
+from collections.abc import Callable, Hashable, Mapping, Sequence
+from typing import Any
+
+import numpy as np
+import xarray as xr
+from xarray.backends import BackendArray
+from xarray.core import indexing
+
+
+def lazily(
+    function: Callable[..., np.ndarray],
+    *inputs: xr.Variable,
+    dims: Sequence[Hashable],
+    consumes: Sequence[Sequence[Hashable]] | None = None,
+    makes: Mapping[Hashable, int] | None = None,
+) -> xr.Variable:
+    """`function(*inputs)` as float32 over `dims`, worked out only for the parts that are read.
+
+    Each input reaches the function with its axes in the order of `dims`, ready to broadcast. As
+    in `xarray.apply_ufunc`, the dimensions that it `consumes` come whole and last, and those that
+    the function `makes` are the last of `dims`. Dask inputs give a Dask result.
+    """
+    core = [list(each) for each in consumes or [()] * len(inputs)]
+    made = dict(makes or {})
+    if all(item.chunks is None for item in inputs):
+        array = _Derived(function, inputs, dims, core, made)
+        return xr.Variable(dims, indexing.LazilyIndexedArray(array))
+    loop = [dim for dim in dims if dim not in made]
+    whole = [
+        item.transpose(*loop, *own, missing_dims="ignore").chunk(dict.fromkeys(own, -1))
+        for item, own in zip(inputs, core, strict=True)
+    ]
+    return xr.apply_ufunc(
+        function,
+        *whole,
+        input_core_dims=core,
+        output_core_dims=[list(made)],
+        exclude_dims={dim for own in core for dim in own},
+        dask="parallelized",
+        output_dtypes=[np.float32],
+        dask_gufunc_kwargs={"output_sizes": made, "meta": None},
+        keep_attrs=False,
+    )
+
+
+def loaded(variables: Sequence[xr.Variable]) -> list[np.ndarray]:
+    """Values of several variables, sharing one Dask computation."""
+    if all(variable.chunks is None for variable in variables):
+        return [variable.values for variable in variables]
+    import dask
+
+    return [np.asarray(values) for values in dask.compute(*(item.data for item in variables))]
+
+
+class _Derived(BackendArray):
+    """xarray's own kind of lazy array, which costs no import and no task graph."""
+
+    def __init__(
+        self,
+        function: Callable[..., np.ndarray],
+        inputs: Sequence[xr.Variable],
+        dims: Sequence[Hashable],
+        core: list[list[Hashable]],
+        made: dict[Hashable, int],
+    ) -> None:
+        self.function, self.inputs, self.core = function, inputs, core
+        self.loop = [dim for dim in dims if dim not in made]
+        sizes = {dim: size for item in inputs for dim, size in item.sizes.items()} | made
+        self.shape = tuple(sizes[dim] for dim in dims)
+        self.dtype = np.dtype(np.float32)
+
+    def __getitem__(self, key: indexing.ExplicitIndexer) -> np.ndarray:
+        support = indexing.IndexingSupport.OUTER
+        return indexing.explicit_indexing_adapter(key, self.shape, support, self._read)
+
+    def _read(self, key: tuple[Any, ...]) -> np.ndarray:
+        points = tuple(axis for axis, part in enumerate(key) if isinstance(part, int | np.integer))
+        parts = [[part] if axis in points else part for axis, part in enumerate(key)]
+        chosen = dict(zip(self.loop, parts, strict=False))
+        blocks = []
+        for item, own in zip(self.inputs, self.core, strict=True):
+            values = item[{dim: chosen[dim] for dim in self.loop if dim in item.dims}].values
+            order = [item.dims.index(dim) for dim in (*self.loop, *own) if dim in item.dims]
+            absent = [axis for axis, dim in enumerate(self.loop) if dim not in item.dims]
+            blocks.append(np.expand_dims(values.transpose(order), absent))
+        result = self.function(*blocks)
+        for axis in range(len(self.loop), len(parts)):
+            result = result[(slice(None),) * axis + (parts[axis],)]
+        return result.squeeze(points)

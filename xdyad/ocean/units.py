@@ -1,0 +1,119 @@
+"""Convert fields to degC, m s-1 and m, and refuse labels that the values contradict."""
+
+import re
+from collections.abc import Mapping
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from xdyad.errors import InputError
+
+STANDARD_UNITS = {"temperature": "degC", "currents": "m s-1", "sea_level": "m"}
+
+_PER_SECOND = r"(/|per)s(ec(onds?)?)?|s(ec(onds?)?)?-1"
+_METRE = r"(m|met(er|re)s?)"
+_CENTIMETRE = r"(cm|centimet(er|re)s?)"
+
+# Usual spellings, less case and punctuation, as (scale, offset). They include some that pint
+# misreads ("degree Celsius" is an angle times a temperature), and spare its slow start.
+_USUAL = {
+    "temperature": {
+        r"(deg(rees?)?|°)?(c|celsius|celcius|centigrade)": (1.0, 0.0),
+        r"(deg(rees?)?|°)?(k|kelvins?)": (1.0, -273.15),
+        r"(deg(rees?)?|°)?(f|fahrenheit)": (5 / 9, -160 / 9),
+    },
+    "currents": {
+        f"{_METRE}({_PER_SECOND})": (1.0, 0.0),
+        f"{_CENTIMETRE}({_PER_SECOND})": (0.01, 0.0),
+    },
+    "sea_level": {_METRE: (1.0, 0.0), _CENTIMETRE: (0.01, 0.0)},
+}
+
+# Bounds, in standard units, on the size that nine values in ten stay under. They are wide
+# enough for any sea and narrow enough to catch an offset of 273 or a factor of 100.
+_PLAUSIBLE = {"temperature": 45.0, "currents": 6.0, "sea_level": 12.0}
+_SLACK_WATER = 0.01
+
+
+@dataclass(frozen=True)
+class Conversion:
+    """standard = scale * value + offset, for values in `units`."""
+
+    units: str | None = None
+    scale: float = 1.0
+    offset: float = 0.0
+
+    @property
+    def changes_values(self) -> bool:
+        return (self.scale, self.offset) != (1.0, 0.0)
+
+    def to_standard(self, values: Any) -> Any:
+        """Convert any array, lazily if it is a Dask array."""
+        scaled = values * self.scale if self.scale != 1 else values
+        return scaled + self.offset if self.offset else scaled
+
+    def from_standard(self, values: Any) -> Any:
+        """The inverse of `to_standard`."""
+        shifted = values - self.offset if self.offset else values
+        return shifted / self.scale if self.scale != 1 else shifted
+
+
+def stated_units(attrs: Mapping[Any, Any]) -> str | None:
+    """The units attribute, however its key is spelt."""
+    keys = (key for key in ("units", *attrs) if str(key).lower() in ("units", "unit"))
+    return next((str(attrs[key]) for key in keys if str(attrs.get(key, "")).strip()), None)
+
+
+def conversion(kind: str, units: str | None, name: str = "the field") -> Conversion:
+    """How a field of this kind gets from `units` to standard units.
+
+    Args:
+        kind: A field's kind. Salinity and other scalars stay as they are.
+        units: Any spelling; None leaves the values alone.
+        name: The variable, for the message if the units do not fit the kind.
+    """
+    if kind not in STANDARD_UNITS or units is None:
+        return Conversion(units)
+    bare = re.sub(r"[\s_.*^{}]", "", units.lower())
+    for spelling, (scale, offset) in _USUAL[kind].items():
+        if re.fullmatch(spelling, bare):
+            return Conversion(units, scale, offset)
+    from cf_xarray.units import units as registry
+
+    try:
+        zero, one = registry.Quantity(np.array([0.0, 1.0]), units).m_as(STANDARD_UNITS[kind])
+    except Exception as error:  # pint's parser lets many kinds of error through
+        raise InputError(
+            f"{name!r} is in {units!r}, which cannot be converted to {STANDARD_UNITS[kind]}. "
+            f"Give its real units, as in units={{{name!r}: {STANDARD_UNITS[kind]!r}}}."
+        ) from error
+    return Conversion(units, float(one - zero), float(zero))
+
+
+def checked_conversion(kind: str, units: str | None, name: str, sample: np.ndarray) -> Conversion:
+    """Like `conversion`, for units that a sample of sea values must bear out.
+
+    Without units, temperatures are told apart by their size and the rest are taken as standard.
+    """
+    if kind not in STANDARD_UNITS:
+        return Conversion(units)
+    kelvin = kind == "temperature" and sample.size > 0 and np.median(sample) > 200
+    likely = "K" if kelvin else STANDARD_UNITS[kind]
+    found = conversion(kind, units or likely, name)
+    if not sample.size:
+        return found
+    size = np.quantile(np.abs(found.to_standard(sample)), 0.9)
+    too_large = size > _PLAUSIBLE[kind]
+    # Small numbers under a small unit: metres that kept the label of centimetres.
+    too_small = kind != "temperature" and found.scale < 0.1 and size < _SLACK_WATER
+    if too_large or too_small:
+        if too_large and kind != "temperature":
+            likely = "c" + likely
+        label = f"is labelled {units!r}" if units else "has no units"
+        raise InputError(
+            f"{name!r} {label}, but its values run from {sample.min():.4g} to "
+            f"{sample.max():.4g}, which no sea has in {found.units}. Arithmetic keeps old "
+            f"labels. Give the real units, as in units={{{name!r}: {likely!r}}}."
+        )
+    return found

@@ -1,0 +1,85 @@
+"""What ocean data calls things. To teach xdyad another name, add it here."""
+
+from typing import NamedTuple
+
+
+class Role(NamedTuple):
+    """How to know a variable: regular expressions that match whole names, in any case."""
+
+    standard_names: str
+    names: str
+    default: str
+    """The standard name given to a variable that has none."""
+
+
+def _velocity(compass: str, axis: str) -> str:
+    return (
+        rf"(surface_|baroclinic_)?(geostrophic_)?({compass}_sea_water|sea_(water|surface)_{axis})"
+        rf"_velocity(_assuming_\w+|_due_to_\w+|_at_[uv]_location)?"
+    )
+
+
+QUANTITIES = {
+    "temperature": Role(
+        r"sea_surface_((foundation|skin|subskin)_)?temperature"
+        r"|sea_water_((potential|conservative)_)?temperature",
+        r"sst|analysed_sst|thetao|bigthetao|theta|tos|temp|temperature|votemper|sosstsst"
+        r"|water_temp|surf_temp|temp_sur|toce",
+        "sea_water_temperature",
+    ),
+    "salinity": Role(
+        r"sea_surface_salinity|sea_water_((practical|absolute)_)?salinity",
+        r"so|sos|sss|salt|salinity|vosaline|sosaline|salt_sur|soce",
+        "sea_water_salinity",
+    ),
+    "sea_level": Role(
+        r"sea_surface_(height|elevation)(_above_\w+)?",
+        r"zos|ssh|adt|sla|zeta|sossheig|surf_el|sea_level|etan",
+        "sea_surface_height_above_geoid",
+    ),
+    "u": Role(
+        _velocity("eastward", "x"),
+        r"u|uos?|ugosa?|utotal|utide|uvel|ssu|water_u|vozocrtx|u_eastward|u_sur(_eastward)?|uoce"
+        r"|eastward_(\w+_)?current(_velocity)?",
+        "eastward_sea_water_velocity",
+    ),
+    "v": Role(
+        _velocity("northward", "y"),
+        r"v|vos?|vgosa?|vtotal|vtide|vvel|ssv|water_v|vomecrty|v_northward|v_sur(_northward)?|voce"
+        r"|northward_(\w+_)?current(_velocity)?",
+        "northward_sea_water_velocity",
+    ),
+}
+
+# Names to fall back on where CF attributes say nothing.
+AXES = {
+    "time": r"t|time\d?|time_counter|ocean_time|valid_time|mt|date|day|step|frame",
+    "latitude": r"(nav_|geo|[tuv])?lat(itude)?(_(rho|[tuvc]))?|gphi[tuv]|y[tu]_ocean",
+    "longitude": r"(nav_|geo|[tuv])?lon(g|gitude)?(_(rho|[tuvc]))?|glam[tuv]|x[tu]_ocean",
+    "depth": r"depth[tuvw]?|elevation|z|zlev|z_[tl]|lev(el)?|olevel|nav_lev|s_rho|st_ocean|k",
+    "y": r"y|j|ny|nlat|rlat|eta_\w+|lat(itude)?",
+    "x": r"x|i|nx|nlon|rlon|xi_\w+|lon(gitude)?",
+    "task": r"task",
+    "mask": r"mask(_(rho|[uv]))?|[tuv]mask(util)?|(land_?sea|land|sea|ocean)_?mask|lsm(ask)?|wet",
+    "angle": r"angle|angle_rho",
+}
+
+# Dimensions of results, which are neither space nor the record's time.
+RUN_DIMS = ("realization", "forecast_period", "forecast_reference_time")
+
+# Currents that follow the grid's lines rather than east and north, and those that do not.
+ALONG_GRID = r"_[xy]_velocity|[uv]-momentum|^([uv]|[uv]vel|[uv]oce|[uv]_sur|vozocrtx|vomecrty)$"
+ALONG_COMPASS = r"eastward|northward"
+
+# What turns the name of an eastward component into that of its northward partner.
+PARTNERS = (
+    ("eastward", "northward"),
+    ("east", "north"),
+    ("zonal", "meridional"),
+    ("zocrtx", "mecrty"),
+    ("u", "v"),
+    ("x", "y"),
+)
+
+ROLE_ATTRIBUTE = "xdyad_role"
+"""Where `standardize` writes down a role that the user gave."""
