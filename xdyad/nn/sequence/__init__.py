@@ -1,0 +1,1 @@
+"""Networks for short windows of a low-dimensional trajectory."""

@@ -1,0 +1,241 @@
+"""Train a sequence network on attractors, through the project's one loop."""
+
+import copy
+import itertools
+from collections.abc import Collection, Mapping, Sequence
+from typing import Any
+
+import pandas as pd
+import torch
+import xarray as xr
+from torch import Tensor, nn
+from torch.nn import functional as F
+
+from xdyad.errors import InputError
+from xdyad.model.device import choose_device
+from xdyad.nn.sequence.featurizers import ARCHITECTURES, Shape, Transformer
+from xdyad.nn.sequence.heads import ClassHead, StateHead
+from xdyad.nn.sequence.network import SequenceNetwork
+from xdyad.nn.sequence.regularisers import penalty
+from xdyad.nn.sequence.scaling import PooledScaling, WindowScaling
+from xdyad.training.loop import train
+from xdyad.training.schedule import Duration, Schedule, to_seconds
+from xdyad.validyna.learner import TASKS, Learner
+from xdyad.validyna.windows import Cut, Windows, split, trajectories
+
+DEFAULT_STEPS = 2000
+_CHECKED_WINDOWS_A_SYSTEM = 512
+
+
+def fit(
+    data: xr.Dataset,
+    architecture: str | nn.Module = "gru",
+    tasks: str | Sequence[str] | Mapping[str, float] = ("classify", "forecast"),
+    *,
+    max_time: Duration | None = None,
+    max_steps: int | None = None,
+    seed: int = 0,
+    start_from: Learner | None = None,
+    frozen: bool = False,
+    watch: Sequence[str] = (),
+    loss: str = "mse",
+    l1: float = 0.0,
+    l2: float = 0.0,
+    history: int = 5,
+    steps: int = 5,
+    batch_size: int = 256,
+    learning_rate: float = 5e-3,
+    check_every: int = 200,
+    device: str | None = None,
+    progress: bool = True,
+    **design: Any,
+) -> Learner:
+    """Train a featurizer, with a head for each task, and keep its best validated weights.
+
+    Args:
+        data: Trajectories, as `attractors` gives them. A random fifth validates.
+        architecture: "gru", "lstm", "transformer", "nbeats", or any module that takes
+            (batch, history, component). The module is copied, not changed.
+        tasks: Any of "classify", "forecast" and "reconstruct", or a weight for each. Squared
+            errors count as a share of persistence's, so that weights of 1 are comparable.
+        max_time: A budget, such as "5min".
+        max_steps: A budget that a seed repeats exactly; 2,000 if neither is given.
+        seed: Fixes the split, the starting weights and the batches.
+        start_from: A trained network, whose design and window are kept. It is not changed.
+        frozen: Train only the heads.
+        watch: Further tasks whose heads are trained without shaping the features.
+        loss: "mse" or the Gaussian "likelihood", for forecasts and reconstructions.
+            Classification uses cross-entropy.
+        l1: Weight of the sum of absolute weights.
+        l2: Weight of the sum of squared weights.
+        history: Points in a window.
+        steps: Points in a forecast.
+        batch_size: Windows in a step.
+        learning_rate: Its peak.
+        check_every: Steps between validations.
+        device: By default a GPU if there is one.
+        progress: Whether to show a bar.
+        **design: `features` (64), the size that every featurizer is projected to; its `width`
+            and `depth`; `head_width` (128; 0 for linear heads); `dropout`; `zoneout`; and
+            `scaling`. That is "window" (from the window alone; the default), "pooled" (one mean
+            and deviation for all systems; the default for a module), or "system" (each to
+            [-1, 1], which needs the class, and is for comparison only).
+    """
+    weights = _task_weights(tasks)
+    watched = [task for task in watch if task not in weights]
+    _require("tasks", [*weights, *watched], TASKS)
+    _require("loss", [loss], ("mse", "likelihood"))
+    if start_from is not None:
+        if design:
+            raise InputError(f"start_from fixes the design; leave out {list(design)}.")
+        history, steps = start_from.history, start_from.steps
+    if history < 2 or min(steps, batch_size, check_every) < 1:
+        raise InputError("history must be at least 2; steps, batch_size and check_every, 1.")
+    schedule = Schedule(
+        max_steps=DEFAULT_STEPS if max_steps is None and max_time is None else max_steps,
+        max_seconds=None if max_time is None else to_seconds(max_time),
+        learning_rate=learning_rate,
+        muon=True,
+        check_every=check_every,
+        patience=None,
+        seed=seed,
+        device=device,
+        mixed_precision=False,  # bfloat16 would round away the curvature that tells systems apart
+        progress="training" if progress else None,
+    )
+
+    state = trajectories(data) if start_from is None else start_from.accepted(data)
+    training, validation = (
+        Windows(part, history, steps, choose_device(device))
+        for part in split(state, history + steps, seed)
+    )
+    sample = Cut(*(part.cpu() for part in training.draw(8192, seed)))
+    names = state.system.values.tolist()
+    with torch.random.fork_rng([]):
+        torch.default_generator.manual_seed(seed)
+        learner = copy.deepcopy(start_from) or _build(architecture, sample, names, **design)
+        _fit_heads(learner, [*weights, *watched], names)
+    learner.loss = loss
+    learner.network.freeze(frozen)
+
+    objective = _Objective(learner, weights, watched, sample)
+    rounds = -(-len(names) * _CHECKED_WINDOWS_A_SYSTEM // 4096)
+    checked = [validation.draw(min(4096, 1024 * len(names)), turn) for turn in range(rounds)]
+    record = train(
+        learner.network,
+        lambda cut: objective.loss(cut) + penalty(learner.network, l1, l2),
+        lambda place: (
+            training.draw(batch_size, hash((seed, step))) for step in itertools.count(place.step)
+        ),
+        lambda: pd.DataFrame(map(objective.scores, checked)).mean().to_dict(),
+        schedule,
+    )
+    learner.log = pd.DataFrame(record.checks).set_index("step").to_xarray()
+    return learner
+
+
+class _Objective:
+    """The weighted sum of the tasks' losses, and the scores behind it."""
+
+    def __init__(
+        self, learner: Learner, weights: dict[str, float], watched: list[str], sample: Cut
+    ) -> None:
+        self.learner, self.weights, self.watched = learner, weights, watched
+        still = sample.mean(((sample.future - sample.past[:, -1:]) / sample.unit).square())
+        self.persistence = float(still.mean()) or 1.0
+
+    def loss(self, cut: Cut) -> Tensor:
+        outputs = self.learner.read(cut, self.watched)
+        return self._total(outputs, cut, self.weights | dict.fromkeys(self.watched, 1.0))
+
+    def scores(self, cut: Cut) -> dict[str, float]:
+        outputs = self.learner.read(cut)
+        scores = {"loss": self._total(outputs, cut, self.weights)}
+        if "classify" in outputs:
+            scores["cross_entropy"] = F.cross_entropy(outputs["classify"], cut.system)
+            scores["accuracy"] = (outputs["classify"].argmax(1) == cut.system).float().mean()
+        if "forecast" in outputs:
+            scores["mse"] = cut.mean(outputs["forecast"].squared_error(cut.future, cut.unit))
+        if "reconstruct" in outputs:
+            error = outputs["reconstruct"].squared_error(cut.past, cut.unit)
+            scores["reconstruction_mse"] = cut.mean(error)
+        return {name: float(value.mean()) for name, value in scores.items()}
+
+    def _total(self, outputs: dict[str, Any], cut: Cut, weights: dict[str, float]) -> Tensor:
+        terms = [weight * self._term(task, outputs[task], cut) for task, weight in weights.items()]
+        return torch.stack(terms).sum()
+
+    def _term(self, task: str, output: Any, cut: Cut) -> Tensor:
+        if task == "classify":
+            return F.cross_entropy(output, cut.system)
+        truth = cut.future if task == "forecast" else cut.past
+        if self.learner.loss == "likelihood":
+            return cut.mean(output.negative_log_likelihood(truth, cut.unit)).mean()
+        return cut.mean(output.squared_error(truth, cut.unit)).mean() / self.persistence
+
+
+def _task_weights(tasks: str | Sequence[str] | Mapping[str, float]) -> dict[str, float]:
+    if not isinstance(tasks, Mapping):
+        tasks = dict.fromkeys([tasks] if isinstance(tasks, str) else tasks, 1.0)
+    if not tasks or min(tasks.values()) <= 0:
+        raise InputError(f"Give one or more of {TASKS}, with positive weights; found {tasks}.")
+    return dict(tasks)
+
+
+def _require(argument: str, given: Sequence[str], allowed: Collection[str]) -> None:
+    if unknown := [name for name in given if name not in allowed]:
+        raise InputError(f"{argument} must be among {list(allowed)}; found {unknown[0]!r}.")
+
+
+def _build(
+    architecture: str | nn.Module,
+    sample: Cut,
+    systems: list[str],
+    features: int = 64,
+    width: int | None = None,
+    depth: int | None = None,
+    head_width: int = 128,
+    dropout: float = 0.0,
+    zoneout: float = 0.0,
+    scaling: str | None = None,
+) -> Learner:
+    scaling = scaling or ("window" if isinstance(architecture, str) else "pooled")
+    _require("scaling", [scaling], ("window", "pooled", "system"))
+    past = (sample.past - sample.centre) / sample.unit if scaling == "system" else sample.past
+    scaler = WindowScaling(past) if scaling == "window" else PooledScaling(past)
+    _, history, components = past.shape
+    if isinstance(architecture, str):
+        _require("architecture", [architecture], ARCHITECTURES)
+        kind = ARCHITECTURES[architecture]
+        if zoneout and not kind.recurrent:
+            raise InputError(f"zoneout needs 'gru' or 'lstm'; give {architecture!r} dropout.")
+        channels = scaler(past[:1]).tokens.shape[2]
+        shape = Shape(channels, history, width or kind.width, depth or kind.depth, dropout, zoneout)
+        if kind.build is Transformer and shape.width % Transformer.HEADS:
+            raise InputError(f"A transformer's width is a multiple of 4; found {shape.width}.")
+        featurizer = kind.build(shape)
+    elif width or depth or dropout or zoneout:
+        raise InputError("width, depth, dropout and zoneout apply only to named architectures.")
+    else:
+        featurizer = copy.deepcopy(architecture)
+    network = SequenceNetwork(scaler, featurizer, features, past)
+    steps = sample.future.shape[1]
+    return Learner(network, systems, history, steps, components, scaling, head_width)
+
+
+def _fit_heads(learner: Learner, tasks: list[str], systems: list[str]) -> None:
+    """Leave one head for each task. Others go, since the features may move from under them."""
+    old, heads = learner.network.heads, nn.ModuleDict()
+    size = (learner.network.size, learner.head_width)
+    for task in tasks:
+        if task in old:
+            heads[task] = head = old[task]
+            if isinstance(head, ClassHead):
+                known = {name: index for index, name in enumerate(learner.systems)}
+                head.relabel([known.get(name) for name in systems])
+        elif task == "classify":
+            heads[task] = ClassHead(*size, len(systems))
+        else:
+            length = learner.steps if task == "forecast" else learner.history
+            heads[task] = StateHead(*size, length, learner.components)
+    learner.network.heads, learner.systems = heads, systems
