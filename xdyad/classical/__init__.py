@@ -1,0 +1,1 @@
+"""Forecasts that need no network: climatology, persistence, and the blend of the two."""

@@ -1,0 +1,51 @@
+"""The forecasts that every model must beat.
+
+Each takes `last`, the frame at position `start` as (task, component, y, x), and gives
+(task, step, component, y, x) in standard units, NaN exactly where `last` is.
+"""
+
+from collections.abc import Callable
+
+import numpy as np
+
+from xdyad.classical.normals import Normals
+
+Baseline = Callable[[np.ndarray, Normals, int, int], np.ndarray]
+
+
+def persistence(last: np.ndarray, normals: Normals, start: int, steps: int) -> np.ndarray:
+    """Every step is the last frame."""
+    return np.repeat(last[:, None], steps, 1)
+
+
+def zero(last: np.ndarray, normals: Normals, start: int, steps: int) -> np.ndarray:
+    """A sea at rest."""
+    return persistence(np.where(np.isnan(last), last, 0), normals, start, steps)
+
+
+def climatology(last: np.ndarray, normals: Normals, start: int, steps: int) -> np.ndarray:
+    """Every step is normal for its date."""
+    return _relaxed(last, normals.covering(start), start, np.zeros((1, steps), np.float32))
+
+
+def damped_persistence(last: np.ndarray, normals: Normals, start: int, steps: int) -> np.ndarray:
+    """The last frame's departure from normal decays as departures have done before."""
+    normals = normals.covering(start)
+    return _relaxed(last, normals, start, normals.damping(start, steps))
+
+
+def _relaxed(last: np.ndarray, normals: Normals, start: int, damping: np.ndarray) -> np.ndarray:
+    normal = normals.at(start, start + np.arange(damping.shape[1] + 1))
+    forecast = damping[:, :, None, None, None] * (last - normal[:, 0])[:, None]
+    forecast += normal[:, 1:]
+    # A cell that has only lately come out from under ice or cloud has no normal, and persists.
+    np.copyto(forecast, last[:, None], where=np.isnan(normal[:, :1]))
+    return forecast
+
+
+BASELINES: dict[str, Baseline] = {
+    "persistence": persistence,
+    "climatology": climatology,
+    "damped-persistence": damped_persistence,
+    "zero": zero,
+}

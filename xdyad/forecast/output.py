@@ -1,0 +1,234 @@
+"""Forecast arrays as CF Datasets: many starts, one start, and the way between the two."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Mapping
+from typing import Any
+
+import numpy as np
+import xarray as xr
+
+from xdyad.errors import InputError
+from xdyad.ocean.grid import AXIS_ATTRS
+from xdyad.ocean.sea import Field, Sea
+from xdyad.ocean.spectra import spectrum, spectrum_name, wavenumber_coord
+
+START, LEAD, VALID, MEMBER = (
+    "forecast_reference_time",
+    "forecast_period",
+    "valid_time",
+    "realization",
+)
+PROVENANCE = "xdyad_provenance"
+"""The attribute that marks a coordinate as belonging to one start."""
+TIME_NAME = "xdyad_time_dimension"
+"""The attribute of `valid_time` that keeps the user's name for time."""
+
+GLOBAL_ATTRS = {
+    "Conventions": "CF-1.11",
+    "title": "Ocean surface forecast",
+    "history": "Made by xdyad",
+}
+MEANINGS = {
+    "model_id": "name of the model and hash of its weights",
+    "input_hash": "hash of the input that the forecast used",
+    "trained_spans": "dates and regions that the model learned from, as JSON",
+}
+_CF_NAME = re.compile(r"[A-Za-z]\w*", re.ASCII)
+
+
+def hindcast_dataset(
+    sea: Sea,
+    arrays: Mapping[Field, Any],
+    starts: Any,
+    *,
+    ensemble: bool = False,
+    provenance: Mapping[str, Any] | None = None,
+    extras: Mapping[str, xr.Variable] | None = None,
+    analysis: Mapping[Field, Any] | None = None,
+) -> xr.Dataset:
+    """The many-start layout, in the user's units and on their axes; lazy where the arrays are.
+
+    Args:
+        sea: The record that was forecast.
+        arrays: For each field, (member, start, task, step, component, y, x) in standard units.
+        starts: The position of the last frame that each start used.
+        ensemble: Keep the members as `realization`; otherwise there is one.
+        provenance: Coordinates over the starts: one value for all, or an array.
+        extras: Further variables over any of `forecast_period`, `forecast_reference_time`, `task`.
+        analysis: For each field, its frames at the starts, (start, task, component, y, x).
+            Currents are kept as `<name>_initial`, which a drift model needs.
+    """
+    members, _, _, steps = next(iter(arrays.values())).shape[:4]
+    fields: dict[str, xr.Variable] = {}
+    others: dict[str, xr.Variable] = {}
+    for field, values in arrays.items():
+        parts = _components(sea, values, (MEMBER, START, "task", LEAD), ensemble)
+        fields |= zip(field.names, parts, strict=True)
+        others[spectrum_name(field, sea.fields)] = spectrum(sea, field, parts)
+    for name, extra in (extras or {}).items():
+        others[name] = _in_order(sea, extra, ensemble)
+
+    coords = _time_coords(sea, np.asarray(starts), steps)
+    coords["wavenumber"] = wavenumber_coord(sea.grid)
+    if ensemble:
+        attrs = {"standard_name": MEMBER, "long_name": "ensemble member", "units": "1"}
+        coords[MEMBER] = xr.Variable(MEMBER, np.arange(members, dtype="int32"), attrs)
+    if "task" in sea.data.coords:
+        coords["task"] = xr.Variable("task", sea.data["task"].values, sea.data["task"].attrs)
+    for name, value in (provenance or {}).items():
+        value = value if np.ndim(value) else np.full(len(starts), value)
+        if isinstance(value, list | tuple | np.ndarray) and np.asarray(value).dtype.kind == "U":
+            value = np.array(value, object)  # text of fixed width would be cut short in a store
+        attrs = {"long_name": MEANINGS.get(name, name.replace("_", " ")), PROVENANCE: "start"}
+        coords[name] = xr.Variable(START, value, attrs)
+
+    result = sea.restore(xr.Dataset(fields | others, coords))
+    return _conforming(sea, result.assign(_initial_currents(sea, analysis or {})))
+
+
+def _components(
+    sea: Sea, values: Any, leading: tuple[str, ...], ensemble: bool
+) -> list[xr.Variable]:
+    values = xr.Variable((*leading, "component", *sea.grid.dims), values)
+    values = _in_order(sea, values.astype(np.float32, copy=False), ensemble)
+    return [values.isel(component=index) for index in range(values.sizes["component"])]
+
+
+def _in_order(sea: Sea, values: xr.Variable, ensemble: bool) -> xr.Variable:
+    """CF's order of dimensions, less those that the user never had."""
+    absent = {MEMBER: not ensemble, "task": "task" not in sea.data.dims}
+    values = values.isel({dim: 0 for dim in absent if absent[dim]}, missing_dims="ignore")
+    return values.transpose(MEMBER, "task", LEAD, START, ..., missing_dims="ignore")
+
+
+def _initial_currents(sea: Sea, analysis: Mapping[Field, Any]) -> dict[str, xr.Variable]:
+    parts: dict[str, xr.Variable] = {}
+    for field, values in analysis.items():
+        if field.kind == "currents":
+            parts |= zip(field.names, _components(sea, values, (START, "task"), False), strict=True)
+    restored = sea.restore(xr.Dataset(parts)).variables if parts else {}
+    initial = {}
+    for name in parts:
+        # No standard name: other tools must find one eastward current in the file, not two.
+        attrs = {
+            "long_name": f"{name} at the start",
+            "units": restored[name].attrs.get("units", "1"),
+        }
+        initial[f"{name}_initial"] = xr.Variable(restored[name].dims, restored[name].data, attrs)
+    return initial
+
+
+def _time_coords(sea: Sea, starts: np.ndarray, steps: int) -> dict[str, xr.Variable]:
+    leads = np.arange(1, steps + 1)
+    coords = {
+        START: xr.Variable(START, sea.times(starts), {"long_name": "time of the last frame used"}),
+        LEAD: xr.Variable(LEAD, leads.astype("int32"), {"long_name": "steps ahead", "units": "1"}),
+        VALID: xr.Variable(
+            (LEAD, START),
+            sea.times(leads[:, None] + starts),
+            {"long_name": "time that is forecast", TIME_NAME: sea.origin.dims["time"]},
+        ),
+    }
+    if (calendar := sea.clock.calendar) is None:
+        return coords
+    periods = np.rint(leads * sea.step_days * 86_400).astype("m8[s]").astype("m8[ns]")
+    attrs = {"standard_name": LEAD, "long_name": "time since the start"}
+    coords[LEAD] = xr.Variable(LEAD, periods, attrs, {"units": "days", "dtype": "float64"})
+    encoding = {
+        "units": "days since 1970-01-01",
+        "calendar": calendar.name or "proleptic_gregorian",
+        "dtype": "float64",
+    }
+    for name, standard_name in ((START, START), (VALID, "time")):
+        coords[name].attrs["standard_name"] = standard_name
+        if encoding["calendar"] in ("standard", "proleptic_gregorian", "julian"):
+            coords[name].attrs["units_metadata"] = "leap_seconds: none"
+        coords[name].encoding = dict(encoding)
+    return coords
+
+
+def _conforming(sea: Sea, result: xr.Dataset) -> xr.Dataset:
+    """Add what CF asks for and the user's data lacked, and drop what it forbids."""
+    result = result.copy()
+    result.attrs = dict(GLOBAL_ATTRS)
+    axes = {sea.origin.dims[dim]: AXIS_ATTRS.get(dim, {}) for dim in sea.grid.dims}
+    temperatures = {name for f in sea.fields if f.kind == "temperature" for name in f.names}
+    for name, variable in result.variables.items():
+        attrs = {
+            key: value for key, value in variable.attrs.items() if _CF_NAME.fullmatch(str(key))
+        }
+        attrs |= axes.get(str(name), {})
+        attrs.setdefault("long_name", str(attrs.get("standard_name", name)).replace("_", " "))
+        if name in temperatures and "units" in attrs:
+            attrs["units_metadata"] = "temperature: on_scale"
+        variable.attrs = attrs
+        variable.encoding = dict(variable.encoding) if name in (START, LEAD, VALID) else {}
+        if name in result.coords and variable.dtype.kind not in "OU":
+            variable.encoding["_FillValue"] = None
+    return result
+
+
+def single_start(ds: xr.Dataset) -> xr.Dataset:
+    """The first start of a many-start Dataset as the user's data continued, over valid time."""
+    time = ds[VALID].attrs.get(TIME_NAME, "time")
+    result = ds.isel({START: 0}).swap_dims({LEAD: VALID})
+    result = result.rename({VALID: time}) if time != VALID else result
+    labels = result.variables[time].copy()
+    labels.attrs.pop(TIME_NAME, None)
+    if "standard_name" in labels.attrs:
+        labels.attrs["axis"] = "T"
+    return result.assign_coords({time: labels})
+
+
+def many_starts(ds: xr.Dataset) -> xr.Dataset:
+    """Any forecast, or any selection from one, in the many-start layout. Nothing is computed."""
+    if absent := [name for name in (START, LEAD) if name not in ds.variables]:
+        raise InputError(
+            f"This Dataset has no {absent[0]!r}, so it is no forecast. Pass the result of "
+            "ds.dyad.forecast(), ds.dyad.hindcast() or xdyad.open_archive()."
+        )
+    if START in ds.dims and LEAD in ds.dims:
+        return ds
+    ds = ds.set_coords([START, LEAD])
+    if LEAD not in ds.dims:
+        ds = _over_leads(ds)
+    if START in ds.dims:
+        return ds
+    own = [name for name, item in ds.coords.items() if name == VALID or PROVENANCE in item.attrs]
+    return _expanded(ds, START, [*ds.data_vars, *own])
+
+
+def _over_leads(ds: xr.Dataset) -> xr.Dataset:
+    """Index by lead a forecast that lies over valid time, or was cut to one step."""
+    dated = [name for name in ds.coords if ds[name].attrs.get("standard_name") == "time"]
+    time = VALID if VALID in ds.coords else next(iter((*ds[LEAD].dims, *dated)), "time")
+    if time not in ds.coords:
+        raise InputError("This forecast has lost its valid time. Select from it without drop=True.")
+    if ds[LEAD].ndim:
+        ds = ds.swap_dims({ds[LEAD].dims[0]: LEAD})
+    else:
+        stepped = [name for name in ds.data_vars if not str(name).endswith("_initial")]
+        ds = _expanded(ds, LEAD, [*stepped, time])
+    labels = ds.variables[time].to_base_variable().copy()
+    labels.attrs.pop("axis", None)
+    labels.attrs.setdefault(TIME_NAME, time)
+    return ds.drop_vars(time).assign_coords({VALID: labels})
+
+
+def _expanded(ds: xr.Dataset, dim: str, names: list[Any]) -> xr.Dataset:
+    """Turn the scalar coordinate `dim` into a dimension of `names`, in its place in CF's order."""
+    fields = [item.dims for item in ds.data_vars.values() if "wavenumber" not in item.dims]
+    space = max(fields, key=len, default=())[-2:]
+    last = [other for other in (LEAD, START, *space) if other in (dim, *ds.dims)]
+
+    def expanded(name: Any) -> xr.Variable:
+        item = ds.variables[name].to_base_variable()
+        wider = xr.Variable((dim, *item.dims), item.data[None], item.attrs, item.encoding)
+        return wider.transpose(..., *dict.fromkeys(last), missing_dims="ignore")
+
+    changed = {name: expanded(name) for name in (dim, *names)}
+    coords = {name: changed.pop(name, ds.variables[name]) for name in ds.coords}
+    data = {name: changed.get(name, ds.variables[name]) for name in ds.data_vars}
+    return xr.Dataset(data, coords, ds.attrs)

@@ -1,0 +1,209 @@
+"""Weak labels: cheap facts about each tile, from which the encoder learns to tell tasks apart."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Mapping
+from typing import Any
+
+import numpy as np
+import xarray as xr
+
+from xdyad.errors import InputError
+from xdyad.ocean.pieces import row_pieces, time_pieces
+from xdyad.ocean.sea import Field, Grid, Sea
+from xdyad.ocean.standard import as_sea
+from xdyad.ocean.tiles import TILE, centre_rows, sea_corners, tile_coords
+
+LABELS = {"currents": "mean_vorticity", "temperature": "mean_temperature"}
+"""The label that each kind of field gives."""
+SEASONS = ("winter", "spring", "summer", "autumn")
+
+OwnLabels = str | list[str] | tuple[str, ...] | Mapping[str, Any] | xr.Dataset | xr.DataArray
+
+
+def labels(
+    ds: xr.Dataset, size: int = TILE, *, labels: OwnLabels | None = None, **reading: Any
+) -> xr.Dataset:
+    """The weak labels of each tile of `tiles(size)`, from one streamed pass over the record.
+
+    Args:
+        ds: The record, cut to the dates that may be learned from.
+        size: Cells along each side of a tile.
+        labels: Labels of your own to add: names of variables over `task`, or a mapping, Dataset
+            or DataArray with one number for each tile or for each task.
+        **reading: `variables`, `names`, `units` and `depth`, as for `standardize`.
+
+    Returns:
+        Over `tile`, `mean_vorticity` (of the magnitude, in 1/s) if there are currents and
+        `mean_temperature` (degC) if there is temperature. With dates and latitudes,
+        `season(tile, time)` counts 0 to 3 from the winter of the tile's hemisphere.
+    """
+    sea = as_sea(ds, **reading)
+    corners = sea_corners(sea, size)
+    own = {} if labels is None else own_labels(sea, corners, labels)
+    sums = {field: np.zeros((len(corners), 2)) for field in labelled_fields(sea)}
+    for field, total in sums.items():
+        for tiles, top, _, frames in tile_bands(sea, field, corners, size, 0, sea.position() + 1):
+            total[tiles] += label_sums(frames, field, sea.grid, corners[tiles], size, top)
+    result = labels_dataset(sea, corners, sums, size)
+    return result.assign({name: ("tile", values) for name, values in own.items()})
+
+
+def labelled_fields(sea: Sea) -> list[Field]:
+    """The first current pair and the first temperature, where there are any."""
+    first = {field.kind: field for field in reversed(sea.fields)}
+    return [first[kind] for kind in LABELS if kind in first]
+
+
+def tile_bands(
+    sea: Sea, field: Field, corners: np.ndarray, size: int, start: int, stop: int
+) -> Iterator[tuple[np.ndarray, int, int, np.ndarray]]:
+    """Read positions [start, stop) in bounded pieces that hold whole rows of tiles.
+
+    Yields the indices of the tiles, the first row, the first position, and frames
+    (task, time, component, y, x).
+    """
+    groups = np.searchsorted([band.stop for band in row_pieces(sea, field)], corners[:, 1], "right")
+    pieces = time_pieces(sea, field, start, stop)
+    for group in np.unique(groups):
+        tiles = np.flatnonzero(groups == group)
+        rows = slice(int(corners[tiles, 1].min()), int(corners[tiles, 1].max()) + size)
+        for first, last in pieces:
+            yield tiles, rows.start, first, sea.read(field, first, last, rows=rows)
+
+
+def label_sums(
+    frames: np.ndarray,
+    field: Field,
+    grid: Grid,
+    corners: np.ndarray,
+    size: int = TILE,
+    top: int = 0,
+) -> np.ndarray:
+    """(tile, 2): the area-weighted total and the weight behind a field's label.
+
+    They add over pieces of time. `frames` is (task, time, component, y, x) in standard units, from
+    row `top` of the grid. A tile's label depends on no cell outside it.
+    """
+    rows = slice(top, top + frames.shape[-2])
+    cells = np.zeros((2, len(frames), *frames.shape[-2:]))
+    step = max(2**17 // frames[:, 0].size, 1)  # few enough frames to stay in the cache
+    for first in range(0, frames.shape[1], step):
+        some = frames[:, first : first + step]
+        values = np.abs(vorticity(some, grid, rows)) if field.kind == "currents" else some[:, :, 0]
+        known = np.isfinite(values)
+        cells[0] += np.where(known, values, 0).sum(1, dtype=np.float64)
+        cells[1] += known.sum(1, dtype=np.int32)
+    cells *= grid.area[rows, None]
+    rim = int(field.kind == "currents")
+    return tile_totals(cells, corners - (0, top, 0), size, rim).T
+
+
+def tile_totals(cells: np.ndarray, corners: np.ndarray, size: int, rim: int = 0) -> np.ndarray:
+    """From (..., task, y, x) to sums (..., tile) over each tile less `rim` cells at its edges."""
+    width = cells.shape[-1]
+    totals = np.zeros((*cells.shape[:-3], len(corners)))
+    for row in np.unique(corners[:, 1]):
+        tiles = np.flatnonzero(corners[:, 1] == row)
+        columns = cells[..., row + rim : row + size - rim, :].sum(-2)
+        inside = (corners[tiles, 2:] + np.arange(rim, min(size, width) - rim)) % width
+        totals[..., tiles] = columns[..., corners[tiles, :1], inside].sum(-1)
+    return totals
+
+
+def vorticity(currents: np.ndarray, grid: Grid, rows: slice = slice(None)) -> np.ndarray:
+    """From (..., 2, y, x) in m/s to relative vorticity (..., y, x) in 1/s, NaN beside any edge.
+
+    Centred differences of (dv/dx - d(u cos(latitude))/dy / cos(latitude)). On a plain grid,
+    lengths are in cells.
+    """
+    metres = 1000 if grid.geographic else 1
+    dx, dy = (grid.dx_km[rows, None] * metres).astype(np.float32), float(grid.dy_km) * metres
+    along, v = currents[..., 0, :, :] * (dx / np.float32(dy)), currents[..., 1, 1:-1, :]
+    curl = np.full(along.shape, np.nan, np.float32)
+    inner = curl[..., 1:-1, :]
+    np.subtract(v[..., 2:], v[..., :-2], out=inner[..., 1:-1])
+    if grid.periodic:
+        inner[..., [0, -1]] = v[..., [1, 0]] - v[..., [-1, -2]]
+    inner -= along[..., 2:, :]
+    inner += along[..., :-2, :]
+    inner /= 2 * dx[1:-1]
+    return curl
+
+
+def mean_label(sums: np.ndarray) -> np.ndarray:
+    """From `label_sums` (tile, 2) to the label; NaN for a tile that had no value."""
+    return np.divide(*sums.T, out=np.full(len(sums), np.nan), where=sums[:, 1] > 0).astype("f4")
+
+
+def seasons(sea: Sea, positions: np.ndarray, latitude: np.ndarray) -> np.ndarray:
+    """0 to 3, broadcast over the arguments; -1 without dates or latitudes.
+
+    Winter is December to February in the north, and June to August in the south.
+    """
+    if sea.clock.calendar is None or not sea.grid.geographic:
+        return np.full(np.broadcast_shapes(np.shape(positions), np.shape(latitude)), -1, np.int8)
+    months = sea.clock.calendar.months(sea.times(np.ravel(positions))).reshape(np.shape(positions))
+    return (((months + 1) // 3 % 4).astype(np.int8) + np.int8(2) * (latitude < 0)) % 4
+
+
+def labels_dataset(
+    sea: Sea, corners: np.ndarray, sums: Mapping[Field, np.ndarray], size: int = TILE
+) -> xr.Dataset:
+    """What `labels` returns, from the `label_sums` of each of the `labelled_fields`."""
+    attrs = {
+        "currents": {
+            "long_name": "mean magnitude of relative vorticity",
+            "units": "s-1" if sea.grid.geographic else "1",
+        },
+        "temperature": {"long_name": "mean temperature", "units": "degC"},
+    }
+    result = xr.Dataset(
+        {LABELS[f.kind]: ("tile", mean_label(total), attrs[f.kind]) for f, total in sums.items()},
+        tile_coords(sea, corners, size),
+    )
+    if sea.clock.calendar is None or not sea.grid.geographic:
+        return result
+    latitude = sea.grid.latitude[centre_rows(sea.grid, corners, size)]
+    flags = {
+        "long_name": "season of the tile's hemisphere",
+        "flag_values": np.arange(4, dtype=np.int8),
+        "flag_meanings": " ".join(SEASONS),
+    }
+    season = ("tile", "time"), seasons(sea, sea.positions, latitude[:, None]), flags
+    return result.assign(season=season).assign_coords(time=sea.data["time"].variable)
+
+
+def own_labels(sea: Sea, corners: np.ndarray, given: OwnLabels) -> dict[str, np.ndarray]:
+    """A user's labels as one float32 for each tile."""
+    if isinstance(given, xr.DataArray):
+        given = {str(given.name or "label"): given}
+    elif isinstance(given, xr.Dataset):
+        given = {str(name): given[name] for name in given.data_vars if name != "season"}
+    elif not isinstance(given, Mapping):
+        offered = [name for name, item in sea.data.variables.items() if item.dims == ("task",)]
+        names = [given] if isinstance(given, str) else list(given)
+        if unknown := [name for name in names if not isinstance(name, str) or name not in offered]:
+            raise InputError(
+                f"labels= names {unknown[0]!r}, but the variables over task alone are {offered}. "
+                f"Name one of them, or give values: labels={{'name': [one for each tile]}}."
+            )
+        given = {name: sea.data[name] for name in names}
+    return {name: _per_tile(sea, corners, name, values) for name, values in given.items()}
+
+
+def _per_tile(sea: Sea, corners: np.ndarray, name: str, given: Any) -> np.ndarray:
+    dims = getattr(given, "dims", ())
+    over_tasks = "task" in sea.data.dims and dims in (("task",), (sea.origin.dims["task"],))
+    if over_tasks and dims[0] in given.coords and "task" in sea.data.coords:
+        given = given.reindex({dims[0]: sea.data["task"].values})
+    values = np.asarray(given)
+    if values.dtype.kind in "biuf":
+        if values.shape == (len(corners),) and not over_tasks:
+            return values.astype(np.float32)
+        if values.shape == (sea.tasks,) and dims != ("tile",):
+            return values.astype(np.float32)[corners[:, 0]]
+    raise InputError(
+        f"The label {name!r} has shape {values.shape} and type {values.dtype}. Give one number for "
+        f"each of the {len(corners)} tiles of ds.dyad.tiles(), or each of the {sea.tasks} tasks."
+    )
