@@ -1,6 +1,6 @@
 """Bring the values of a field to standard: unpacked, float32, land NaN, in standard units."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from functools import partial
 
 import numpy as np
@@ -8,7 +8,6 @@ import xarray as xr
 
 from xdyad.ocean.land import Survey, fill_size, survey
 from xdyad.ocean.lazy import lazily
-from xdyad.ocean.recognition import Field
 from xdyad.ocean.units import STANDARD_UNITS, Conversion, checked_conversion, conversion
 
 _PACKING = {"scale_factor", "add_offset", "_FillValue", "missing_value"}
@@ -28,8 +27,8 @@ def unpacked(variable: xr.Variable) -> xr.Variable:
 
 
 def cleaned(
-    field: Field,
-    components: Sequence[xr.Variable],
+    kind: str,
+    components: Mapping[str, xr.Variable],
     dims: Sequence[str],
     units: Sequence[str | None],
     *,
@@ -41,25 +40,25 @@ def cleaned(
 
     On a plain grid a field may be of any size and zero anywhere, so its values are not judged.
     """
-    kind = field.kind if geographic else "scalar"
     stated = [
-        conversion(field.kind if geographic or unit not in ("1", "-") else "scalar", unit, name)
-        for name, unit in zip(field.names, units, strict=True)
+        conversion(kind if geographic or unit not in ("1", "-") else "scalar", unit, name)
+        for name, unit in zip(components, units, strict=True)
     ]
+    kind = kind if geographic else "scalar"
     limit = fill_size(kind, min(each.scale for each in stated))
     frame = [dim for dim in dims if dim != "time"]
-    seen = survey(components, frame, limit, zeros=kind != "scalar", sea=sea)
+    seen = survey(list(components.values()), frame, limit, zeros=kind != "scalar", sea=sea)
     if kind in STANDARD_UNITS:
         # Components in different units cannot be judged as one.
         trusted = (trust_units and kind != "temperature") or stated[0].scale != stated[-1].scale
         sample = np.empty(0) if trusted else seen.sample
         stated = [
             checked_conversion(kind, unit, name, sample)
-            for name, unit in zip(field.names, units, strict=True)
+            for name, unit in zip(components, units, strict=True)
         ]
     return [
         (_converted(item, dims, each, limit, seen, sea), each)
-        for item, each in zip(components, stated, strict=True)
+        for item, each in zip(components.values(), stated, strict=True)
     ]
 
 

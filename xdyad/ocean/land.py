@@ -97,9 +97,9 @@ def sea_cells(name: str, mask: xr.Variable, values: np.ndarray) -> np.ndarray | 
     if np.abs(flags - marked).max() > 0.01 or marked.all() or not marked.any():
         return None
     # Names mislead (CROCO's land_binary_mask is 1 at sea), so the values speak first.
-    varied = [_varies(values[side]) for side in (marked, ~marked)]
-    if varied[0] != varied[1]:
-        return marked if varied[0] else ~marked
+    for one, other in zip(_liveliness(values[marked]), _liveliness(values[~marked]), strict=True):
+        if max(one, other) > 10 * min(one, other):
+            return marked if one > other else ~marked
     stated = f"{name} {mask.attrs.get('standard_name', '')}".lower()
     if name.lower().startswith("mask_") or "land" not in stated:
         return marked
@@ -111,9 +111,11 @@ def sea_cells(name: str, mask: xr.Variable, values: np.ndarray) -> np.ndarray | 
     return ~marked
 
 
-def _varies(values: np.ndarray) -> bool:
-    finite = values[np.abs(values) < _ANY_FILL]
-    return finite.size > 0 and bool(finite.min() < finite.max())
+def _liveliness(values: np.ndarray) -> tuple[float, float]:
+    """The shares of cells that hold a value, and that hold one other than the median."""
+    held = values[(np.abs(values) < _FILL_SIZE["temperature"]) & (values != 0)]
+    unusual = np.count_nonzero(held != np.median(held)) if held.size else 0
+    return held.size / values.size, unusual / values.size
 
 
 def _is_extensive(cells: np.ndarray) -> bool:

@@ -8,13 +8,15 @@ import xarray as xr
 from xarray.backends import BackendArray
 from xarray.core import indexing
 
+_BLOCK = 2**23
+
 
 def lazily(
     function: Callable[..., np.ndarray],
     *inputs: xr.Variable,
     dims: Sequence[Hashable],
     consumes: Sequence[Sequence[Hashable]] | None = None,
-    makes: Mapping[Hashable, int] | None = None,
+    makes: Mapping[Any, int] | None = None,
 ) -> xr.Variable:
     """`function(*inputs)` as float32 over `dims`, worked out only for the parts that are read.
 
@@ -43,6 +45,32 @@ def lazily(
         dask_gufunc_kwargs={"output_sizes": made, "meta": None},
         keep_attrs=False,
     )
+
+
+def per_frame(
+    function: Callable[[np.ndarray], np.ndarray], variable: xr.Variable, plane: Mapping[str, int]
+) -> xr.Variable:
+    """Lazily map the last two axes of a variable to those of `plane`."""
+    *outer, y, x = variable.dims
+    source = renamed(variable, {y: "old_y", x: "old_x"})
+    dims = [*outer, *plane]
+    return lazily(function, source, dims=dims, consumes=[source.dims[-2:]], makes=plane)
+
+
+def renamed(variable: xr.Variable, names: Mapping[Any, str]) -> xr.Variable:
+    """The same data, still lazy, over dimensions with other names."""
+    result = variable.to_base_variable().copy(deep=False)
+    result.dims = tuple(names.get(dim, dim) for dim in variable.dims)
+    return result
+
+
+def as_slice(index: np.ndarray) -> slice | np.ndarray:
+    """Evenly spaced indices as a slice, which takes a view where an array would take a copy."""
+    step = int(index[1] - index[0]) if len(index) > 1 else 1
+    if step == 0 or (np.diff(index) != step).any():
+        return index
+    stop = int(index[-1]) + np.sign(step).item()
+    return slice(int(index[0]), stop if stop >= 0 else None, step)
 
 
 def loaded(variables: Sequence[xr.Variable]) -> list[np.ndarray]:
@@ -78,6 +106,19 @@ class _Derived(BackendArray):
     def _read(self, key: tuple[Any, ...]) -> np.ndarray:
         points = tuple(axis for axis, part in enumerate(key) if isinstance(part, int | np.integer))
         parts = [[part] if axis in points else part for axis, part in enumerate(key)]
+        if len(parts) == len(self.loop):
+            return self._block(parts).squeeze(points)
+        # Whole frames are needed for any part of one, so take a few of them at a time.
+        time = len(self.loop) - 1
+        frames = np.arange(self.shape[time])[parts[time]]
+        count = min(len(frames), len(frames) * self.inputs[0].size // self.shape[time] // _BLOCK)
+        blocks = [
+            self._block([*parts[:time], as_slice(some) if some.size else some, *parts[time + 1 :]])
+            for some in np.array_split(frames, max(count, 1))
+        ]
+        return np.concatenate(blocks, time).squeeze(points)
+
+    def _block(self, parts: Sequence[Any]) -> np.ndarray:
         chosen = dict(zip(self.loop, parts, strict=False))
         blocks = []
         for item, own in zip(self.inputs, self.core, strict=True):
@@ -88,4 +129,4 @@ class _Derived(BackendArray):
         result = self.function(*blocks)
         for axis in range(len(self.loop), len(parts)):
             result = result[(slice(None),) * axis + (parts[axis],)]
-        return result.squeeze(points)
+        return np.ascontiguousarray(result)

@@ -1,11 +1,13 @@
 """Where a variable's points lie, and how to put straight rows and columns in order."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from functools import cached_property
 
 import numpy as np
 import xarray as xr
 
 from xdyad.errors import InputError
+from xdyad.ocean.axes import Axes
 from xdyad.ocean.grid import (
     AXIS_ATTRS,
     GEOGRAPHIC_DIMS,
@@ -16,9 +18,9 @@ from xdyad.ocean.grid import (
     is_even,
     same_axis,
 )
+from xdyad.ocean.lazy import as_slice
 from xdyad.ocean.origin import lasting
-from xdyad.ocean.recognition import Axes
-from xdyad.ocean.timeline import as_slice
+from xdyad.ocean.projection import unprojected
 
 
 @dataclass(frozen=True, eq=False)
@@ -40,6 +42,10 @@ class Mesh:
         return GEOGRAPHIC_DIMS if self.geographic else PLAIN_DIMS
 
     @property
+    def shape(self) -> tuple[int, int]:
+        return self.y.shape[0], self.x.shape[-1]
+
+    @property
     def curved(self) -> bool:
         return self.y.ndim == 2
 
@@ -47,11 +53,34 @@ class Mesh:
     def regular(self) -> bool:
         return not self.geographic or (not self.curved and is_even(self.y) and is_even(self.x))
 
+    @property
+    def extent(self) -> str:
+        south, north, west, east = (
+            f"{end(axis):.5g}" for axis in (self.y, self.x) for end in (np.nanmin, np.nanmax)
+        )
+        return f"{south} to {north} N, {west} to {east} E"
+
+    @cached_property
+    def points(self) -> np.ndarray:
+        """(y, x, 3) on the unit sphere, where no longitude jumps."""
+        y, x = np.radians(np.broadcast_arrays(self.y.reshape(len(self.y), -1), self.x))
+        return np.stack([np.cos(y) * np.cos(x), np.cos(y) * np.sin(x), np.sin(y)], -1)
+
+    @property
+    def closes(self) -> bool:
+        """Whether the last column lies next to the first."""
+        seam, cell = np.linalg.norm(self.points[:, [-1, 1]] - self.points[:, [0]], axis=-1).T
+        return self.shape[1] > 3 and bool(0.5 < np.nanmedian(seam) / np.nanmedian(cell) < 1.5)
+
     def matches(self, other: "Mesh") -> bool:
         """Whether the two hold the same points, once in order."""
+        if self is other:
+            return True
         if self.curved or other.curved:
             pairs = ((self.y, other.y), (self.x, other.x))
-            return all(np.array_equal(one, two, equal_nan=True) for one, two in pairs)
+            return self.y.shape == other.y.shape and all(
+                np.allclose(one, two, rtol=1e-6, equal_nan=True) for one, two in pairs
+            )
         return same_axis(self.y, other.y) and same_axis(self.x, other.x, self.geographic)
 
     def ordered(self, variable: xr.Variable) -> xr.Variable:
@@ -68,20 +97,41 @@ def regular_mesh(latitude: np.ndarray, longitude: np.ndarray) -> Mesh:
     return Mesh(GEOGRAPHIC_DIMS, latitude, longitude, True, places, coords)
 
 
+def curved_mesh(dims: tuple[str, str], latitude: np.ndarray, longitude: np.ndarray) -> Mesh:
+    """A mesh over (y, x) coordinates, which become NaN where they hold a fill value."""
+    placed = (np.abs(latitude) <= 90) & (np.abs(longitude) <= 720)
+    # NEMO writes 0 or -1 for both over the blocks of land that it did not compute.
+    for fill in (0, -1):
+        filled = (latitude == fill) & (longitude == fill)
+        placed &= ~filled | (filled.sum() == 1)
+    if not (placed[1:, 1:] & placed[:-1, :-1]).any():
+        raise InputError(
+            f"The latitudes and longitudes over {dims} hold only fill values, or are not in "
+            f"degrees. Point to the real ones with names={{'latitude': ..., 'longitude': ...}}."
+        )
+    y, x = (np.where(placed, values, np.nan) for values in (latitude, longitude))
+    return Mesh(dims, y, x, True, (np.arange(y.shape[0]), np.arange(y.shape[1])), {})
+
+
 def find_mesh(ds: xr.Dataset, axes: Axes, centre_globe: bool = False) -> Mesh:
     """Read a variable's coordinates. A globe starts at 180 W if `centre_globe`."""
     dims = (axes.y, axes.x)
     coords = {dim: _coordinate(ds, dim, dims) for dim in dims if dim in ds.variables}
-    if axes.latitude is None or axes.longitude is None:
+    if axes.latitude and axes.longitude:
+        for role, name in zip(GEOGRAPHIC_DIMS, (axes.latitude, axes.longitude), strict=True):
+            coords[name] = _coordinate(ds, name, dims)
+            coords[name].attrs |= AXIS_ATTRS[role]
+            if coords[name].dims != (name,):
+                del coords[name].attrs["axis"]
+        y, x = (coords[name].values.astype(np.float64) for name in (axes.latitude, axes.longitude))
+    elif axes.projection:
+        y, x = unprojected(ds, axes, axes.projection)
+        for role, values in zip(GEOGRAPHIC_DIMS, (y, x), strict=True):
+            coords[role] = xr.Variable(dims, values, lasting(AXIS_ATTRS[role]))
+    else:
         (y, rows), (x, cols) = (ascending(dim, ds[dim].values) for dim in dims)
         return Mesh(dims, y, x, False, (rows, cols), coords)
 
-    for role, name in zip(GEOGRAPHIC_DIMS, (axes.latitude, axes.longitude), strict=True):
-        coords[name] = _coordinate(ds, name, dims)
-        coords[name].attrs |= AXIS_ATTRS[role]
-        if coords[name].dims != (name,):
-            del coords[name].attrs["axis"]
-    y, x = (coords[name].values.astype(np.float64) for name in (axes.latitude, axes.longitude))
     if y.ndim == 2 or x.ndim == 2:
         y, x = np.broadcast_arrays(y.reshape(len(y), -1), x)
         if _is_straight(y, x):
@@ -89,17 +139,14 @@ def find_mesh(ds: xr.Dataset, axes: Axes, centre_globe: bool = False) -> Mesh:
         elif _is_straight(y.T, x.T):
             dims, y, x = (axes.x, axes.y), y[0], x[:, 0]
         else:
-            known = (np.abs(y) <= 90) & (np.abs(x) <= 720)
-            places = (np.arange(y.shape[0]), np.arange(y.shape[1]))
-            y, x = np.where(known, y, np.nan), np.where(known, x, np.nan)
-            return Mesh(dims, y, x, True, places, coords)
+            return replace(curved_mesh(dims, y, x), coords=coords)
     if (np.abs(y) > 90.001).any():
         raise InputError(
             f"{axes.latitude!r} reaches {np.abs(y).max():.6g}, so it is not a latitude in degrees. "
             f"Point to the real ones with names={{'latitude': ..., 'longitude': ...}}."
         )
-    y, rows = ascending(axes.latitude, y)
-    x, cols = continuous(axes.longitude, x, centre_globe)
+    y, rows = ascending(axes.latitude or dims[0], y)
+    x, cols = continuous(axes.longitude or dims[1], x, centre_globe)
     return Mesh(dims, y, x, True, (rows, cols), coords)
 
 

@@ -1,20 +1,40 @@
-"""Find a Dataset's fields and axes: by the user's mapping, then CF attributes, then names.
+"""Find a Dataset's fields: by the user's mapping, then CF attributes, then names.
 
 Nothing here reads values, so it serves records, forecasts and archives alike.
 """
 
 import re
-from collections.abc import Hashable, Iterable, Mapping, Sequence
+from collections.abc import Iterable
 from dataclasses import dataclass
 
 import xarray as xr
 
 from xdyad.errors import InputError
-from xdyad.ocean.vocabulary import AXES, PARTNERS, QUANTITIES, ROLE_ATTRIBUTE, RUN_DIMS
+from xdyad.ocean.axes import Axes, find_axes, find_beside, find_within
+from xdyad.ocean.vocabulary import (
+    AXES,
+    PARTNERS,
+    QUANTITIES,
+    ROLE_ATTRIBUTE,
+    RUN_DIMS,
+    Names,
+    given_roles,
+    is_named,
+    quantity,
+)
 
-Names = Mapping[str, str | Sequence[str]]
-
-_CF_KEYS = {"time": "T", "depth": "Z", "y": "Y", "x": "X"}
+__all__ = [
+    "Axes",
+    "Field",
+    "Names",
+    "find_axes",
+    "find_beside",
+    "find_fields",
+    "gridded_variables",
+    "only_field",
+    "recognised_fields",
+    "variable_roles",
+]
 
 
 @dataclass(frozen=True)
@@ -29,20 +49,6 @@ class Field:
     @property
     def roles(self) -> tuple[str, ...]:
         return ("u", "v") if self.kind == "currents" else (self.kind,)
-
-
-@dataclass(frozen=True)
-class Axes:
-    """The dimensions of one variable, and the variables that place it on the globe."""
-
-    y: str
-    x: str
-    latitude: str | None
-    longitude: str | None
-    time: str | None
-    depth: str | None
-    task: str | None
-    others: tuple[str, ...]
 
 
 def find_fields(
@@ -113,7 +119,7 @@ def gridded_variables(ds: xr.Dataset) -> list[str]:
         if len(set(ds.variables[name].dims) - {*RUN_DIMS, "wavenumber", "task", "tile"}) >= 2
         and ds.variables[name].dtype.kind in "fiu"
         and not re.search(r"_(bnds|bounds)$", str(name))
-        and not any(_named(AXES[role], name) for role in ("latitude", "longitude", "mask"))
+        and not any(is_named(AXES[role], name) for role in ("latitude", "longitude", "mask"))
     ]
 
 
@@ -124,158 +130,13 @@ def variable_roles(ds: xr.Dataset, names: Names | None = None) -> dict[str, str]
     for name in gridded_variables(ds):
         if name in given:
             roles[name] = given[name]
-        elif (role := _role(name, ds.variables[name].attrs)) and role not in given.values():
+        elif (role := quantity(name, ds.variables[name].attrs)) and role not in given.values():
             roles[name] = role
-    return {name: role for name, role in roles.items() if role not in AXES}
-
-
-def given_roles(ds: xr.Dataset, names: Names | None) -> dict[str, str]:
-    """`names=` as {variable: role}. It may be written either way round."""
-    present = {*ds.variables, *ds.dims}
-    given: dict[str, str] = {}
-    for key, value in (names or {}).items():
-        if not isinstance(value, str):
-            if key != "currents" or len(value) != 2:
-                raise InputError(f"names= has {key!r}: {value!r}. A pair is 'currents': (u, v).")
-            given |= given_roles(ds, {"u": value[0], "v": value[1]})
-        elif value in present and (role := role_called(key)):
-            given[value] = role
-        elif key in present and (role := role_called(value)):
-            given[key] = role
-        else:
-            raise InputError(
-                f"names= has {key!r}: {value!r}. It maps a role, one of {[*QUANTITIES, *AXES]}, "
-                f"to a variable, one of {sorted(map(str, present))}."
-            )
-    return given
-
-
-def role_called(word: str) -> str | None:
-    """The role that a user means by this word: the role itself, or any name for it."""
-    if word in QUANTITIES or word in AXES:
-        return word
-    axes = (role for role, pattern in AXES.items() if _named(pattern, word))
-    return _role(word, {}) or _role("", {"standard_name": word}) or next(axes, None)
-
-
-def find_axes(ds: xr.Dataset, name: str, names: Names | None = None) -> Axes:
-    """What each dimension of a variable is. Those of ensembles and hindcasts go to `others`.
-
-    Args:
-        ds: A record or a forecast.
-        name: One of its gridded variables.
-        names: Roles that the user gives, such as `{"time": "record"}`.
-    """
-    given = given_roles(ds, names)
-    free = [str(dim) for dim in ds.variables[name].dims if dim not in RUN_DIMS]
-
-    def claim(role: str) -> str | None:
-        for found in _candidates(ds, role, free, given):
-            dims = ds.variables[found].dims if found in ds.variables else (found,)
-            if len(dims) == 1:
-                free.remove(str(dims[0]))
-                return str(dims[0])
-        return None
-
-    task, time, depth = claim("task"), claim("time"), claim("depth")
-    latitude, longitude = (find_beside(ds, name, role, names) for role in ("latitude", "longitude"))
-    spanned = [
-        str(dim)
-        for place in (latitude, longitude)
-        if place
-        for dim in ds.variables[place].dims
-        if dim in free
-    ]
-    if latitude and longitude and spanned:
-        plane = list(dict.fromkeys(spanned))
-    else:
-        latitude = longitude = None
-        plane = [dim for dim in (claim("y"), claim("x")) if dim]
-    if len(plane) != 2:
-        raise InputError(
-            f"{name!r} lies over {ds.variables[name].dims}, where no two dimensions form a grid. "
-            f"Point to them with names={{'latitude': ..., 'longitude': ...}}, or with "
-            f"names={{'y': ..., 'x': ...}} for a plain grid. Points, sections and unstructured "
-            f"meshes must be gridded first."
-        )
-    known = {*plane, time, depth, task}
-    others = tuple(str(dim) for dim in ds.variables[name].dims if dim not in known)
-    return Axes(plane[0], plane[1], latitude, longitude, time, depth, task, others)
-
-
-def find_beside(ds: xr.Dataset, name: str, role: str, names: Names | None = None) -> str | None:
-    """The latitude, longitude, time, mask or angle that belongs to this variable's points."""
-    variable = ds.variables[name]
-    given = given_roles(ds, names)
-    found = [
-        other
-        for other in _candidates(ds, role, variable.dims, given)
-        if other in ds.variables and other != name
-    ]
-    if len(found) < 2 or found[0] in given:
-        return next(iter(found), None)
-    # Staggered models keep one of each for every kind of point, often over the same dimensions.
-    listed = str(variable.encoding.get("coordinates") or variable.attrs.get("coordinates")).split()
-    own = given.get(name) or _role(name, variable.attrs)
-    point = own if own in ("u", "v") else "t"
-    return min(
-        found,
-        key=lambda other: (
-            ds.variables[other].ndim == 0,
-            other not in listed,
-            _point(other) != point,
-            (_point(other) == "t") != (point == "t"),
-        ),
-    )
-
-
-def _point(name: str) -> str:
-    mark = re.search(r"^([uv])(?:lat|lon|mask)|(?:_|gphi|glam)([uv])$", name.lower())
-    return mark.group(1) or mark.group(2) if mark else "t"
-
-
-def _candidates(
-    ds: xr.Dataset, role: str, dims: Iterable[Hashable], given: Mapping[str, str]
-) -> list[str]:
-    """Variables and bare dimensions within `dims` that could play this role, best first."""
-    within = set(dims)
-    known = {str(name): item for name, item in ds.variables.items() if set(item.dims) <= within}
-    pool = [*known, *(str(dim) for dim in dims if dim not in known)]
-    free = [name for name in pool if name not in given and name not in RUN_DIMS]
-    found = [name for name in pool if given.get(name) == role]
-    found += [name for name in free if name in known and _says_cf(known[name], role)]
-    found += [name for name in free if _named(AXES[role], name)]
-    return list(dict.fromkeys(found))
-
-
-def _says_cf(variable: xr.Variable, role: str) -> bool:
-    from cf_xarray.criteria import coordinate_criteria
-
-    if role == "time" and variable.dtype.kind == "M":
-        return True
-    if role == "mask":
-        return variable.attrs.get("standard_name") in ("sea_binary_mask", "land_binary_mask")
-    criteria = coordinate_criteria.get(_CF_KEYS.get(role, role), {})
-    if role == "depth":
-        criteria = {**criteria, **coordinate_criteria["vertical"]}
-    return any(str(variable.attrs.get(key)) in values for key, values in criteria.items())
-
-
-def _named(pattern: str, name: Hashable) -> bool:
-    return re.fullmatch(pattern, str(name), re.IGNORECASE) is not None
-
-
-def _role(name: str, attrs: Mapping[Hashable, object]) -> str | None:
-    if attrs.get(ROLE_ATTRIBUTE) in (*QUANTITIES, "scalar"):
-        return str(attrs[ROLE_ATTRIBUTE])
-    stated = attrs.get("standard_name")
-    for role, known in QUANTITIES.items():
-        if _named(known.standard_names, stated or attrs.get("long_name") or name):
-            return role
-    # A standard name outranks the variable's own: `u` may be a wind, `temp` the air's.
-    if stated and re.search(r"air_|wind|_ice_|error|atmos|soil|stress|barotropic", str(stated)):
-        return None
-    return next((role for role, known in QUANTITIES.items() if _named(known.names, name)), None)
+    # A mean sea level beside a record, or a forecast's initial state, is not itself a field.
+    clocks = [ds[name].dims for name in find_within(ds, "time", ds.dims, names)]
+    times = {"forecast_period", *(dims[0] for dims in clocks if len(dims) == 1)}
+    moving = [name for name in roles if times & set(ds.variables[name].dims)]
+    return {name: roles[name] for name in moving or roles if roles[name] not in AXES}
 
 
 def _pair(ds: xr.Dataset, eastward: list[str], northward: list[str]) -> list[Field]:
@@ -293,7 +154,8 @@ def _pair(ds: xr.Dataset, eastward: list[str], northward: list[str]) -> list[Fie
             for east, north in PARTNERS
             for hit in re.finditer(east, u.lower())
         }
-        partner |= {u: v for v in northward if v.lower() in mirrored}
+        if match := next((v for v in northward if v.lower() in mirrored), None):
+            partner[u] = match
     lone_u = [u for u in eastward if u not in partner]
     lone_v = [v for v in northward if v not in partner.values()]
     for u in lone_u:

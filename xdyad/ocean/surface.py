@@ -1,16 +1,20 @@
-"""Take a field's variables out of a Dataset: one level, with time, and the place of each point."""
+"""Take fields' variables out of a Dataset: one level each, with their time and their mask."""
 
+from collections.abc import Iterable
 from dataclasses import dataclass
 
 import numpy as np
 import xarray as xr
 
 from xdyad.errors import InputError
+from xdyad.ocean.axes import Axes, find_axes, find_beside
 from xdyad.ocean.cleaning import unpacked
 from xdyad.ocean.depth import Level, choose_level
 from xdyad.ocean.land import sea_cells
-from xdyad.ocean.recognition import Axes, Names, find_axes, find_beside
+from xdyad.ocean.lazy import renamed
+from xdyad.ocean.recognition import Field
 from xdyad.ocean.timeline import no_time, time_labels
+from xdyad.ocean.vocabulary import Names
 
 
 @dataclass(frozen=True, eq=False)
@@ -22,21 +26,41 @@ class Surface:
     axes: Axes
     time: str
     """The user's name for time."""
-    labels: np.ndarray
+    stamps: xr.Variable
     level: Level | None
     mask: xr.DataArray | None
 
-    @property
-    def dims(self) -> tuple[str, ...]:
-        """The variable's dimensions in standard order."""
-        return (*(["task"] if self.axes.task else []), "time", self.axes.y, self.axes.x)
+    def dates(self, geographic: bool) -> np.ndarray:
+        """The time labels, decoded; only a plain grid may number its steps."""
+        return time_labels(self.stamps, self.time, geographic)
+
+
+def surfaces(
+    ds: xr.Dataset, fields: Iterable[Field], names: Names | None, depth: float | None
+) -> dict[str, Surface]:
+    """Every variable of the fields, once they are known to share their times and tasks."""
+    found = {name: surface(ds, name, names, depth) for field in fields for name in field.names}
+    (first, lead), *rest = found.items()
+    for name, source in rest:
+        same_time = source.time == lead.time or np.array_equal(source.stamps, lead.stamps)
+        if source.axes.task != lead.axes.task or not same_time:
+            raise InputError(
+                f"{first!r} and {name!r} do not share their times and tasks. Take one at a time, "
+                f"as in variables=[{first!r}]."
+            )
+    if depth and not any(source.level for source in found.values()):
+        raise InputError(
+            f"depth={depth} was asked for, but none of {list(found)} has a vertical axis. Leave it "
+            f"out, or point to the axis with names={{'depth': ...}}."
+        )
+    return found
 
 
 def surface(ds: xr.Dataset, name: str, names: Names | None, depth: float | None) -> Surface:
     """Select a variable's level and name its time, or refuse what cannot be explained."""
     axes = find_axes(ds, name, names)
     variable = unpacked(ds.variables[name].to_base_variable())
-    time = axes.time or find_beside(ds, name, "time", names)
+    time = axes.time or _along(ds, name, "time", None, names)
     if time is None:
         raise no_time(name, variable.dims)
     for dim in axes.others:
@@ -48,45 +72,47 @@ def surface(ds: xr.Dataset, name: str, names: Names | None, depth: float | None)
             )
     selection = dict.fromkeys(axes.others, 0)
     level = None
-    if vertical := axes.depth or _scalar_depth(ds, name, names):
+    if vertical := _along(ds, name, "depth", axes.depth, names) or axes.depth:
         level = choose_level(ds, vertical, depth)
-        selection[vertical] = level.number
+        selection[axes.depth or vertical] = level.number
     variable = variable.isel(selection, missing_dims="ignore")
     variable = renamed(variable, {axes.time: "time", axes.task: "task"})
     if axes.time is None:
-        variable = variable.set_dims(("time", *variable.dims))
+        variable = variable.compute().set_dims(("time", *variable.dims))
 
-    stamps = find_beside(ds, name, "time", names) if time not in ds.variables else time
-    steps = ds.variables[stamps] if stamps else xr.Variable(time, np.arange(ds.sizes[time]))
-    if steps.size != variable.sizes["time"]:
-        steps = xr.Variable(time, np.arange(ds.sizes[time]))
-    labels = time_labels(steps, time, geographic=axes.latitude is not None)
-
+    stamped = _along(ds, name, "time", axes.time, names)
+    stamps = ds.variables[stamped] if stamped else xr.Variable(time, np.arange(ds.sizes[time]))
     mask = None
     if (found := find_beside(ds, name, "mask", names)) and {axes.y, axes.x} <= set(ds[found].dims):
-        first = {axes.time: int(labels.argmin())} if axes.time else {}
-        mask = ds[found].isel(selection | first, missing_dims="ignore")
-    return Surface(variable, axes, time, labels, level, mask)
+        mask = ds[found].isel(selection, missing_dims="ignore")
+    return Surface(variable, axes, time, stamps, level, mask)
 
 
-def masked_sea(source: Surface, variable: xr.Variable) -> np.ndarray | None:
-    """(y, x) sea cells by the variable's mask, if it has one that hides any value."""
-    plane = (source.axes.y, source.axes.x)
-    if source.mask is None or source.mask.ndim != 2:
+def masked_sea(
+    mask: xr.DataArray | None, variable: xr.Variable, plane: tuple[str, str]
+) -> np.ndarray | None:
+    """(y, x) sea cells, if the variable has a mask of land that stays in place."""
+    if mask is None:
         return None
-    frame = variable[{dim: 0 for dim in variable.dims if dim not in plane}]
-    values = frame.compute().transpose(*plane).values
-    flags = source.mask.variable.compute().transpose(*plane)
-    return sea_cells(str(source.mask.name), flags, values)
+    # Joining files repeats a mask in time. One that changes marks clouds or ice, not land.
+    early = mask.variable[{dim: slice(2) for dim in mask.dims if dim not in plane}].compute()
+    frames = early.transpose(..., *plane).values.reshape(-1, *(mask.sizes[dim] for dim in plane))
+    flagged = "land" in str(mask.attrs.get("flag_meanings")).split()
+    if not (flagged or np.array_equal(frames[0], frames[-1], equal_nan=True)):
+        return None
+    first = variable[{dim: 0 for dim in variable.dims if dim not in plane}].compute()
+    flags = xr.Variable(plane, frames[0], mask.attrs)
+    return sea_cells(str(mask.name), flags, first.transpose(*plane).values)
 
 
-def renamed(variable: xr.Variable, names: dict[str | None, str]) -> xr.Variable:
-    """The same data, still lazy, over dimensions with other names."""
-    result = variable.copy(deep=False)
-    result.dims = tuple(names.get(str(dim), dim) for dim in variable.dims)
-    return result
-
-
-def _scalar_depth(ds: xr.Dataset, name: str, names: Names | None) -> str | None:
-    found = find_beside(ds, name, "depth", names)
-    return found if found in ds.coords and ds.variables[found].ndim == 0 else None
+def _along(
+    ds: xr.Dataset, name: str, role: str, dim: str | None, names: Names | None
+) -> str | None:
+    """The variable that holds the times or depths along `dim`, or the one value without it."""
+    if dim in ds.variables and (role == "depth" or ds.variables[dim].dtype.kind in "MO"):
+        return dim
+    found = find_beside(ds, name, role, names)
+    fits = found and ds.variables[found].dims == ((dim,) if dim else ())
+    if fits and (dim or found in ds.coords):
+        return found
+    return dim if dim in ds.variables else None

@@ -10,7 +10,7 @@ import xarray as xr
 
 from xdyad.errors import InputError
 from xdyad.ocean.clock import DAY, Calendar, outside_record, show_time, step_number
-from xdyad.ocean.lazy import lazily, loaded
+from xdyad.ocean.lazy import as_slice, lazily, loaded
 from xdyad.ocean.units import stated_units
 
 Variables = dict[str, xr.Variable]
@@ -93,15 +93,6 @@ def daily_means(variables: Variables, labels: np.ndarray) -> tuple[Variables, np
         for name, item in variables.items()
     }
     return means, calendar.labels(days[whole] * DAY), count
-
-
-def as_slice(index: np.ndarray) -> slice | np.ndarray:
-    """Evenly spaced indices as a slice, which takes a view where an array would take a copy."""
-    step = int(index[1] - index[0]) if len(index) > 1 else 1
-    if step == 0 or (np.diff(index) != step).any():
-        return index
-    stop = int(index[-1]) + np.sign(step).item()
-    return slice(int(index[0]), stop if stop >= 0 else None, step)
 
 
 def no_time(name: str, dims: tuple[Any, ...]) -> InputError:

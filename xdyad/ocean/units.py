@@ -1,13 +1,18 @@
 """Convert fields to degC, m s-1 and m, and refuse labels that the values contradict."""
 
 import re
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
+import xarray as xr
 
 from xdyad.errors import InputError
+from xdyad.ocean.recognition import Field
+from xdyad.ocean.vocabulary import role_called
+
+Units = str | Mapping[str, str]
 
 STANDARD_UNITS = {"temperature": "degC", "currents": "m s-1", "sea_level": "m"}
 
@@ -63,6 +68,28 @@ def stated_units(attrs: Mapping[Any, Any]) -> str | None:
     """The units attribute, however its key is spelt."""
     keys = (key for key in ("units", *attrs) if str(key).lower() in ("units", "unit"))
     return next((str(attrs[key]) for key in keys if str(attrs.get(key, "")).strip()), None)
+
+
+def given_units(ds: xr.Dataset, fields: Sequence[Field], units: Units | None) -> dict[str, str]:
+    """`units=` by variable. Its keys are variables or kinds; bare text suits a single kind."""
+    known = [name for field in fields for name in field.names]
+    if isinstance(units, str):
+        if len({field.kind for field in fields}) > 1:
+            raise InputError(
+                f"units={units!r} could mean any of {known}. Name the variable, as in "
+                f"units={{{known[0]!r}: {units!r}}}."
+            )
+        units = {fields[0].kind: units}
+    told: dict[str, str] = {}
+    for key, unit in (units or {}).items():
+        role = None if key in ds.variables else role_called(key)
+        if not (key in ds.variables or role or key in ("currents", "scalar")):
+            raise InputError(f"units= names {key!r}, which is not one of {known}.")
+        meant = [item for item in fields if key in (item.kind, *item.names) or role in item.roles]
+        # Units given for one component of a current hold for the other, unless it has its own.
+        told = {name: unit for field in meant for name in field.names} | told
+        told |= {key: unit} if key in known else {}
+    return told
 
 
 def conversion(kind: str, units: str | None, name: str = "the field") -> Conversion:

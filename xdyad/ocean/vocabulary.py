@@ -1,6 +1,14 @@
 """What ocean data calls things. To teach xdyad another name, add it here."""
 
+import re
+from collections.abc import Hashable, Mapping, Sequence
 from typing import NamedTuple
+
+import xarray as xr
+
+from xdyad.errors import InputError
+
+Names = Mapping[str, str | Sequence[str]]
 
 
 class Role(NamedTuple):
@@ -68,8 +76,8 @@ AXES = {
 RUN_DIMS = ("realization", "forecast_period", "forecast_reference_time")
 
 # Currents that follow the grid's lines rather than east and north, and those that do not.
-ALONG_GRID = r"_[xy]_velocity|[uv]-momentum|^([uv]|[uv]vel|[uv]oce|[uv]_sur|vozocrtx|vomecrty)$"
-ALONG_COMPASS = r"eastward|northward"
+ALONG_GRID = r"_[xy]_velocity|[uv]-momentum|^(uvel|uoce|u_sur|vozocrtx)$"
+ALONG_COMPASS = r"eastward|northward|zonal|meridional"
 
 # What turns the name of an eastward component into that of its northward partner.
 PARTNERS = (
@@ -83,3 +91,51 @@ PARTNERS = (
 
 ROLE_ATTRIBUTE = "xdyad_role"
 """Where `standardize` writes down a role that the user gave."""
+
+
+def given_roles(ds: xr.Dataset, names: Names | None) -> dict[str, str]:
+    """`names=` as {variable: role}. It may be written either way round."""
+    present = {*ds.variables, *ds.dims}
+    given: dict[str, str] = {}
+    for key, value in (names or {}).items():
+        if not isinstance(value, str):
+            if key != "currents" or len(value) != 2:
+                raise InputError(f"names= has {key!r}: {value!r}. A pair is 'currents': (u, v).")
+            given |= given_roles(ds, {"u": value[0], "v": value[1]})
+        elif value in present and (role := role_called(key)):
+            given[value] = role
+        elif key in present and (role := role_called(value)):
+            given[key] = role
+        else:
+            raise InputError(
+                f"names= has {key!r}: {value!r}. It maps a role, one of {[*QUANTITIES, *AXES]}, "
+                f"to a variable, one of {sorted(map(str, present))}."
+            )
+    return given
+
+
+def role_called(word: str) -> str | None:
+    """The role that a user means by this word: the role itself, or any name for it."""
+    if word in QUANTITIES or word in AXES:
+        return word
+    axes = (role for role, pattern in AXES.items() if is_named(pattern, word))
+    return quantity(word, {}) or quantity("", {"standard_name": word}) or next(axes, None)
+
+
+def is_named(pattern: str, name: Hashable) -> bool:
+    """Whether a pattern of the vocabulary matches the whole name."""
+    return re.fullmatch(pattern, str(name), re.IGNORECASE) is not None
+
+
+def quantity(name: str, attrs: Mapping[Hashable, object]) -> str | None:
+    """What a variable holds, by its attributes and then its name."""
+    if attrs.get(ROLE_ATTRIBUTE) in (*QUANTITIES, "scalar"):
+        return str(attrs[ROLE_ATTRIBUTE])
+    stated = attrs.get("standard_name")
+    for role, known in QUANTITIES.items():
+        if is_named(known.standard_names, stated or attrs.get("long_name") or name):
+            return role
+    # A standard name outranks the variable's own: `u` may be a wind, `temp` the air's.
+    if stated and re.search(r"air_|wind|_ice_|error|atmos|soil|stress|barotropic", str(stated)):
+        return None
+    return next((role for role, known in QUANTITIES.items() if is_named(known.names, name)), None)
