@@ -1,0 +1,234 @@
+"""Torch batches of windows, streamed from a record of any length."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Iterator, Mapping, Sequence
+from itertools import islice
+from typing import Any
+
+import numpy as np
+import torch
+import xarray as xr
+
+from xdyad.classical.normals import Normals
+from xdyad.errors import InputError
+from xdyad.model.windows import window_facts
+from xdyad.nn.interface import Batch
+from xdyad.ocean.labels import OwnLabels, own_labels, seasons
+from xdyad.ocean.sea import Field, Sea
+from xdyad.ocean.standard import as_sea
+from xdyad.ocean.tiles import TILE, sea_corners, tile_corners
+from xdyad.training.blocks import Blocks, Cut, Layout
+from xdyad.training.survey import LABEL_NAMES, Moments
+
+
+def batches(
+    ds: xr.Dataset,
+    history: int = 20,
+    steps: int = 10,
+    batch_size: int = 32,
+    *,
+    shuffle: bool = True,
+    seed: int = 0,
+    stride: int = 1,
+    size: int = TILE,
+    labels: OwnLabels | None = None,
+    since: Any = None,
+    **reading: Any,
+) -> Batches:
+    """Every window of every tile as torch batches, streamed through xbatcher.
+
+    The record is read once here, for its gaps, statistics and labels, and once in each epoch.
+
+    Args:
+        ds: The record, in memory or lazy.
+        history: Frames that a window shows.
+        steps: Frames that follow it, as targets.
+        batch_size: Windows in a batch. Each field's last batch may be smaller.
+        shuffle: Mix tiles and dates, differently in each epoch.
+        seed: Fixes that order.
+        stride: Take every n-th window of each tile.
+        size: Cells along each side of a tile.
+        labels: Your own weak labels in place of ours, as for `labels()`.
+        since: The first date that may be a target; histories may reach back before it.
+        **reading: `variables`, `names`, `units` and `depth`, as for `standardize`, or `until`,
+            the last date to use.
+
+    Returns:
+        An iterable of `Batch`, with a length. Each batch holds one field, in standard units.
+    """
+    sea = as_sea(ds, **reading)
+    result = Batches(
+        sea,
+        history=history,
+        steps=steps,
+        batch_size=batch_size,
+        span=(0 if since is None else sea.position(since), sea.position() + 1),
+        labels=labels,
+        shuffle=shuffle,
+        seed=seed,
+        stride=stride,
+        size=size,
+    )
+    if not len(result):
+        names = ", ".join(name for field in sea.fields for name in field.names)
+        raise InputError(
+            f"A window needs {history} + {steps} frames in a row, and the {len(sea.positions)} "
+            f"frames of {names} hold no such run. Give a longer record, or lower history=."
+        )
+    return result
+
+
+class Batches:
+    """The windows of a sea, in batches of one field each. Each `iter()` is the next epoch.
+
+    No window spans a missing frame, or one in which its tile is blank. Cells under cloud stay NaN.
+
+    Args:
+        sea: The record.
+        fields: The fields to use; by default all.
+        history: Frames that a window shows.
+        steps: Frames that follow it, as targets.
+        batch_size: Windows in a batch.
+        lookback: Further frames before the history, NaN where the record lacks them.
+        fewest: The shortest history allowed where a record begins or resumes; NaN comes before it.
+        span: The positions [first, stop) that may be targets. Statistics and labels come from
+            these alone, but histories may reach back before them.
+        normals: Whether windows carry the climatology known at their start, or each field's
+            `Normals`, to share them between spans.
+        leads: Steps that the normals reach ahead; by default `steps`.
+        labels: The user's labels, in place of `LABEL_NAMES`.
+        shuffle: Mix tiles and dates, keeping a few windows of a tile together.
+        seed: With the epoch's number, fixes the order.
+        stride: Take every n-th window of each tile.
+        shard: (rank, world). Ranks get different batches, equally many, and the same field at the
+            same turn; the last rank repeats a few to keep up.
+        size: Cells along each side of a tile.
+
+    Attributes:
+        windows: How many there are in an epoch, over all ranks.
+        statistics: For each field, the mean and standard deviation of each component.
+        label_names: The columns of `Batch.labels`.
+        label_statistics: The mean and standard deviation of each label over the tiles.
+    """
+
+    def __init__(
+        self,
+        sea: Sea,
+        fields: Sequence[Field] | None = None,
+        *,
+        history: int,
+        steps: int,
+        batch_size: int,
+        lookback: int = 0,
+        fewest: int | None = None,
+        span: tuple[int, int] | None = None,
+        normals: bool | Mapping[Field, Normals] = False,
+        leads: int | None = None,
+        labels: OwnLabels | None = None,
+        shuffle: bool = True,
+        seed: int = 0,
+        stride: int = 1,
+        shard: tuple[int, int] = (0, 1),
+        size: int = TILE,
+    ) -> None:
+        _check_counts(1, history=history, steps=steps, batch_size=batch_size, stride=stride)
+        _check_counts(0, lookback=lookback, seed=seed)
+        fewest = min(fewest or history, history)
+        self._layout = Layout(history, fewest, lookback, steps, leads or steps, stride, size)
+        self._batch_size, self._shard = batch_size, shard
+        self._seed, self._epochs = seed if shuffle else None, 0
+        fields = fields or sea.fields
+        if not isinstance(normals, Mapping):
+            normals = {field: Normals(sea, field) for field in fields if normals}
+
+        # Every place is surveyed, because the sea's mask comes from dates outside the span.
+        everywhere = np.ones((sea.tasks, *sea.grid.shape), bool)
+        self._corners = tile_corners(everywhere, size, periodic=sea.grid.periodic)
+        named = sea_corners(sea, size)
+        self._tasks = _tile_numbers(self._corners, named)
+        own = None if labels is None else own_labels(sea, named, labels)
+        span = span or (0, sea.position() + 1)
+        self._blocks = [
+            Blocks(sea, field, self._corners, self._layout, span, normals.get(field))
+            for field in fields
+        ]
+        self.windows = sum(map(len, self._blocks))
+        self.statistics = {blocks.field: blocks.survey.moments for blocks in self._blocks}
+
+        self.label_names = LABEL_NAMES if own is None else tuple(own)
+        self._labels = [blocks.survey.labels for blocks in self._blocks]
+        if own is not None:
+            table = np.full((len(self._corners), len(own)), np.nan, np.float32)
+            table[: len(named)] = np.reshape(list(own.values()), (len(own), len(named))).T
+            self._labels = [table[self._tasks]] * len(fields)
+        self.label_statistics = Moments.of(np.concatenate(self._labels))
+
+    def __len__(self) -> int:
+        return sum(map(self._turns, self._blocks))
+
+    def __iter__(self) -> Iterator[Batch]:
+        self._epochs += 1
+        return self.epoch(self._epochs - 1)
+
+    def __repr__(self) -> str:
+        names = ", ".join("+".join(field.names) for field in self.statistics)
+        return f"<Batches: {self.windows} windows of {names} in {len(self)} batches>"
+
+    def epoch(self, number: int, skip: int = 0) -> Iterator[Batch]:
+        """The batches of one epoch, always in the same order, less the first `skip`."""
+        turns = np.repeat(np.arange(len(self._blocks)), list(map(self._turns, self._blocks)))
+        if self._seed is not None:
+            np.random.default_rng([self._seed, number]).shuffle(turns)
+        done = np.bincount(turns[:skip], minlength=len(self._blocks)).tolist()
+        streams = [self._stream(index, number, first) for index, first in enumerate(done)]
+        return (next(streams[index]) for index in turns[skip:].tolist())
+
+    def _turns(self, blocks: Blocks) -> int:
+        return math.ceil(len(blocks) / (self._batch_size * self._shard[1]))
+
+    def _stream(self, index: int, epoch: int, skip: int) -> Iterator[Batch]:
+        """A field's batches, from this rank's first on, and round again when they run out."""
+        blocks = self._blocks[index]
+        seed = None if self._seed is None else [self._seed, epoch, index + 1]
+        count = math.ceil(len(blocks) / self._batch_size)
+        first = (self._shard[0] * self._turns(blocks) + skip) % count
+        together = min(max(self._batch_size // 4, 2), 4)
+        while True:
+            windows = blocks.windows(seed, together, first * self._batch_size)
+            while cuts := list(islice(windows, self._batch_size)):
+                yield self._batch(blocks, self._labels[index], cuts)
+            first = 0
+
+    def _batch(self, blocks: Blocks, labels: np.ndarray, cuts: list[Cut]) -> Batch:
+        tile, start, frames, targets, normal = zip(*cuts, strict=True)
+        tiles, starts, layout = np.array(tile), np.array(start), self._layout
+        facts = window_facts(
+            blocks.sea, blocks.field, self._corners[tiles], starts, blocks.normals, layout.size
+        )
+        known = None if blocks.normals is None else _stacked(normal)
+        return Batch(
+            facts.window(_stacked(frames), known, layout.leads),
+            _stacked(targets),
+            torch.from_numpy(labels[tiles]),
+            torch.from_numpy(seasons(blocks.sea, starts, facts.latitude)).long(),
+            torch.from_numpy(self._tasks[tiles]),
+        )
+
+
+def _stacked(views: Sequence[np.ndarray]) -> torch.Tensor:
+    return torch.from_numpy(np.stack(views))
+
+
+def _tile_numbers(corners: np.ndarray, named: np.ndarray) -> np.ndarray:
+    """Each corner's index among `named`, the tiles of `tiles()`; the others are numbered after."""
+    known = set(map(tuple, named.tolist()))
+    others = [corner not in known for corner in map(tuple, corners.tolist())]
+    return np.argsort(np.argsort(others, kind="stable"))
+
+
+def _check_counts(least: int, **counts: int) -> None:
+    for name, count in counts.items():
+        if not isinstance(count, int | np.integer) or count < least:
+            raise InputError(f"{name}={count!r} must be a whole number, {least} or more.")

@@ -1,0 +1,194 @@
+"""One field's windows: where they lie, and the blocks of frames that they are cut from."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+from itertools import groupby
+from typing import NamedTuple
+
+import numpy as np
+import xarray as xr
+from xbatcher import BatchGenerator
+
+from xdyad.classical.normals import Normals
+from xdyad.ocean.sea import Field, Sea
+from xdyad.ocean.tiles import column_slices, join_tile
+from xdyad.training.survey import survey
+
+BLOCK = 256
+"""Starts that one read serves."""
+POOL = 2400
+"""Frames of a tile that are held at once, and among whose windows a shuffle mixes."""
+
+
+@dataclass(frozen=True)
+class Layout:
+    """The shape of a window; see `Batches`."""
+
+    history: int
+    fewest: int
+    lookback: int
+    steps: int
+    leads: int
+    stride: int
+    size: int
+
+    @property
+    def past(self) -> int:
+        return self.lookback + self.history
+
+
+class Cut(NamedTuple):
+    """One window, as views of its block."""
+
+    tile: int
+    start: int
+    frames: np.ndarray
+    targets: np.ndarray
+    normal: np.ndarray | None
+
+
+class Blocks:
+    """The windows of a field whose targets lie in `span`, tile by tile and `BLOCK` at a time."""
+
+    def __init__(
+        self,
+        sea: Sea,
+        field: Field,
+        corners: np.ndarray,
+        layout: Layout,
+        span: tuple[int, int],
+        normals: Normals | None,
+    ) -> None:
+        self.sea, self.field, self.normals = sea, field, normals
+        self._corners, self._layout, self._first_target = corners, layout, span[0]
+        reach = span[0] - layout.past
+        self._frames = slice(*np.searchsorted(sea.positions, (reach, span[1])).tolist())
+        self._positions = sea.positions[self._frames]
+        self.survey = survey(sea, field, corners, layout.size, reach, span)
+        blocks = len(self._positions) // BLOCK + 1
+        self._counts = np.array(
+            [np.bincount(self._starts(tile)[2], minlength=blocks) for tile in range(len(corners))]
+        )
+
+    def __len__(self) -> int:
+        return int(self._counts.sum())
+
+    def windows(self, seed: list[int] | None, together: int, skip: int) -> Iterator[Cut]:
+        """Every window but the first `skip`, whose blocks are not read; in order without a seed.
+
+        A shuffle keeps runs of `together` windows from one block side by side.
+        """
+        blocks = np.argwhere(self._counts)
+        counts = self._counts[tuple(blocks.T)]
+        if seed is None:
+            pools = np.arange(len(blocks))[:, None].tolist()
+        else:
+            order = np.random.default_rng(seed).permutation(len(blocks))
+            frames = counts[order] * self._layout.stride + self._layout.past + self._layout.steps
+            frames = frames.clip(max=BLOCK + self._layout.past + self._layout.steps)
+            pools = np.split(order, np.flatnonzero(np.diff(frames.cumsum() // POOL)) + 1)
+        for number, pool in enumerate(pools):
+            if skip >= (count := int(counts[pool].sum())):
+                skip -= count
+                continue
+            order = np.arange(count)
+            if seed is not None:
+                order = _mixed(counts[pool], together, np.random.default_rng([*seed, number + 1]))
+            cuts = [cut for tile, block in blocks[pool].tolist() for cut in self._cuts(tile, block)]
+            yield from (cuts[index] for index in order[skip:].tolist())
+            skip, cuts = 0, []
+
+    def _starts(self, tile: int) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+        """Of each window: its last frame's index, the unbroken frames up to there, its block."""
+        layout, present = self._layout, self.survey.present[tile]
+        index = np.arange(len(present))
+        follows = np.zeros_like(present)
+        follows[1:] = present[:-1] & (np.diff(self._positions) == 1)
+        unbroken = present * (index + 1 - np.maximum.accumulate(np.where(follows, 0, index)))
+        starts = np.flatnonzero(unbroken[layout.steps :] >= layout.fewest + layout.steps)
+        starts = starts[self._positions[starts] + 1 >= self._first_target][:: layout.stride]
+        return starts, unbroken[starts], np.maximum(starts + 1 - layout.past, 0) // BLOCK
+
+    def _cuts(self, tile: int, block: int) -> list[Cut]:
+        layout = self._layout
+        starts, unbroken, blocks = self._starts(tile)
+        starts, unbroken = starts[blocks == block], unbroken[blocks == block]
+        frames = self._read(tile, block)
+        # Missing days get empty slots, as many as a look back can reach across.
+        held = self._positions[block * BLOCK :][: len(frames)]
+        slots = np.diff(held, prepend=held[0]).clip(max=layout.past).cumsum()
+        slots += max(layout.past - 1 - slots[starts[0] - block * BLOCK], 0)
+        if slots[-1] >= len(frames):
+            spaced = np.full((slots[-1] + 1, *frames.shape[1:]), np.nan, np.float32)
+            spaced[slots] = frames
+            frames = spaced
+        ends, positions = slots[starts - block * BLOCK] + 1, self._positions[starts].tolist()
+        cuts = []
+        normals = self._normals(tile, positions)
+        for start, end, known, normal in zip(positions, ends, unbroken, normals, strict=True):
+            past = frames[end - layout.past : end]
+            if known < layout.history and end > slots[0] + known:
+                past = past.copy()  # a short history does not reach back over the gap before it
+                past[:-known] = np.nan
+            cuts.append(Cut(tile, start, past, frames[end : end + layout.steps], normal))
+        return cuts
+
+    def _read(self, tile: int, block: int) -> np.ndarray:
+        """(time, component, y, x): the frames that the windows of a block are cut from."""
+        task, row, col = self._corners[tile].tolist()
+        size, overlap = self._layout.size, self._layout.past + self._layout.steps - 1
+        times = self._frames
+        # xbatcher drops a last block that is short, so that one is a stream of its own.
+        if (block + 1) * BLOCK + overlap > len(self._positions):
+            times, block = slice(times.start + block * BLOCK, times.stop), 0
+        length = min(BLOCK + overlap, times.stop - times.start)
+        y, x = self.sea.grid.dims
+        parts = []
+        for cols in column_slices(col, size, self.sea.grid.shape[1]):
+            where = {"task": task, "time": times, y: slice(row, row + size), x: cols}
+            strip = xr.Dataset(
+                {
+                    name: self.sea.data.variables[name].isel(where, missing_dims="ignore")
+                    for name in self.field.names
+                }
+            )
+            stream = BatchGenerator(
+                strip, {**strip.sizes, "time": length}, {"time": min(overlap, length - 1)}
+            )
+            loaded = stream[block].variables
+            parts.append(np.stack([loaded[name].values for name in self.field.names], 1))
+        return join_tile(parts, size)
+
+    def _normals(self, tile: int, starts: list[int]) -> list[np.ndarray] | list[None]:
+        """For each start, (1 + leads, component, y, x) as it was known then."""
+        if self.normals is None:
+            return [None] * len(starts)
+        task, row, col = self._corners[tile].tolist()
+        size, length = self._layout.size, 1 + self._layout.leads
+        views = []
+        for _, sharing in groupby(starts, self.normals.stop):
+            run = np.array(list(sharing))
+            positions = np.unique(run[:, None] + np.arange(length))
+            parts = [
+                self.normals.at(
+                    run[0], positions, slice(row, row + size), cols, slice(task, task + 1)
+                )
+                for cols in column_slices(col, size, self.sea.grid.shape[1])
+            ]
+            normal = join_tile(parts, size)[0]
+            views += [normal[first : first + length] for first in np.searchsorted(positions, run)]
+        return views
+
+
+def _mixed(counts: np.ndarray, together: int, rng: np.random.Generator) -> np.ndarray:
+    """An order for the windows of blocks that hold `counts`, in runs from one block."""
+    runs = [
+        shuffled[first : first + together]
+        for shuffled in map(
+            rng.permutation, np.split(np.arange(counts.sum()), counts.cumsum()[:-1])
+        )
+        for first in range(0, len(shuffled), together)
+    ]
+    return np.concatenate([runs[index] for index in rng.permutation(len(runs))])
