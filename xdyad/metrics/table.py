@@ -1,0 +1,173 @@
+"""Every statistic and every metric.
+
+A statistic is a value for each cell. Its area-weighted sums add over cells, chunks and starts.
+A metric is a function of the statistics' means, so one definition serves each lead, season, coast
+and bootstrap resample. To add a metric, add a row to METRICS, and to STATISTICS if it needs a
+new mean. It then appears in `verify`'s result, the CSV and the report.
+"""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+
+import numpy as np
+import xarray as xr
+
+from xdyad.metrics.pairs import Pairs, Target
+
+FORECAST = "forecast"
+REFERENCES = ("persistence", "climatology", "damped-persistence")
+SYSTEMS = (FORECAST, *REFERENCES)
+
+STATISTICS: dict[str, Callable[[Pairs], np.ndarray]] = {
+    "error": lambda p: p.error,
+    "squared_error": lambda p: np.square(p.error),
+    "absolute_error": lambda p: np.abs(p.error),
+    "anomaly_product": lambda p: (p.target.anomaly + p.error) * p.target.anomaly,
+    "squared_anomaly": lambda p: np.square(p.target.anomaly + p.error),
+}
+# Taken once, since they are the same for every system.
+TRUTH_STATISTICS: dict[str, Callable[[Target], np.ndarray]] = {
+    "squared_true_anomaly": lambda target: np.square(target.anomaly),
+}
+# Taken only when the forecast has several members.
+ENSEMBLE_STATISTICS: dict[str, Callable[[Pairs], np.ndarray]] = {
+    "crps": Pairs.fair_crps,
+    "variance": lambda p: p.member_variance,
+    # A reliable ensemble's mean has the squared error (M + 1) / M times the members' variance.
+    "expected_squared_error": lambda p: p.member_variance * (1 + 1 / p.size),
+}
+
+
+@dataclass(frozen=True)
+class Metric:
+    """A row of the table.
+
+    Attributes:
+        title: What to call it in a picture or a table.
+        formula: From the statistics' means, which have a `system` dimension, to the metric.
+        needs: A statistic without which the metric is left out.
+        units: "{}" stands for the field's units.
+        perfect: Its value for a forecast without error.
+        failed: Its value where a sea cell has no forecast.
+        of: Whether it describes one variable, a current pair, or either.
+        also: Further views: "overall" (all leads pooled), "season", "coast", "tile", and
+            "interval" (bootstrap bounds by lead, and overall).
+    """
+
+    title: str
+    formula: Callable[[xr.Dataset], xr.DataArray]
+    needs: str = "squared_error"
+    units: str = "{}"
+    perfect: float = 0
+    failed: float = np.inf
+    of: tuple[str, ...] = ("variable", "pair")
+    also: tuple[str, ...] = ()
+
+
+def _rmse(means: xr.Dataset) -> xr.DataArray:
+    return means.squared_error**0.5
+
+
+def _ratio(error: xr.DataArray, reference: xr.DataArray) -> xr.DataArray:
+    """Equal errors give 1, also when both are 0, as on a field that does not change."""
+    return (error / reference).where(error != reference, 1.0)
+
+
+def _over_persistence(error: xr.DataArray) -> xr.DataArray:
+    return _ratio(error, error.sel(system="persistence", drop=True))
+
+
+def _skill(means: xr.Dataset) -> xr.DataArray:
+    rmse = _rmse(means)
+    return 1 - _ratio(rmse, rmse.sel(system=list(REFERENCES)).min("system", skipna=False))
+
+
+def _anomaly_correlation(means: xr.Dataset) -> xr.DataArray:
+    # The climatology's own anomaly is rounding error, which must not pass for a pattern.
+    forecast = means.squared_anomaly.where(means.squared_anomaly > 1e-9 * means.squared_error)
+    return means.anomaly_product / (forecast * means.squared_true_anomaly) ** 0.5
+
+
+def _spectrum_error(means: xr.Dataset) -> xr.DataArray:
+    truth = means.true_spectrum.where(means.true_spectrum > 0)
+    return (xr.ufuncs.log10(means.spectrum / truth) ** 2).mean("wavenumber") ** 0.5
+
+
+_EVERY_VIEW = ("overall", "season", "coast", "tile", "interval")
+
+METRICS: dict[str, Metric] = {
+    "rmse": Metric("RMSE", _rmse, also=_EVERY_VIEW),
+    "relative_rmse": Metric(
+        "RMSE over persistence's",
+        lambda m: _over_persistence(_rmse(m)),
+        units="1",
+        also=("overall", "interval"),
+    ),
+    "skill": Metric(
+        "Skill against the best baseline",
+        _skill,
+        units="1",
+        perfect=1,
+        failed=-np.inf,
+        also=_EVERY_VIEW,
+    ),
+    "persistence_skill": Metric(
+        "Skill against persistence",
+        lambda m: 1 - _over_persistence(_rmse(m)),
+        units="1",
+        perfect=1,
+        failed=-np.inf,
+    ),
+    "bias": Metric(
+        "Bias",
+        lambda m: m.error,
+        needs="error",
+        failed=np.nan,
+        of=("variable",),
+        also=("season", "coast"),
+    ),
+    "mae": Metric("Mean absolute error", lambda m: m.absolute_error, needs="absolute_error"),
+    "anomaly_correlation": Metric(
+        "Anomaly correlation",
+        _anomaly_correlation,
+        needs="anomaly_product",
+        units="1",
+        perfect=1,
+        failed=np.nan,
+    ),
+    # A pair's means are taken over both components.
+    "vector_rmse": Metric("Vector RMSE", lambda m: (2 * m.squared_error) ** 0.5, of=("pair",)),
+    "drift_separation": Metric(
+        "Drift separation", lambda m: m.separation, needs="separation", units="km", of=("pair",)
+    ),
+    "crps": Metric("Fair CRPS", lambda m: m.crps, needs="crps", also=("interval",)),
+    "relative_crps": Metric(
+        "Fair CRPS over persistence's absolute error",
+        lambda m: _over_persistence(m.crps),
+        needs="crps",
+        units="1",
+        also=("overall",),
+    ),
+    "spread": Metric("Spread", lambda m: m.variance**0.5, needs="variance", failed=np.nan),
+    "spread_over_error": Metric(
+        "Spread over error",
+        lambda m: (m.expected_squared_error / m.squared_error) ** 0.5,
+        needs="variance",
+        units="1",
+        failed=np.nan,
+        also=("overall",),
+    ),
+    "ese": Metric("Energy spectrum error", _spectrum_error, needs="spectrum", units="1"),
+    "spectrum": Metric(
+        "Spectrum", lambda m: m.spectrum, needs="spectrum", units="({})2 km", failed=np.nan
+    ),
+    "error_spectrum": Metric(
+        "Spectrum of the error", lambda m: m.error_spectrum, needs="spectrum", units="({})2 km"
+    ),
+}
+
+
+def evaluate(metric: Metric, means: xr.Dataset) -> xr.DataArray:
+    """The metric, with its failure value wherever `means.missing` shows a hole in a forecast."""
+    with np.errstate(divide="ignore", invalid="ignore"):
+        return metric.formula(means).where(~(means.missing > 0), metric.failed)

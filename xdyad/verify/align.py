@@ -1,0 +1,191 @@
+"""Line a forecast up with a record that may have other names, units, stamps and axes."""
+
+from contextlib import suppress
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+import xarray as xr
+
+from xdyad.errors import InputError, LateDataError
+from xdyad.ocean.admission import Hints
+from xdyad.ocean.clock import DAY, Calendar, show_time
+from xdyad.ocean.recognition import Field, Names, find_axes, gridded_variables, recognised_fields
+from xdyad.ocean.sea import Sea
+from xdyad.ocean.standard import Units
+from xdyad.ocean.timeline import as_slice
+from xdyad.ocean.units import Conversion, conversion, stated_units
+from xdyad.verify.cells import on_common_cells
+from xdyad.verify.runs import Runs, names_within
+
+OUTSIDE = -1
+"""The position of a start that the record does not hold."""
+_SURFACE_METRES = 10
+
+
+@dataclass(frozen=True, eq=False)
+class Pairing:
+    """A forecast field and its truth."""
+
+    label: str
+    forecast: Field
+    truth: Field
+    units: Conversion
+    """The forecast's."""
+
+
+@dataclass(frozen=True, eq=False)
+class Alignment:
+    """A forecast and its truth on the cells that both have."""
+
+    runs: Runs
+    sea: Sea
+    pairings: tuple[Pairing, ...]
+    cells: dict[str, Any]
+    """Where the sea's rows and columns lie in the forecast's."""
+    starts: np.ndarray
+    """(start,) positions in the sea, or `OUTSIDE`."""
+    leads: np.ndarray
+    """(lead,) in the sea's steps, ascending."""
+    lead_index: np.ndarray
+    """(lead,) where each lies in the forecast."""
+
+    def variable(self, name: str) -> xr.Variable:
+        """A forecast variable over the common cells and the scored leads, still lazy."""
+        chosen = self.cells | {"lead": as_slice(self.lead_index)}
+        return self.runs.variables[name].isel(chosen, missing_dims="ignore")
+
+
+def align(
+    runs: Runs,
+    truth: xr.Dataset,
+    names: Names | None = None,
+    units: Units | None = None,
+    depth: float | None = None,
+    every_field: bool = False,
+) -> Alignment:
+    """Match fields, cells and days. With `every_field`, one that has no truth is refused."""
+    names = names_within(truth, names)
+    counterparts = _counterparts(runs, truth, names, every_field)
+    wanted = [name for field in counterparts.values() for name in field.names]
+    level = find_axes(truth, wanted[0], names).depth
+    if depth is None and runs.metres is not None:
+        layered = level is not None and truth.sizes[level] > 1
+        depth = runs.metres if layered or runs.metres > _SURFACE_METRES else None
+    hints = Hints(wanted, names, units, depth)
+    sea, cells = on_common_cells(runs, truth, hints)
+    pairings = tuple(
+        Pairing(runs.label(field), field, other, _forecast_units(runs, field, sea, other))
+        for field, other in counterparts.items()
+    )
+    leads, index, shift = _leads(runs, sea)
+    return Alignment(runs, sea, pairings, cells, _starts(runs, sea, shift), leads, index)
+
+
+def _counterparts(
+    runs: Runs, truth: xr.Dataset, names: Names, every_field: bool
+) -> dict[Field, Field]:
+    """Each field's truth: of the same name, else the same standard name, else the same kind."""
+    offered, gridded = recognised_fields(truth, names), gridded_variables(truth)
+    known = {name for field in offered for name in field.names}
+    unknown = [Field("scalar", (name,)) for name in gridded if name not in known]
+    found = {}
+    for field in runs.fields:
+        stated = runs.variables[field.names[0]].attrs.get("standard_name", "")
+        kin = [other for other in offered if other.kind == field.kind != "scalar"]
+        options = (
+            [other for other in offered if other.names == field.names]
+            or [
+                other for other in kin if truth[other.names[0]].attrs.get("standard_name") == stated
+            ]
+            or kin
+            or [other for other in unknown if other.names == field.names]
+        )
+        if not options and len(gridded) == len(runs.variables) == 1:
+            lone = (*offered, *unknown)
+            options = [other for other in lone if "scalar" in (other.kind, field.kind)]
+        if len(options) > 1:
+            raise InputError(
+                f"The truth has several fields that could verify {runs.label(field)!r}: "
+                f"{[other.names for other in options]}. Keep one, as in "
+                f"truth[{list(options[0].names)}]."
+            )
+        if options:
+            found[field] = options[0]
+    if not found or (every_field and len(found) < len(runs.fields)):
+        lacking = [runs.label(field) for field in runs.fields if field not in found]
+        raise InputError(
+            f"The truth has no counterpart of {lacking} among {gridded}. Say what its variables "
+            "are, as in names={'temperature': 'T'}."
+        )
+    return found
+
+
+def _forecast_units(runs: Runs, field: Field, sea: Sea, truth: Field) -> Conversion:
+    """A forecast that states no units is taken to have the truth's."""
+    own = sea.origin.conversions[truth.names[0]]
+    stated = [stated_units(runs.variables[name].attrs) for name in field.names]
+    if len(set(stated)) > 1:
+        raise InputError(f"The forecast's {field.names} are in {stated}. Give both the same units.")
+    if stated[0] in (None, own.units):
+        return own
+    if truth.kind == "scalar" and field.kind != "salinity" and own.units is not None:
+        raise InputError(
+            f"The forecast of {field.names[0]!r} is in {stated[0]!r} and its truth in "
+            f"{own.units!r}. Convert one, or say what it is, as in names={{'temperature': 'T'}}."
+        )
+    return conversion(truth.kind, stated[0], field.names[0])
+
+
+def _leads(runs: Runs, sea: Sea) -> tuple[np.ndarray, np.ndarray, float]:
+    """The leads in steps, their places in the forecast, and the days by which its starts are off.
+
+    A run from midnight whose first daily mean is stamped at noon has not seen that day: its lead
+    is one step, from a start half a day earlier. Frames up to the start are not forecasts.
+    """
+    if runs.times.dated != (sea.clock.calendar is not None):
+        raise InputError(
+            "One of the forecast and the truth has dates, and the other numbers. Open both with "
+            "their times decoded."
+        )
+    step = sea.step_days if runs.times.dated else sea.clock.step
+    periods = runs.times.periods
+    leads = np.ceil(periods / step - 0.25).astype(int)
+    index = np.flatnonzero(leads > 0)
+    index = index[np.argsort(leads[index])]
+    daily = runs.times.dated and step == 1
+    fits = daily or np.abs(periods / step - leads).max() < 0.1
+    if not index.size or not fits or len(set(leads[index])) < len(index):
+        unit = " days" if runs.times.dated else ""
+        raise InputError(
+            f"The forecast's leads, {np.round(periods[:6], 3).tolist()}{unit}, are not separate "
+            f"steps ahead in the truth, whose step is {step:g}{unit}. Average the finer one "
+            "first, as in forecast.resample(time='1D').mean()."
+        )
+    return leads[index], index, float(periods[index[0]] - leads[index[0]]) if daily else 0.0
+
+
+def _starts(runs: Runs, sea: Sea, shift: float) -> np.ndarray:
+    labels = runs.times.starts
+    if shift:
+        calendar = Calendar.of(labels)
+        labels = calendar.labels(calendar.seconds(labels) + round(shift * DAY))
+    positions = np.full(len(labels), OUTSIDE)
+    for index, label in enumerate(labels):
+        with suppress(InputError):
+            positions[index] = sea.position(label)
+    held, counts = np.unique(positions[positions != OUTSIDE], return_counts=True)
+    if (counts > 1).any():
+        raise InputError(
+            f"The forecast starts more than once on {show_time(sea.times(held[counts > 1][0]))}, "
+            "which would count that day twice. Keep one run for each day."
+        )
+    if not (held < sea.position()).any():
+        span = " to ".join(map(show_time, sea.clock.labels[[0, -1]]))
+        late = show_time(labels.min()) >= show_time(sea.clock.labels[-1]) and runs.times.dated
+        raise (LateDataError if late else InputError)(
+            f"The truth runs from {span}, and the forecast starts from "
+            f"{show_time(labels.min())} to {show_time(labels.max())}. The truth must hold a "
+            "start, from which the baselines are made, and a later day."
+        )
+    return positions
