@@ -154,18 +154,20 @@ def _conforming(sea: Sea, result: xr.Dataset) -> xr.Dataset:
     result = result.copy()
     result.attrs = dict(GLOBAL_ATTRS)
     axes = {sea.origin.dims[dim]: AXIS_ATTRS.get(dim, {}) for dim in sea.grid.dims}
-    temperatures = {name for f in sea.fields if f.kind == "temperature" for name in f.names}
+    kinds = {name: field.kind for field in sea.fields for name in field.names}
     for name, variable in result.variables.items():
         attrs = {
             key: value for key, value in variable.attrs.items() if _CF_NAME.fullmatch(str(key))
         }
         attrs |= axes.get(str(name), {})
         attrs.setdefault("long_name", str(attrs.get("standard_name", name)).replace("_", " "))
-        if name in temperatures and "units" in attrs:
+        if kinds.get(str(name)) == "temperature" and "units" in attrs:
             attrs["units_metadata"] = "temperature: on_scale"
+        if kinds.get(str(name)) == "salinity":
+            attrs.setdefault("units", "1e-3")
         variable.attrs = attrs
         variable.encoding = dict(variable.encoding) if name in (START, LEAD, VALID) else {}
-        if name in result.coords and variable.dtype.kind not in "OU":
+        if name in result.coords and (variable.encoding or variable.dtype.kind not in "OU"):
             variable.encoding["_FillValue"] = None
     return result
 

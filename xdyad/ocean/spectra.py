@@ -38,30 +38,22 @@ def spectra(ds: xr.Dataset, by_tile: bool = False, **reading: Any) -> xr.Dataset
         unit of wavenumber, in standard units.
     """
     runs = ("realization", "forecast_period", "forecast_reference_time")
-    sizes = {dim: ds.sizes[dim] for dim in runs if dim in ds.dims}
-    if not sizes:
+    if not any(dim in ds.dims for dim in runs):
         return _record_spectra(as_sea(ds, **reading), by_tile)
     # Members, leads and starts are only more frames, so they pose as the days of one record.
-    sizes |= {dim: ds.sizes[dim] for dim in _time_dims(ds)}
+    valid = ds["forecast_period"].dims if "forecast_period" in ds.coords else ("time",)
+    sizes = {dim: ds.sizes[dim] for dim in (*runs, *valid) if dim in ds.dims}
     labels = {name: coord for name, coord in ds.coords.items() if set(coord.dims) <= set(sizes)}
     frames = {
-        name: variable.variable.stack(frame=list(sizes)).transpose("frame", ...)
-        for name, variable in ds.data_vars.items()
-        if set(sizes) < set(variable.dims) and "wavenumber" not in variable.dims
+        name: item.variable.stack(day=list(sizes)).transpose("day", ...)
+        for name, item in ds.data_vars.items()
+        if set(sizes) < set(item.dims) and "wavenumber" not in item.dims
     }
-    space = {name: coord.variable for name, coord in ds.coords.items() if name not in labels}
-    record = xr.Dataset(frames, space).drop_dims(["time", "wavenumber"], errors="ignore")
-    record = record.rename_dims(frame="time")
-    record["time"] = np.arange(record.sizes["time"]).astype("M8[D]").astype("M8[s]")
+    record = xr.Dataset(frames, ds.drop_vars(labels).drop_dims(sizes, errors="ignore").coords)
+    record["day"] = np.arange(record.sizes["day"]).astype("M8[D]").astype("M8[s]")
     flat = _record_spectra(as_sea(record, **reading), by_tile)
-    unstacked = {name: flat[name].variable.unstack(time=sizes) for name in flat.data_vars}
-    return xr.Dataset(unstacked, flat.drop_dims("time").coords).assign_coords(labels)
-
-
-def _time_dims(forecast: xr.Dataset) -> list[str]:
-    """The valid-time dimension of a forecast from one start, whatever the user calls it."""
-    lead = forecast.coords.get("forecast_period")
-    return [] if lead is None else [str(dim) for dim in lead.dims]
+    unstacked = {name: flat[name].variable.unstack(day=sizes) for name in flat.data_vars}
+    return xr.Dataset(unstacked, flat.drop_dims("day").coords).assign_coords(labels)
 
 
 def _record_spectra(sea: Sea, by_tile: bool) -> xr.Dataset:
@@ -75,17 +67,19 @@ def _record_spectra(sea: Sea, by_tile: bool) -> xr.Dataset:
     for field in sea.fields:
         parts = [sea.data[name].variable for name in field.names]
         if corners is None or "task" not in sea.data.dims:
-            result = spectrum(sea, field, parts, corners)
+            measured = spectrum(sea, field, parts, corners)
         else:
-            result = xr.Variable.concat(
+            measured = xr.Variable.concat(
                 [
                     spectrum(sea, field, [p[task] for p in parts], corners[corners[:, 0] == task])
                     for task in np.unique(corners[:, 0])
                 ],
                 "tile",
             )
-        found[spectrum_name(field, sea.fields)] = result
-    return xr.Dataset(found, coords)
+        found[spectrum_name(field, sea.fields)] = measured
+    result = xr.Dataset(found, coords)
+    own = {dim: sea.origin.dims[dim] for dim in ("task", "time") if dim in result.dims}
+    return result.rename({dim: name for dim, name in own.items() if name != dim})
 
 
 def spectrum_name(field: Field, fields: tuple[Field, ...] | list[Field]) -> str:
