@@ -1,6 +1,6 @@
 """Cut trajectories into windows. NaN marks points that may not be used."""
 
-from collections.abc import Iterator
+from collections.abc import Collection
 from typing import NamedTuple
 
 import numpy as np
@@ -55,6 +55,25 @@ def split(state: xr.DataArray, span: int, seed: int) -> tuple[xr.DataArray, xr.D
             mask[:, -max(span, int(VALIDATION_SHARE * mask.shape[1])) :] = True
     chosen = xr.Variable(DIMS[:3], held)
     return state.where(~chosen), state.where(chosen)
+
+
+def few_shots(data: xr.Dataset, shots: int, systems: Collection[str] | None = None) -> xr.Dataset:
+    """Keep only the first few trajectories of some systems; their others become NaN.
+
+    Args:
+        data: Trajectories.
+        shots: How many stay. Training and validation both come out of them.
+        systems: Which systems are scarce; by default all.
+    """
+    state = trajectories(data)
+    names = state.system.values.tolist()
+    scarce = names if systems is None else list(systems)
+    rank = np.isfinite(state).any(("time", "component")).cumsum("trajectory")
+    if unknown := [name for name in scarce if name not in names]:
+        raise InputError(f"The data has no system {unknown[0]!r}; it has {names}.")
+    if not 1 <= shots <= (most := int(rank.sel(system=scarce).max("trajectory").min())):
+        raise InputError(f"shots must be from 1 to the {most} trajectories given; found {shots}.")
+    return state.where((rank <= shots) | ~state.system.isin(scarce)).to_dataset()
 
 
 class Cut(NamedTuple):
@@ -124,7 +143,3 @@ class Windows:
         system = picks[0] % len(self.counts)
         first = self.counts.cumsum(0) - self.counts
         return self.cut(self.starts[first[system] + picks[1] % self.counts[system]])
-
-    def every(self, size: int = 4096) -> Iterator[Cut]:
-        """All windows, in order."""
-        return map(self.cut, self.starts.split(size))
