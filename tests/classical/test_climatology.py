@@ -134,6 +134,22 @@ def test_many_starts_in_any_order_share_one_pass_and_may_spill_to_disk(monkeypat
     np.testing.assert_allclose(copy.at(900, [905]), held.at(900, [905]), rtol=1e-6)
 
 
+def test_a_blank_day_counts_as_a_missing_one():
+    ds = record(100, noise=1)
+    absent = ds.drop_isel(time=range(30, 40))
+    one, other = normals_of(absent), normals_of(absent.reindex_like(ds))
+    assert one.record(99) == other.record(99) == one.stop(99) - 10
+    np.testing.assert_allclose(one.at(99, [100]), other.at(99, [100]), rtol=1e-6)
+    np.testing.assert_allclose(one.damping(99, 5), other.damping(99, 5), rtol=1e-5)
+
+
+def test_a_climatology_serves_either_longitude_convention():
+    ds = record(30)
+    east, west = (ds.assign_coords(lon=ds.lon + first) for first in (350, -10))
+    found = normal(west, east.dyad.climatology(), [0])
+    np.testing.assert_allclose(found[0], ds.sst.mean("time"), rtol=1e-6)
+
+
 def test_a_failed_read_spoils_no_later_answer(monkeypatch):
     ds = record(200, noise=1)
     normals = normals_of(ds)

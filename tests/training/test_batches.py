@@ -94,7 +94,8 @@ def test_windows_hold_the_cells_of_their_tile(shape, step):
     np.testing.assert_array_equal(batch.targets[:, :, 0], tiles[:, 5:])
 
 
-def test_a_store_gives_the_batches_of_memory(tmp_path):
+def test_a_store_gives_the_batches_of_memory(tmp_path, monkeypatch):
+    monkeypatch.setattr("xdyad.training.batches.SMALL_RECORD", 0)
     ds = record(300)
     ds.chunk(time=32, lat=4).to_zarr(tmp_path / "sea.zarr", consolidated=False)
     stored = xr.open_zarr(tmp_path / "sea.zarr", consolidated=False)

@@ -9,7 +9,7 @@ import numpy as np
 import xarray as xr
 
 from xdyad.classical.regression import HARMONICS
-from xdyad.classical.scan import LEADS, Scan, continued, days_before
+from xdyad.classical.scan import LEADS, Scan, continued
 from xdyad.errors import InputError
 from xdyad.ocean.clock import show_time
 from xdyad.ocean.sea import Field, Sea
@@ -39,8 +39,11 @@ def climatology(ds: xr.Dataset, **reading: Any) -> xr.Dataset:
     stop = int(sea.positions[-1]) + 1
     epoch = float(np.mean(sea.years(sea.positions)))
     variables: dict[str, xr.Variable] = {}
+    days = math.inf
     for field in sea.fields:
-        variables |= _fitted_variables(Scan(sea, field, epoch), stop)
+        scan = Scan(sea, field, epoch)
+        variables |= _fitted_variables(scan, stop)
+        days = min(days, scan.days(stop))
     if "task" not in sea.data.dims:
         variables = {name: variable[0] for name, variable in variables.items()}
     coords = {dim: sea.data[dim].variable for dim in _space(sea) if dim in sea.data.coords}
@@ -49,7 +52,7 @@ def climatology(ds: xr.Dataset, **reading: Any) -> xr.Dataset:
         "xdyad_climatology_format": FORMAT,
         "time_coverage_start": _stamp(sea, 0),
         "time_coverage_end": _stamp(sea, stop - 1),
-        "days_of_data": days_before(sea, stop),
+        "days_of_data": days,
         "step_days": sea.step_days,
         "trend_epoch_year": epoch,
     }
@@ -174,7 +177,9 @@ def _on_grid(given: xr.Dataset, sea: Sea, name: str) -> xr.Dataset:
             index = held.get_indexer(wanted) if labelled else np.array([-1])
         else:
             cell = np.abs(np.diff(wanted)).min(initial=1.0)
-            index = held.get_indexer(wanted, method="nearest", tolerance=cell / 20)
+            west = held.min() - cell / 2
+            turned = (wanted - west) % 360 + west if dim == "longitude" else wanted
+            index = held.get_indexer(turned, method="nearest", tolerance=cell / 20)
         if (index < 0).any():
             raise InputError(
                 f"The climatology is on another grid: its {dim} has {len(held)} values from "

@@ -14,7 +14,7 @@ import xarray as xr
 
 from xdyad.classical.climatology import read_given
 from xdyad.classical.regression import FEWEST_FRAMES, evaluate
-from xdyad.classical.scan import Scan, continued, days_before, steps_in_years
+from xdyad.classical.scan import Scan, continued, steps_in_years
 from xdyad.ocean.pieces import stored_chunks
 from xdyad.ocean.sea import Field, Sea
 
@@ -53,6 +53,7 @@ class Normals:
         self._scan: Scan | None = None
         self._fits = _Shelf()
         self._damping: dict[tuple[int, int], np.ndarray] = {}
+        self._days = {0: 0.0}
         self._lock = threading.RLock()
 
     def __reduce__(self) -> tuple[Any, ...]:
@@ -68,7 +69,13 @@ class Normals:
 
     def record(self, start: int) -> float:
         """Days of data behind the normals of `start`; 0 while there are none."""
-        return days_before(self.sea, self.stop(start)) if self._given is None else self._given.days
+        if self._given is not None:
+            return self._given.days
+        stop = self.stop(start)
+        with self._lock:
+            if stop not in self._days:
+                self._days[stop] = self._scanned(stop).days(stop)
+            return self._days[stop]
 
     def at(
         self, start: int, positions: Any, rows: slice = ALL, cols: slice = ALL, tasks: slice = ALL
@@ -95,9 +102,8 @@ class Normals:
             return np.ones((self.sea.tasks, leads), np.float32)
         with self._lock:
             if (stop, leads) not in self._damping:
-                coefficients = self._fit(stop)
-                assert self._scan is not None
-                self._damping[stop, leads] = self._scan.damping(stop, coefficients, leads)
+                scan = self._scanned(stop)
+                self._damping[stop, leads] = scan.damping(stop, self._fit(stop), leads)
             return continued(self._damping[stop, leads], leads)
 
     def covering(self, start: int) -> Normals:
@@ -110,16 +116,20 @@ class Normals:
 
     def _fit(self, stop: int) -> np.ndarray:
         with self._lock:
-            # A read that fails leaves the sums half made, so the scan is kept only on success.
-            scan, self._scan = self._scan or Scan(self.sea, self.field, self._epoch), None
-            if stop > scan.stop:
-                # The stored chunk that is read last may as well settle its other stops.
-                chunks = self.sea.positions[stored_chunks(self.sea, self.field, "time")]
-                end = chunks[chunks >= stop].min(initial=self.sea.positions[-1] + 1)
-                stops = [other for other in self._stops if scan.stop < other <= end]
-                scan.advance(stops, lambda other: self._fits.array(other, scan.shape(other)))
-            self._scan = scan
-            return self._fits.array(stop, scan.shape(stop))
+            return self._fits.array(stop, self._scanned(stop).shape(stop))
+
+    def _scanned(self, stop: int) -> Scan:
+        """The scan, read on to `stop` if need be. The caller holds the lock."""
+        # A read that fails leaves the sums half made, so the scan is kept only on success.
+        scan, self._scan = self._scan or Scan(self.sea, self.field, self._epoch), None
+        if stop > scan.stop:
+            # The stored chunk that is read last may as well settle its other stops.
+            chunks = self.sea.positions[stored_chunks(self.sea, self.field, "time")]
+            end = chunks[chunks >= stop].min(initial=self.sea.positions[-1] + 1)
+            stops = [other for other in self._stops if scan.stop < other <= end]
+            scan.advance(stops, lambda other: self._fits.array(other, scan.shape(other)))
+        self._scan = scan
+        return scan
 
 
 class _Shelf:

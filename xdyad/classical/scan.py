@@ -24,12 +24,6 @@ def steps_in_years(sea: Sea, years: int) -> float:
     return max(round(years * int(sea.clock.calendar.days_a_year) / sea.step_days), 1)
 
 
-def days_before(sea: Sea, stop: int) -> float:
-    """Days of data before position `stop`; frames, if steps are numbered."""
-    frames = int(np.searchsorted(sea.positions, stop))
-    return frames * (1.0 if math.isnan(sea.step_days) else sea.step_days)
-
-
 class Scan:
     """Running sums over the frames before `stop`, which only moves forward."""
 
@@ -80,6 +74,11 @@ class Scan:
                 _write(sums, out(stop), band)
         self._series = np.concatenate([self._series, series], 1) if self.stop else series
         self.stop = stops[-1]
+
+    def days(self, stop: int) -> float:
+        """Days that showed sea before position `stop`; frames, if steps are numbered."""
+        frames = int(np.isfinite(self._series[:, :stop]).any((0, 2, 3)).sum())
+        return frames * (1.0 if math.isnan(self.sea.step_days) else self.sea.step_days)
 
     def _sample(self, stop: int) -> np.ndarray:
         """(task, cell) flat indices, drawn from the first frame in which each task shows sea."""

@@ -216,7 +216,7 @@ def _over_leads(ds: xr.Dataset) -> xr.Dataset:
     labels = ds.variables[time].to_base_variable().copy()
     labels.attrs.pop("axis", None)
     labels.attrs.setdefault(TIME_NAME, time)
-    return ds.drop_vars(time).assign_coords({VALID: labels})
+    return ds.drop_vars([time]).assign_coords({VALID: labels})
 
 
 def _expanded(ds: xr.Dataset, dim: str, names: list[Any]) -> xr.Dataset:

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import math
 from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import replace
 from itertools import islice
 from typing import Any
 
@@ -21,6 +22,9 @@ from xdyad.ocean.standard import as_sea
 from xdyad.ocean.tiles import TILE, sea_corners, tile_corners
 from xdyad.training.blocks import Blocks, Cut, Layout
 from xdyad.training.survey import LABEL_NAMES, Moments
+
+SMALL_RECORD = 2**26
+"""Bytes. A record no larger than a pool of blocks is read once, not once an epoch."""
 
 
 def batches(
@@ -140,6 +144,8 @@ class Batches:
         self._batch_size, self._shard = batch_size, shard
         self._seed, self._epochs = seed if shuffle else None, 0
         fields = fields or sea.fields
+        if sea.data.nbytes <= SMALL_RECORD:
+            sea = replace(sea, data=sea.data.compute())
         if not isinstance(normals, Mapping):
             normals = {field: Normals(sea, field) for field in fields if normals}
 
