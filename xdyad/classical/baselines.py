@@ -25,17 +25,19 @@ def zero(last: np.ndarray, normals: Normals, start: int, steps: int) -> np.ndarr
 
 def climatology(last: np.ndarray, normals: Normals, start: int, steps: int) -> np.ndarray:
     """Every step is normal for its date."""
-    return _relaxed(last, normals.covering(start), start, np.zeros((1, steps), np.float32))
+    normal = normals.covering(start).at(start, start + np.arange(1 + steps))
+    return relaxed(last, normal, np.zeros((1, steps), np.float32))
 
 
 def damped_persistence(last: np.ndarray, normals: Normals, start: int, steps: int) -> np.ndarray:
     """The last frame's departure from normal decays as departures have done before."""
     normals = normals.covering(start)
-    return _relaxed(last, normals, start, normals.damping(start, steps))
+    normal = normals.at(start, start + np.arange(1 + steps))
+    return relaxed(last, normal, normals.damping(start, steps))
 
 
-def _relaxed(last: np.ndarray, normals: Normals, start: int, damping: np.ndarray) -> np.ndarray:
-    normal = normals.at(start, start + np.arange(damping.shape[1] + 1))
+def relaxed(last: np.ndarray, normal: np.ndarray, damping: np.ndarray) -> np.ndarray:
+    """`normal` (task, 1 + step, ...) plus the anomaly of `last` times `damping` (task, step)."""
     forecast = damping[:, :, None, None, None] * (last - normal[:, 0])[:, None]
     forecast += normal[:, 1:]
     # A cell that has only lately come out from under ice or cloud has no normal, and persists.
