@@ -1,0 +1,136 @@
+"""Find NetCDF files and Zarr stores, and read one of them."""
+
+import glob
+import os
+import warnings
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Any, NamedTuple
+
+import netCDF4
+import xarray as xr
+from xarray.backends.netCDF4_ import NETCDF4_PYTHON_LOCK
+
+from xdyad.errors import SourceError, StoreError
+from xdyad.sources.axes import time_name, time_units
+from xdyad.storage import PathLike
+
+NETCDF_SUFFIXES = (".nc", ".nc4", ".cdf", ".netcdf")
+# A prepared store names its format in this attribute, and keeps unfinished work in this folder.
+PREPARED_ATTRIBUTE = "xdyad_prepared_format"
+PREPARED_FORMAT = 1
+JOURNAL = ".unfinished"
+
+
+def find(patterns: Sequence[PathLike]) -> list[str]:
+    """Absolute paths of what the files, globs and folders hold; URLs pass through."""
+    paths = [path for pattern in patterns for path in _expand(os.fspath(pattern))]
+    if not paths:
+        raise SourceError("The list of files is empty.")
+    return list(dict.fromkeys(paths))
+
+
+def _expand(pattern: str) -> list[str]:
+    if "://" in pattern:
+        return [pattern]
+    path = Path(pattern).expanduser().absolute()
+    matches = [str(path)] if path.exists() else sorted(glob.glob(str(path), recursive=True))  # noqa: PTH207
+    if not matches:
+        raise SourceError(f"No file matches {pattern}.")
+    return [found for match in matches for found in _within(Path(match))]
+
+
+def _within(path: Path) -> list[str]:
+    if not path.is_dir() or is_zarr(str(path)):
+        return [str(path)]
+    if (path / JOURNAL).is_dir():
+        raise StoreError(f"{path} is unfinished. Run the same `prepare` again to complete it.")
+    held = [
+        str(file)
+        for file in sorted(path.rglob("*"))
+        if file.suffix.lower() in NETCDF_SUFFIXES and not file.name.startswith(".")
+    ]
+    if not held:
+        raise SourceError(f"The folder {path} is no Zarr store and holds no NetCDF file.")
+    return held
+
+
+def is_zarr(path: str) -> bool:
+    if "://" in path:
+        return path.rstrip("/").endswith(".zarr")
+    return any(Path(path, marker).exists() for marker in ("zarr.json", ".zgroup"))
+
+
+@contextmanager
+def _naming(path: str) -> Iterator[None]:
+    """Blame a library's failure on the file that caused it."""
+    try:
+        yield
+    except (OSError, RuntimeError) as error:
+        reason = getattr(error, "strerror", None) or error
+        raise SourceError(
+            f"{path} cannot be read ({reason}). It may be truncated, or not NetCDF or Zarr: "
+            "fetch it again, or leave it out."
+        ) from error
+
+
+def open_file(path: str) -> xr.Dataset:
+    """One file or store, decoded and lazy. Time that cannot be decoded stays as numbers."""
+    with _naming(path), warnings.catch_warnings():
+        warnings.simplefilter("ignore", xr.SerializationWarning)
+        try:
+            ds = _open(path, decode_timedelta=False)
+        except ValueError:
+            ds = _open(path, decode_timedelta=False, decode_times=False)
+    if ds.attrs.get(PREPARED_ATTRIBUTE, 0) > PREPARED_FORMAT:
+        raise StoreError(
+            f"{path} is a prepared store of format {ds.attrs[PREPARED_ATTRIBUTE]}, and this "
+            f"release reads up to format {PREPARED_FORMAT}. Upgrade xdyad."
+        )
+    name = time_name(ds.variables)
+    if name in ds.coords:
+        ds.coords[name] = as_dates(ds.variables[name])
+    return ds
+
+
+def _open(path: str, **decoding: Any) -> xr.Dataset:
+    if not is_zarr(path):
+        return xr.open_dataset(path, engine="netcdf4", cache=False, **decoding)
+    with warnings.catch_warnings():
+        warnings.filterwarnings("ignore", "Failed to open Zarr store with consolidated")
+        return xr.open_dataset(path, engine="zarr", cache=False, **decoding)
+
+
+def as_dates(time: xr.Variable) -> xr.Variable:
+    """Decode times whose units say how; return any others as they are."""
+    units = time_units(time.attrs)
+    if units is None:
+        return time
+    attrs = {key: value for key, value in time.attrs.items() if value is not units}
+    labelled = xr.Variable(time.dims, time.values, attrs | {"units": units})
+    try:
+        return xr.coders.CFDatetimeCoder().decode(labelled).load()
+    except (ValueError, OverflowError):
+        return time
+
+
+class Stored(NamedTuple):
+    """A variable as its file holds it: still packed, and read by indexing `array`."""
+
+    dims: tuple[str, ...]
+    attrs: dict[str, Any]
+    array: Any
+
+
+@contextmanager
+def stored(path: str) -> Iterator[dict[str, Stored]]:
+    """The undecoded variables of a file, at a fraction of the cost of building a Dataset."""
+    with _naming(path):
+        if is_zarr(path):
+            variables: Any = _open(path, decode_cf=False).variables
+            yield {name: Stored(v.dims, v.attrs, v) for name, v in variables.items()}
+            return
+        with NETCDF4_PYTHON_LOCK, netCDF4.Dataset(path) as file:
+            file.set_auto_maskandscale(False)
+            yield {name: Stored(v.dimensions, v.__dict__, v) for name, v in file.variables.items()}
