@@ -21,6 +21,7 @@ from xdyad.ocean.timeline import daily_means, in_order
 from xdyad.ocean.units import Conversion, Units, given_units, stated_units
 from xdyad.ocean.vocabulary import Names, given_roles
 
+_TIME_ATTRS = {"standard_name": "time", "axis": "T"}
 _DEPTH_ATTRS = {"standard_name": "depth", "units": "m", "positive": "down"}
 
 
@@ -61,7 +62,7 @@ def admit(
             [(name,) for name in field.names] if placer.staggered(field) else [field.names]
         ):
             name = group[0]
-            plane = placer.dims(field, name, axes[name])
+            plane = placer.plane(field, name, axes[name])
             results = cleaned(
                 field.kind,
                 {name: values[name] for name in group},
@@ -92,7 +93,8 @@ def admit(
             values[name].encoding = {}
 
     level = _level_coordinate(sources.values())
-    coords = {"time": xr.Variable("time", labels), **_axis_coordinates(mesh), **level}
+    time = xr.Variable("time", labels, _TIME_ATTRS if labels.dtype.kind in "MO" else {})
+    coords = {"time": time, **_axis_coordinates(mesh), **level}
     data = _with_labels(xr.Dataset(values, coords, ds.attrs), ds, first.axes.task)
     dims = dict(zip(mesh.standard_dims, mesh.dims, strict=True))
     dims |= {"time": first.time, "task": first.axes.task or "task"}

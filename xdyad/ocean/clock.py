@@ -103,8 +103,8 @@ class Clock:
     def of(cls, labels: np.ndarray, reach: Any = None) -> "Clock":
         """From ascending labels, at most one a day. `reach` is a later time known to be covered."""
         calendar = None if labels.dtype.kind in "fiu" else Calendar.of(labels)
-        monthly = calendar is not None and _is_monthly(calendar, labels)
-        ticks = _ticks(calendar, monthly, labels)
+        monthly = calendar is not None and is_monthly(calendar, labels)
+        ticks = ticks_of(calendar, monthly, labels)
         gaps = np.diff(ticks)
         if not gaps.size:
             step = 1.0
@@ -159,7 +159,7 @@ class Clock:
     def _locate(self, time: Any) -> int:
         labels = step_number(time) if self.calendar is None else self.calendar.parse(time)
         first, wanted = (
-            _ticks(self.calendar, self.monthly, each)[0] for each in (self.labels[:1], labels)
+            ticks_of(self.calendar, self.monthly, each)[0] for each in (self.labels[:1], labels)
         )
         return int(np.floor((wanted - first) / self.step + 1e-3))
 
@@ -200,13 +200,15 @@ def show_time(label: Any) -> str:
     return str(np.asarray(label)[()]).replace("T", " ").split(" ")[0]
 
 
-def _ticks(calendar: Calendar | None, monthly: bool, labels: np.ndarray) -> np.ndarray:
+def ticks_of(calendar: Calendar | None, monthly: bool, labels: np.ndarray) -> np.ndarray:
+    """Labels as months, days or step numbers."""
     if calendar is None:
         return labels.astype(np.float64 if labels.dtype.kind == "f" else np.int64)
     return calendar.months(labels) if monthly else calendar.days(labels)
 
 
-def _is_monthly(calendar: Calendar, labels: np.ndarray) -> bool:
+def is_monthly(calendar: Calendar, labels: np.ndarray) -> bool:
+    """Whether ascending dates fall on about the same day of different months."""
     if len(labels) < 2 or np.diff(calendar.days(labels[:2]))[0] < 28:
         return False
     days, months = calendar.days(labels), calendar.months(labels)

@@ -1,5 +1,6 @@
 """Choose one level of a vertical axis, by value."""
 
+import re
 from typing import NamedTuple
 
 import numpy as np
@@ -21,14 +22,14 @@ class Level(NamedTuple):
 def choose_level(ds: xr.Dataset, dim: str, depth: float | None) -> Level:
     """The level nearest `depth` metres below the surface, or nearest the surface.
 
-    Where the levels have no depths, `depth` is matched against their own values or numbers.
+    Where the levels have no depths, `depth` counts them from 0.
     """
-    size = ds.sizes.get(dim, 1)
-    if dim not in ds.variables:
+    size = ds[dim].size
+    if dim not in ds.variables or _merely_numbered(dim, ds.variables[dim]):
         if size > 1 and depth not in range(size):
             raise InputError(
                 f"The {size} levels of {dim!r} have no depths, so the surface cannot be known. "
-                f"Choose one by its number, as in depth=0 or ds.isel({dim}=0)."
+                f"Choose one by its place, as in depth=0 or ds.isel({dim}=0)."
             )
         number = int(depth or 0) if size > 1 else 0
         return Level(number, None, f"{dim} number {number}")
@@ -50,3 +51,10 @@ def choose_level(ds: xr.Dataset, dim: str, depth: float | None) -> Level:
     number = int(np.nanargmin(np.abs(below - abs(depth or 0))))
     record = f"{dim} = {values[number]:.6g} {units or ''}".strip()
     return Level(number, float(below[number]) if in_metres else None, record)
+
+
+def _merely_numbered(dim: str, axis: xr.Variable) -> bool:
+    """Some models count levels from the surface and others from the floor."""
+    if re.match("depth|elev|z", dim.lower()) or stated_units(axis.attrs) or axis.size < 2:
+        return False
+    return "positive" not in axis.attrs and bool((np.abs(np.diff(axis.values)) == 1).all())

@@ -9,7 +9,7 @@ from zipfile import BadZipFile
 import numpy as np
 import platformdirs
 import xarray as xr
-from scipy import sparse
+from scipy import ndimage, sparse
 
 from xdyad.errors import MissingDependencyError
 from xdyad.ocean.mesh import Mesh
@@ -46,7 +46,9 @@ def _build(source: Mesh, latitude: np.ndarray, longitude: np.ndarray) -> sparse.
         raise MissingDependencyError(_INSTALL) from error
 
     placed = np.isfinite(source.y)
-    planes = {"lat": np.nan_to_num(source.y), "lon": np.nan_to_num(source.x)}
+    # Points without a place borrow a neighbour's: a filler would make huge cells, slow to search.
+    nearest = tuple(ndimage.distance_transform_edt(~placed, None, False, return_indices=True))
+    planes = {"lat": source.y[nearest], "lon": source.x[nearest]}
     planes |= {} if placed.all() else {"mask": placed.astype(np.int32)}
     old = xr.Dataset({name: (("y", "x"), values) for name, values in planes.items()})
     new = xr.Dataset(coords={"lat": latitude, "lon": longitude})

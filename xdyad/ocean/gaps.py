@@ -48,27 +48,23 @@ def bridge(frames: np.ndarray, limit: int = LONGEST_BRIDGE, name: str = "the fie
         )
     held = present.any((0, 2, 3))
     first = int(held.argmax())
-    cells = np.nonzero(sea & ~present[:, first:].all(1))
-    if not cells[0].size:
+    gaps = sea[:, None] & ~present
+    gaps[:, :first] = False
+    steps = np.flatnonzero(gaps.any((0, 2, 3)))
+    if not steps.size:
         return Bridged(frames, 0, 0, 0)
 
-    # Only the cells that have gaps are worked on: (cell, time, component).
-    task, row, col = cells
-    series, seen = frames[task, :, :, row, col], present[task, :, row, col]
-    age = np.full(len(task), limit + 1)
-    bridged_frames = 0
-    for step in range(first, frames.shape[1]):
-        age = np.where(seen[:, step], 0, age + 1)
-        carried = (age > 0) & (age <= limit)
-        series[carried, step] = series[carried, step - 1]
-        series[age > limit, step] = np.nan
-        bridged_frames += bool(not held[step] and carried.any())
-    masked = int((age > limit).sum())
+    filled = frames.copy()
+    carried = np.zeros_like(gaps)
+    for step in steps:
+        carried[:, step] = gaps[:, step] & present[:, max(step - limit, 0) : step].any(1)
+        np.copyto(filled[:, step], np.nan, where=gaps[:, step, None])
+        np.copyto(filled[:, step], filled[:, step - 1], where=carried[:, step, None])
+    bridged = int(carried[:, -1].sum())
+    masked = int(gaps[:, -1].sum()) - bridged
     if masked > sea.sum() / 2:
         raise InputError(
             f"Most of the sea is missing: {masked} of {sea.sum()} cells of {name} have had no "
             f"value for more than {limit} steps. Choose an earlier init=, or a gap-free product."
         )
-    filled = frames.copy()
-    filled[task, :, :, row, col] = series
-    return Bridged(filled, int(carried.sum()), masked, bridged_frames)
+    return Bridged(filled, bridged, masked, int((carried.any((0, 2, 3)) & ~held).sum()))

@@ -15,6 +15,7 @@ _EARLY = (0, 1, 2, 4, 9, 19)
 _LATER = (45, 90, 180, 270)
 _ALWAYS = np.iinfo(np.int32).max
 _SAMPLE = 4096
+_LARGE = 500_000
 
 # Anything this large is a fill value (-999, 9999, 1e20) in every usual unit of the kind.
 _FILL_SIZE = {"temperature": 900.0, "salinity": 90.0, "sea_level": 9000.0, "currents": 900.0}
@@ -48,38 +49,44 @@ def survey(
     `dims` orders a frame's axes, and `sea` is a known mask over the last two.
     """
     frames = [n for n in (*_EARLY, *_LATER) if n < components[0].sizes["time"]]
+    axes = [components[0][{"time": 0}].dims.index(dim) for dim in dims]
 
-    def read(frame: int) -> np.ndarray:
-        axes = [components[0][{"time": 0}].dims.index(dim) for dim in dims]
-        values = loaded([item[{"time": frame}] for item in components])
+    def read(frame: int, rows: slice = slice(None)) -> np.ndarray:
+        values = loaded([item[{"time": frame, dims[-2]: rows}] for item in components])
         return np.stack([each.transpose(axes) for each in values])
 
-    has_fills, still, first = False, None, np.empty(0)
-    while frames and frames[0] in _EARLY and still is None:
+    # In a store chunked along time, one frame costs as much as many. A few rows usually suffice.
+    height, width = (components[0].sizes[dim] for dim in dims[-2:])
+    if height * width > _LARGE and sea is None:
+        rows = read(0, slice(height // 10, None, height // 5 + 1))
+        if _land_is_nan(rows, limit):
+            return Survey(_sample(rows, np.isfinite(rows).all(0)), False, None)
+
+    has_fills = False
+    while frames:
         first = read(frames.pop(0))
-        size = np.abs(first)
-        has_fills |= bool((size >= limit).any())
-        present = (size < limit).all(0) & (True if sea is None else sea)
-        if (present & first.any(0)).any():
-            still = present & ~first.any(0)
-    if still is None:
+        has_fills |= bool((np.abs(first) >= limit).any())
+        present = (np.abs(first) < limit).all(0) & (True if sea is None else sea)
+        still = present & ~first.any(0)
+        if (present & ~still).any():
+            break
+    else:
         return Survey(np.empty(0), has_fills, None)
-    moving = np.flatnonzero(present & ~still)
-    sample = first.reshape(len(first), -1)[:, moving[:: len(moving) // _SAMPLE + 1]]
-    sample = np.abs(sample).max(0) if len(sample) > 1 else sample[0]
+    sample = _sample(first, present & ~still)
+    if not zeros or not still.any() or _land_is_nan(first, limit):
+        return Survey(sample, has_fills, None)
 
     until = np.where(still, _ALWAYS, 0).astype(np.int32)
     changes = 0
-    for frame in frames:
-        if not (zeros and still.any()):
-            break
+    while frames and still.any():
+        frame = frames.pop(0)
         values = read(frame)
         woke = still & ((values != 0) & (np.abs(values) < limit)).any(0)
         until[woke] = 0 if frame in _EARLY else frame
         still &= ~woke
         changes += frame in _EARLY and not np.array_equal(values, first, equal_nan=True)
     # Without frames that differ, only its extent tells land from a zero that is a value.
-    is_land = zeros and until.any() and (changes >= 2 or _is_extensive(until > 0))
+    is_land = until.any() and (changes >= 2 or _is_extensive(until > 0))
     return Survey(sample, has_fills, until if is_land else None)
 
 
@@ -109,6 +116,20 @@ def sea_cells(name: str, mask: xr.Variable, values: np.ndarray) -> np.ndarray | 
             f"yourself, as in ds.where(ds[{name!r}] == 1).drop_vars({name!r})."
         )
     return ~marked
+
+
+def _land_is_nan(frame: np.ndarray, limit: float) -> bool:
+    """Whether (component, ..., x) has NaN land and sea, with no fill value and no run of zeros."""
+    land, zero = np.isnan(frame).any(0), ~frame.any(0)
+    marked_otherwise = (np.abs(frame) >= limit).any() or (zero[..., 1:] & zero[..., :-1]).any()
+    return bool(land.any() and not land.all() and not marked_otherwise)
+
+
+def _sample(frame: np.ndarray, cells: np.ndarray) -> np.ndarray:
+    """Values of a scalar, or the larger component of a current, at some of the cells."""
+    index = np.flatnonzero(cells)
+    values = frame.reshape(len(frame), -1)[:, index[:: len(index) // _SAMPLE + 1]]
+    return np.abs(values).max(0) if len(values) > 1 else values[0]
 
 
 def _liveliness(values: np.ndarray) -> tuple[float, float]:

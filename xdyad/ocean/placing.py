@@ -3,11 +3,12 @@
 from collections.abc import Mapping, Sequence
 from functools import cache
 
+import numpy as np
 import xarray as xr
 
 from xdyad.errors import InputError
 from xdyad.ocean.axes import Axes, find_grid
-from xdyad.ocean.lazy import renamed
+from xdyad.ocean.lazy import as_slice, lazily, renamed
 from xdyad.ocean.mesh import Mesh, find_mesh
 from xdyad.ocean.recognition import Field
 from xdyad.ocean.vocabulary import Names
@@ -77,7 +78,7 @@ class Placer:
             result |= dict(zip(field.names, components, strict=True))
         return result
 
-    def dims(self, field: Field, name: str, axes: Axes) -> tuple[str, str]:
+    def plane(self, field: Field, name: str, axes: Axes) -> tuple[str, str]:
         """A variable's own rows and columns."""
         mesh = self._faces.get(name) if self.staggered(field) else self.homes[field]
         return mesh.dims if mesh else (axes.y, axes.x)
@@ -107,13 +108,20 @@ class Placer:
     def _at_home(self, field: Field, components: list[xr.Variable]) -> list[xr.Variable]:
         home, staggered = self.homes[field], self.staggered(field)
         if field.kind != "currents" or not (staggered or home.curved):
-            return [home.ordered(item) for item in components]
+            return [home.ordered(_uncopied(item, home)) for item in components]
         from xdyad.ocean.currents import centred, turned
 
         if staggered:
             faces = [self._faces[name] for name in field.names]
             components = centred(components, faces, home)
         return turned(self._ds, field.names, components, home, self._names, staggered)
+
+
+def _uncopied(variable: xr.Variable, mesh: Mesh) -> xr.Variable:
+    """Rolling a globe that is in memory would copy its whole record; defer that to each read."""
+    if variable.chunks or all(isinstance(as_slice(place), slice) for place in mesh.places):
+        return variable
+    return lazily(np.asarray, variable, dims=variable.dims)
 
 
 def _unshared(names: Sequence[str]) -> InputError:

@@ -31,6 +31,7 @@ __all__ = [
     "find_beside",
     "find_fields",
     "gridded_variables",
+    "named_dataset",
     "only_field",
     "recognised_fields",
     "variable_roles",
@@ -98,6 +99,15 @@ def recognised_fields(ds: xr.Dataset, names: Names | None = None) -> tuple[Field
     ]
     pairs = _pair(ds, having.get("u", []), having.get("v", []))
     return tuple(sorted(scalars + pairs, key=lambda field: field.kind == "scalar"))
+
+
+def named_dataset(array: xr.DataArray) -> xr.Dataset:
+    """A DataArray as a Dataset in which it is a field, recognised or not."""
+    name = str(array.name or "field")
+    ds = array.to_dataset(name=name)
+    if recognised_fields(ds):
+        return ds
+    return ds.assign({name: ds[name].assign_attrs({ROLE_ATTRIBUTE: "scalar"})})
 
 
 def only_field(fields: Iterable[Field], kind: str) -> Field:

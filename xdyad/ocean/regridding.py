@@ -27,13 +27,13 @@ def covering_mesh(source: Mesh, resolution: float | None = None) -> Mesh:
     west, east = _longitude_span(source)
     if east - west >= 360:
         dx = 360 / round(360 / dx)
-        east -= dx / 2
     spans = ((np.nanmin(source.y), np.nanmax(source.y), dy), (west, east, dx))
     rows, cols = (
         range(int(np.ceil(low / step - SAME_PLACE)), int(np.floor(high / step + SAME_PLACE)) + 1)
         for low, high, step in spans
     )
-    cols = cols[: round(360 / dx)]
+    if east - west >= 360:
+        cols = range(cols.start, cols.start + round(360 / dx))
     if min(len(rows), len(cols)) < 2 or len(rows) * len(cols) > MOST_CELLS:
         raise InputError(
             f"A step of {dy:.3g} degrees gives this region {len(rows)} x {len(cols)} cells; it "
@@ -86,10 +86,10 @@ def _cell_degrees(mesh: Mesh) -> tuple[float, float]:
 
 def _longitude_span(mesh: Mesh) -> tuple[float, float]:
     """West and east; 360 apart for a whole globe."""
-    if not mesh.curved:
-        return mesh.x[0], mesh.x[0] + 360 if wraps(mesh.x) else mesh.x[-1]
     values = np.unique(mesh.x[np.isfinite(mesh.x)])
     west = -180.0 if values[0] < 0 else 0.0
+    if not mesh.curved:
+        return (west, west + 360) if wraps(values) else (values[0], values[-1])
     values = np.sort((values - west) % 360 + west)
     gaps = np.diff(values, append=values[0] + 360)
     if mesh.closes or gaps.max() < 2 * _cell_degrees(mesh)[1]:

@@ -7,7 +7,7 @@ import numpy as np
 import xarray as xr
 
 from xdyad.errors import InputError
-from xdyad.ocean.axes import Axes, find_axes, find_beside
+from xdyad.ocean.axes import Axes, find_axes, find_beside, find_within
 from xdyad.ocean.cleaning import unpacked
 from xdyad.ocean.depth import Level, choose_level
 from xdyad.ocean.land import sea_cells
@@ -60,7 +60,7 @@ def surface(ds: xr.Dataset, name: str, names: Names | None, depth: float | None)
     """Select a variable's level and name its time, or refuse what cannot be explained."""
     axes = find_axes(ds, name, names)
     variable = unpacked(ds.variables[name].to_base_variable())
-    time = axes.time or _along(ds, name, "time", None, names)
+    time = axes.time or _along(ds, "time", None, names)
     if time is None:
         raise no_time(name, variable.dims)
     for dim in axes.others:
@@ -72,7 +72,7 @@ def surface(ds: xr.Dataset, name: str, names: Names | None, depth: float | None)
             )
     selection = dict.fromkeys(axes.others, 0)
     level = None
-    if vertical := _along(ds, name, "depth", axes.depth, names) or axes.depth:
+    if vertical := _along(ds, "depth", axes.depth, names) or axes.depth:
         level = choose_level(ds, vertical, depth)
         selection[axes.depth or vertical] = level.number
     variable = variable.isel(selection, missing_dims="ignore")
@@ -80,7 +80,7 @@ def surface(ds: xr.Dataset, name: str, names: Names | None, depth: float | None)
     if axes.time is None:
         variable = variable.compute().set_dims(("time", *variable.dims))
 
-    stamped = _along(ds, name, "time", axes.time, names)
+    stamped = _along(ds, "time", axes.time, names)
     stamps = ds.variables[stamped] if stamped else xr.Variable(time, np.arange(ds.sizes[time]))
     mask = None
     if (found := find_beside(ds, name, "mask", names)) and {axes.y, axes.x} <= set(ds[found].dims):
@@ -105,14 +105,12 @@ def masked_sea(
     return sea_cells(str(mask.name), flags, first.transpose(*plane).values)
 
 
-def _along(
-    ds: xr.Dataset, name: str, role: str, dim: str | None, names: Names | None
-) -> str | None:
+def _along(ds: xr.Dataset, role: str, dim: str | None, names: Names | None) -> str | None:
     """The variable that holds the times or depths along `dim`, or the one value without it."""
     if dim in ds.variables and (role == "depth" or ds.variables[dim].dtype.kind in "MO"):
         return dim
-    found = find_beside(ds, name, role, names)
-    fits = found and ds.variables[found].dims == ((dim,) if dim else ())
-    if fits and (dim or found in ds.coords):
-        return found
+    dims = (dim,) if dim else ()
+    for found in find_within(ds, role, dims, names):
+        if found in (ds.variables if dim else ds.coords) and ds.variables[found].dims == dims:
+            return found
     return dim if dim in ds.variables else None

@@ -9,7 +9,15 @@ import pandas as pd
 import xarray as xr
 
 from xdyad.errors import InputError
-from xdyad.ocean.clock import DAY, Calendar, outside_record, show_time, step_number
+from xdyad.ocean.clock import (
+    DAY,
+    Calendar,
+    is_monthly,
+    outside_record,
+    show_time,
+    step_number,
+    ticks_of,
+)
 from xdyad.ocean.lazy import as_slice, lazily, loaded
 from xdyad.ocean.units import stated_units
 
@@ -52,8 +60,10 @@ def in_order(
     moments = calendar.seconds(labels) if calendar else labels
     order = np.argsort(moments, kind="stable")
     if until is not None:
-        last = calendar.days(calendar.parse(until)) if calendar else step_number(until) + 1e-6
-        kept = order[(calendar.days(labels) if calendar else labels)[order] <= last]
+        monthly = calendar is not None and is_monthly(calendar, labels[order])
+        last = calendar.parse(until) if calendar else step_number(until) + 1e-6
+        ticks, limit = (ticks_of(calendar, monthly, each) for each in (labels[order], last))
+        kept = order[ticks <= limit]
         if not kept.size:
             raise outside_record(until, labels[order], late=False)
         order = kept

@@ -136,6 +136,8 @@ def quantity(name: str, attrs: Mapping[Hashable, object]) -> str | None:
         if is_named(known.standard_names, stated or attrs.get("long_name") or name):
             return role
     # A standard name outranks the variable's own: `u` may be a wind, `temp` the air's.
-    if stated and re.search(r"air_|wind|_ice_|error|atmos|soil|stress|barotropic", str(stated)):
+    if stated and re.search(
+        r"air_|wind|_ice_|error|temperature_anom|stress|barotropic", str(stated)
+    ):
         return None
     return next((role for role, known in QUANTITIES.items() if is_named(known.names, name)), None)
