@@ -1,0 +1,67 @@
+"""Runs computed a block of starts at a time, so that memory does not grow with their number."""
+
+from collections import deque
+from collections.abc import Iterator
+from concurrent.futures import Future, ThreadPoolExecutor
+
+import numpy as np
+import xarray as xr
+
+from xdyad.forecast.output import START
+
+BLOCK_BYTES = 32 * 2**20
+BLOCK_STARTS = 64
+AHEAD_BYTES = 2**30
+
+
+def computed_blocks(runs: xr.Dataset, wanted: np.ndarray) -> Iterator[xr.Dataset]:
+    """The runs at positions `wanted`, loaded, in order.
+
+    Later blocks are computed while the caller stores earlier ones. Results come back to this
+    process, so workers need no access to the archive.
+    """
+    start_bytes = max(runs.nbytes // runs.sizes[START], 1)
+    blocks = _split(runs, wanted, min(BLOCK_STARTS, max(BLOCK_BYTES // start_bytes, 1)))
+    if not is_lazy(runs):
+        yield from (runs.isel({START: block}).compute() for block in blocks)
+        return
+    largest = start_bytes * max(map(len, blocks), default=1)
+    ahead = max(min(_parallel_blocks(), AHEAD_BYTES // largest), 1)
+    running: deque[Future[xr.Dataset]] = deque()
+    with ThreadPoolExecutor(ahead) as pool:
+        for block in blocks:
+            ready = running.popleft().result() if len(running) == ahead else None
+            running.append(pool.submit(runs.isel({START: _as_slice(block)}).compute))
+            if ready is not None:
+                yield ready
+        while running:
+            yield running.popleft().result()
+
+
+def is_lazy(runs: xr.Dataset) -> bool:
+    return any(variable.chunks for variable in runs.variables.values())
+
+
+def _split(runs: xr.Dataset, wanted: np.ndarray, size: int) -> list[np.ndarray]:
+    """Blocks of about `size` positions that cut no Dask chunk, which would be computed twice."""
+    fields = [field for field in runs.data_vars.values() if field.chunks and START in field.dims]
+    chunks = max(fields, key=lambda f: f.nbytes).chunksizes[START] if fields else (1,)
+    chunk_of = np.searchsorted(np.cumsum(chunks), wanted, side="right") if fields else wanted
+    cuts = [0]
+    for edge in np.flatnonzero(np.diff(chunk_of)) + 1:
+        if edge - cuts[-1] >= size:
+            cuts.append(edge)
+    return np.split(wanted, cuts[1:]) if len(wanted) else []
+
+
+def _as_slice(block: np.ndarray) -> slice | np.ndarray:
+    """Dask slices far more cheaply than it gathers."""
+    return slice(block[0], block[-1] + 1) if block[-1] - block[0] == len(block) - 1 else block
+
+
+def _parallel_blocks() -> int:
+    """Enough blocks at once to keep a cluster's threads busy, or this machine's."""
+    from dask.base import get_scheduler
+
+    client = getattr(get_scheduler(), "__self__", None)
+    return sum(client.nthreads().values()) + 1 if hasattr(client, "nthreads") and client else 2

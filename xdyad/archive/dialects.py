@@ -1,0 +1,184 @@
+"""Runs rearranged as other tools expect them. Nothing is computed or written here."""
+
+from dataclasses import dataclass
+
+import numpy as np
+import xarray as xr
+
+from xdyad.errors import InputError
+from xdyad.forecast.output import LEAD, MEMBER, START, VALID
+from xdyad.ocean.axes import find_axes
+from xdyad.ocean.grid import AXIS_ATTRS, GEOGRAPHIC_DIMS
+from xdyad.ocean.mesh import find_mesh
+from xdyad.ocean.recognition import Field, only_field
+from xdyad.ocean.units import conversion, stated_units
+
+DAY = np.timedelta64(1, "D")
+# For each role: Copernicus Marine's name, the standard name and the standard units.
+COPERNICUS = {
+    "temperature": ("thetao", "sea_water_potential_temperature", "degC"),
+    "salinity": ("so", "sea_water_salinity", "1e-3"),
+    "sea_level": ("zos", "sea_surface_height_above_geoid", "m"),
+    "u": ("uo", "eastward_sea_water_velocity", "m s-1"),
+    "v": ("vo", "northward_sea_water_velocity", "m s-1"),
+}
+
+
+@dataclass(frozen=True)
+class Selection:
+    """Runs in the many-start layout, and the fields to export from them."""
+
+    runs: xr.Dataset
+    fields: tuple[Field, ...]
+
+    @property
+    def names(self) -> list[str]:
+        return [name for field in self.fields for name in field.names]
+
+
+def drift(chosen: Selection) -> xr.Dataset:
+    """The last run's currents as (time, latitude, longitude) in m/s, from the start on."""
+    currents = only_field(chosen.fields, "currents")
+    run = _one_member(_on_the_globe(chosen, "drift"))
+    run = run.isel({START: int(run[START].values.argmax())})
+    frames = {}
+    for name, role in zip(currents.names, currents.roles, strict=True):
+        if f"{name}_initial" not in run:
+            raise InputError(
+                f"A drift model needs the currents at the start, and {name}_initial is missing. "
+                "Export the whole forecast, not a selection of its variables."
+            )
+        first = run[f"{name}_initial"].variable.set_dims((LEAD, *GEOGRAPHIC_DIMS))
+        rest = run[name].variable.transpose(LEAD, *GEOGRAPHIC_DIMS)
+        values = xr.Variable.concat([first, rest], LEAD).data
+        frames[role] = xr.Variable(("time", *GEOGRAPHIC_DIMS), values, rest.attrs)
+    attrs = {"standard_name": "time", "long_name": "time", "axis": "T"}
+    attrs |= {key: run[START].attrs[key] for key in {"units_metadata"} & run[START].attrs.keys()}
+    times = np.concatenate([run[START].values[None], run[VALID].values])
+    # Provenance becomes attributes: drift models are misled by a second time variable.
+    facts = {
+        str(name): str(run[name].values[()])
+        for name in (START, "model_id", "input_hash")
+        if name in run.coords
+    }
+    return xr.Dataset(
+        dict(_as_copernicus(currents, role, frame) for role, frame in frames.items()),
+        {"time": ("time", times, attrs), **{dim: run.variables[dim] for dim in GEOGRAPHIC_DIMS}},
+        run.attrs | facts,
+    )
+
+
+def climpred(chosen: Selection) -> xr.Dataset:
+    """(init, lead, [member,] ...) on the forecast's own grid, with whole-number leads."""
+    _require_dates(chosen.runs, "climpred")
+    runs = chosen.runs[chosen.names].drop_vars(VALID, errors="ignore")
+    days = runs[LEAD].values / DAY
+    months = np.rint(days / 30.44)
+    monthly = bool((days % 1).any() and months.all())
+    leads = (months if monthly else np.rint(days)).astype("int32")
+    runs = runs.assign_coords({LEAD: (LEAD, leads, {"units": "months" if monthly else "days"})})
+    return _renamed(runs, {START: "init", LEAD: "lead", MEMBER: "member"})
+
+
+def weatherbench(chosen: Selection) -> xr.Dataset:
+    """(time, prediction_timedelta, [number,] latitude, longitude), where `time` is the start."""
+    runs = _on_the_globe(chosen, "weatherbench")[chosen.names].drop_vars(VALID, errors="ignore")
+    return _renamed(runs, {START: "time", LEAD: "prediction_timedelta", MEMBER: "number"})
+
+
+def oceanbench(chosen: Selection) -> xr.Dataset:
+    """(first_day_datetime, lead_day_index, [depth,] latitude, longitude), named as GLORYS is."""
+    runs = _one_member(_on_the_globe(chosen, "oceanbench"))
+    days = runs[LEAD].values / DAY
+    if not np.array_equal(days, np.arange(1, len(days) + 1)):
+        raise InputError(f"OceanBench needs leads of 1, 2, 3, ... days, and these are {days}.")
+    runs = runs.assign_coords(longitude=runs.longitude.copy(data=_signed(runs.longitude.values)))
+    if not runs.indexes["longitude"].is_monotonic_increasing:
+        runs = runs.sortby("longitude")
+    variables = {}
+    for kind in dict.fromkeys(field.kind for field in chosen.fields):
+        field = only_field(chosen.fields, kind)
+        if kind == "scalar":
+            raise InputError(f"OceanBench has no place for {field.names[0]!r}; pass variables=.")
+        for name, role in zip(field.names, field.roles, strict=True):
+            levels = () if kind == "sea_level" else ("depth",)
+            values = runs[name].variable.set_dims((START, LEAD, *levels, *GEOGRAPHIC_DIMS))
+            values.attrs = runs[name].attrs
+            variables.update([_as_copernicus(field, role, values)])
+    coords = {
+        START: runs[VALID].isel({LEAD: 0}).dt.floor("D").values,
+        LEAD: np.arange(len(days), dtype="int32"),
+        "depth": ("depth", [_depth(runs)], {"standard_name": "depth", "units": "m"}),
+        **{dim: runs.variables[dim] for dim in GEOGRAPHIC_DIMS},
+    }
+    result = xr.Dataset(variables, coords, runs.attrs)
+    return _renamed(result, {START: "first_day_datetime", LEAD: "lead_day_index"})
+
+
+def _on_the_globe(chosen: Selection, layout: str) -> xr.Dataset:
+    """Runs over ascending, unbroken axes called latitude and longitude."""
+    runs = chosen.runs
+    _require_dates(runs, layout)
+    axes = find_axes(runs, chosen.names[0])
+    mesh = find_mesh(runs, axes)
+    if not mesh.geographic or mesh.curved or axes.task:
+        raise InputError(
+            f"The {layout} layout needs one region on latitude and longitude, and these runs lie "
+            f"over {runs[chosen.names[0]].dims}. layout='cf' takes any grid."
+        )
+    renames = dict(zip(mesh.dims, GEOGRAPHIC_DIMS, strict=True))
+    gridded = {}
+    for name, item in runs.data_vars.items():
+        if set(mesh.dims) <= set(item.dims):
+            dims = [renames.get(str(dim), dim) for dim in item.dims]
+            gridded[name] = xr.Variable(dims, mesh.ordered(item.variable).data, item.attrs)
+    coords = {
+        name: item.variable
+        for name, item in runs.coords.items()
+        if not set(item.dims) & {*mesh.dims, "wavenumber"}
+    }
+    for dim, axis in zip(GEOGRAPHIC_DIMS, (mesh.y, mesh.x), strict=True):
+        coords[dim] = xr.Variable(dim, axis, {"long_name": dim, **AXIS_ATTRS[dim]})
+    return xr.Dataset(gridded, coords, runs.attrs)
+
+
+def _require_dates(runs: xr.Dataset, layout: str) -> None:
+    if runs[LEAD].dtype.kind != "m":
+        raise InputError(
+            f"The {layout} layout needs dates, and these steps are numbered. Use layout='cf'."
+        )
+
+
+def _one_member(runs: xr.Dataset) -> xr.Dataset:
+    """The mean stands for an ensemble where the tool has no dimension for members."""
+    if MEMBER not in runs.dims:
+        return runs
+    history = f"{runs.attrs.get('history', '')}; mean of {runs.sizes[MEMBER]} members"
+    return runs.mean(MEMBER, skipna=False, keep_attrs=True).assign_attrs(history=history)
+
+
+def _as_copernicus(field: Field, role: str, values: xr.Variable) -> tuple[str, xr.Variable]:
+    name, standard_name, units = COPERNICUS[role]
+    own_name = field.names[field.roles.index(role)]
+    converted = conversion(field.kind, stated_units(values.attrs), own_name).to_standard(
+        values.data
+    )
+    long_name = values.attrs.get("long_name", own_name)
+    attrs = {"standard_name": standard_name, "long_name": long_name, "units": units}
+    return name, xr.Variable(values.dims, converted, attrs)
+
+
+def _renamed(runs: xr.Dataset, names: dict[str, str]) -> xr.Dataset:
+    """With these dimensions renamed, and first in this order."""
+    present = {old: new for old, new in names.items() if old in runs.dims}
+    return runs.rename(present).transpose(*present.values(), ...)
+
+
+def _signed(longitude: np.ndarray) -> np.ndarray:
+    return np.where(longitude >= 180, longitude - 360, longitude)
+
+
+def _depth(runs: xr.Dataset) -> float:
+    """The level that the forecast recorded, in metres down; 0 if its input had none."""
+    levels = [item for item in runs.coords.values() if not item.ndim and "positive" in item.attrs]
+    return abs(float(levels[0])) if levels else 0.0

@@ -1,0 +1,74 @@
+"""Open an archive."""
+
+from typing import Any
+
+import numpy as np
+import xarray as xr
+import zarr
+
+from xdyad.archive.catalog import Catalog
+from xdyad.archive.layout import FLAG, VERSION_KEY, is_note, with_cf_encoding
+from xdyad.archive.places import Place, locate
+from xdyad.errors import InputError, StoreError
+from xdyad.forecast.output import START, many_starts
+from xdyad.storage import PathLike
+
+DASK_CHUNK_BYTES = 32 * 2**20
+
+
+def open_archive(store: PathLike, *, storage_options: dict[str, Any] | None = None) -> xr.Dataset:
+    """The whole runs in an archive, in date order, laid out like a hindcast.
+
+    Fields and spectra are Dask arrays; provenance and counts are loaded. Open the archive again
+    after one of its runs is overwritten.
+
+    Args:
+        store: A path or an fsspec URL.
+        storage_options: Passed to fsspec, such as the credentials for a URL.
+
+    Raises:
+        StoreError: No archive lies there, or a later release wrote it.
+    """
+    runs = _listed_slots(locate(store, storage_options)).drop_vars(FLAG).sortby(START)
+    del runs.attrs[VERSION_KEY]
+    runs = with_cf_encoding(xr.decode_cf(runs))
+    start_bytes = max(runs.nbytes // max(runs.sizes[START], 1), 1)
+    chunks = {START: max(DASK_CHUNK_BYTES // start_bytes, 1)}
+    for name, variable in runs.variables.items():
+        if START not in variable.dims or is_note(variable.dims):
+            variable.load()
+        else:
+            runs[name] = runs[name].chunk(chunks).variable
+    return runs
+
+
+def whole_runs(runs: xr.Dataset) -> xr.Dataset:
+    """Runs laid out as many starts, less the empty slots of an archive that xarray opened."""
+    if START not in runs.coords:
+        raise InputError(
+            f"The data has no {START}, so it is not a forecast. "
+            "Give what forecast, hindcast or open_archive returned."
+        )
+    if FLAG in runs.coords:
+        if START in runs.dims:
+            runs = runs.isel({START: runs[FLAG].values == 1})
+        runs = runs.drop_vars(FLAG)
+        runs.attrs = {key: value for key, value in runs.attrs.items() if key != VERSION_KEY}
+    return many_starts(runs)
+
+
+def _listed_slots(place: Place) -> xr.Dataset:
+    """The flagged slots, undecoded, even while a writer is at work."""
+    catalog = Catalog.at(place)
+    if catalog is None:
+        raise StoreError(f"There is no archive at {place.name}. to_archive makes one.")
+    store = place.store(read_only=True)
+    flags = zarr.open_array(store, path=FLAG, mode="r", zarr_format=catalog.zarr_format)
+    listed = np.flatnonzero(flags[:])
+    while True:
+        slots = xr.open_zarr(
+            store, chunks=None, decode_cf=False, consolidated=True, zarr_format=catalog.zarr_format
+        )
+        before, listed = listed, np.flatnonzero(flags[:])
+        if np.isin(before, listed).all():  # otherwise a replacement moved meanwhile
+            return slots.isel({START: before})

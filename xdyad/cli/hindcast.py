@@ -1,0 +1,88 @@
+"""`xdyad hindcast`."""
+
+from contextlib import AbstractContextManager, nullcontext
+from typing import Annotated, Any
+
+import typer
+
+from xdyad.cli import options, running
+from xdyad.errors import InputError
+
+
+def hindcast(
+    source: options.Input,
+    inits: Annotated[
+        str,
+        typer.Option(
+            metavar="FIRST..LAST", help="The starts: 2018..2022, 2024-03-01.. or dates with commas."
+        ),
+    ],
+    every: Annotated[int, typer.Option(metavar="N", min=1, help="Start every Nth step.")] = 1,
+    output: running.Output = None,
+    archive: running.Archive = None,
+    steps: running.Steps = 10,
+    model: running.Model = None,
+    members: running.Members = None,
+    seed: running.Seed = 0,
+    climatology: running.Climatology = None,
+    device: running.Device = None,
+    overwrite: running.Overwrite = False,
+    zarr_format: running.ZarrFormat = None,
+    workers: Annotated[
+        int | None, typer.Option(metavar="N", min=1, help="Compute on N local Dask workers.")
+    ] = None,
+    scheduler: Annotated[
+        str | None, typer.Option(metavar="ADDRESS", help="Compute on a running Dask cluster.")
+    ] = None,
+    region: options.Region = None,
+    time: options.Time = None,
+    date_format: options.DateFormat = None,
+    variables: options.Variables = None,
+    names: options.Names = None,
+    units: options.Units = None,
+    depth: options.Depth = None,
+) -> None:
+    """Forecast from many starts in bounded memory. Repeat it to resume an archive."""
+    from xdyad.forecast import runs
+    from xdyad.forecast.output import START
+
+    with running.summarised() as summary:
+        running.check_destinations(output, archive, [*source, model, climatology])
+        result = runs.hindcast(
+            options.open_input(source, region, time, date_format),
+            _starts(inits, every),
+            steps,
+            model=model,
+            members=members,
+            seed=seed,
+            climatology=options.open_input(climatology) if climatology else None,
+            device=device,
+            lazy=True,
+            **options.reading(variables, names, units, depth),
+        )
+        first, last = map(running.stamp, result[START].values[[0, -1]])
+        summary |= {"starts": result.sizes[START], "first": first, "last": last}
+        summary |= running.described(result)
+        with _cluster(workers, scheduler):
+            summary |= running.deliver(result, output, archive, overwrite, zarr_format)
+
+
+def _starts(inits: str, every: int) -> slice | list[str]:
+    if ".." not in inits and "," in inits:
+        return [date.strip() for date in inits.split(",") if date.strip()][::every]
+    first, dots, last = (part.strip() for part in inits.partition(".."))
+    if not first:
+        raise InputError(f"--inits {inits} has no first start. Write it as 2018-01-01..2018-12-31.")
+    return slice(first, (last or None) if dots else first, every)
+
+
+def _cluster(workers: int | None, scheduler: str | None) -> AbstractContextManager[Any]:
+    if workers is None and scheduler is None:
+        return nullcontext()
+    if workers is not None and scheduler is not None:
+        raise InputError("Give --workers or --scheduler, not both.")
+    from distributed import Client
+
+    if scheduler is not None:
+        return Client(scheduler)
+    return Client(n_workers=workers, threads_per_worker=1, dashboard_address=None)
