@@ -7,82 +7,70 @@ draws serves every system, which makes the intervals of their differences paired
 from dataclasses import dataclass
 
 import numpy as np
-import xarray as xr
 from scipy.special import ndtri, stdtrit
 
 LEVEL = 0.95
-FEWEST_STARTS = 8
+FEWEST_STARTS = 10
+
+
+def memory(influence: np.ndarray) -> np.ndarray:
+    """The lag-one autocorrelation of (start, ...), raised for short series, which understate it.
+
+    A start's influence on a metric is the metric's value without that start.
+    """
+    with np.errstate(invalid="ignore", divide="ignore"):
+        departures = influence - influence.mean(axis=0)
+        lagged = (departures[1:] * departures[:-1]).sum(axis=0)
+        measured = np.fmax(lagged / np.square(departures).sum(axis=0), 0)
+    return np.minimum(measured + (4 + 4 * measured) / len(influence), 0.98)
 
 
 @dataclass(frozen=True)
 class Resampling:
-    """Draws of starts.
-
-    Attributes:
-        counts: How often each start is drawn, (resample, start).
-        block: Consecutive starts in a block.
-        widening: The factor that mends the shortfall of a percentile interval from few blocks.
-    """
+    """Draws of starts."""
 
     counts: np.ndarray
+    """(resample, start): how often each start is drawn."""
     block: int
-    widening: float
+    """Consecutive starts in a block."""
+
+    @classmethod
+    def draw(cls, starts: int, memory: float, resamples: int, seed: int) -> "Resampling":
+        """With blocks four times as long as the memory lasts, and at least four of them."""
+        block = int(np.clip(round(4 * (1 + memory) / (1 - memory)), 1, starts // 4))
+        shape = (resamples, -(-starts // block), 1)
+        firsts = np.random.default_rng(seed).integers(starts, size=shape)
+        drawn = (firsts + np.arange(block)).reshape(resamples, -1)[:, :starts] % starts
+        drawn += starts * np.arange(resamples)[:, None]
+        counts = np.bincount(drawn.ravel(), minlength=drawn.size).reshape(drawn.shape)
+        return cls(counts.astype(float), block)
 
     def interval(
-        self, estimate: xr.DataArray, resampled: xr.DataArray, perfect: float = 0
-    ) -> xr.DataArray:
-        """The bounds of a metric along `bound`, from its value in each resample.
+        self, estimate: np.ndarray, resampled: np.ndarray, memory: np.ndarray, perfect: float
+    ) -> np.ndarray:
+        """The low and high bound (2, ...) of a metric, from its values (resample, ...).
 
-        They are widened by ratio, so that they never pass the `perfect` score.
+        Percentiles are widened by ratio, so that they never pass the `perfect` score.
         """
-        draws = resampled.transpose("resample", *estimate.dims).values - perfect
-        middle = estimate.values - perfect
-        with np.errstate(invalid="ignore", divide="ignore"):
-            # A resample may hold no start whose truth reaches the longest leads.
-            draws = np.where(np.isnan(draws), middle, draws)
+        middle = estimate - perfect
+        # A resample may hold no start whose truth reaches the longest leads.
+        draws = np.where(np.isnan(resampled), middle, resampled - perfect)
+        with np.errstate(invalid="ignore", divide="ignore", over="ignore"):
             tails = np.quantile(draws, [(1 - LEVEL) / 2, (1 + LEVEL) / 2], axis=0)
-            bounds = np.where(middle == 0, 0, middle * (tails / middle) ** self.widening)
-        return estimate.expand_dims(bound=["low", "high"]).copy(data=bounds + perfect)
+            bounds = middle * (tails / middle) ** self._widening(memory)
+        return np.where(middle == 0, 0, bounds) + perfect
 
+    def _widening(self, memory: np.ndarray) -> np.ndarray:
+        """Blocks cut the correlation at their ends, and few of them give an uncertain variance.
 
-def resampling(losses: np.ndarray, resamples: int, seed: int) -> Resampling:
-    """Draw blocks of starts, as long as the memory of `losses` demands.
+        The first loss is known for an AR(1) series; Student's t allows for the second.
+        """
 
-    Args:
-        losses: Series in date order, (start, series); the most persistent sets the block length.
-        resamples: How many sets of starts to draw.
-        seed: Of the draws.
-    """
-    starts = len(losses)
-    memory = _autocorrelation(losses)
-    block = int(np.clip(round(4 * (1 + memory) / (1 - memory)), 1, starts // 4))
-    firsts = np.random.default_rng(seed).integers(starts, size=(resamples, -(-starts // block), 1))
-    drawn = (firsts + np.arange(block)).reshape(resamples, -1)[:, :starts] % starts
-    drawn += starts * np.arange(resamples)[:, None]
-    counts = np.bincount(drawn.ravel(), minlength=drawn.size).reshape(drawn.shape)
-    return Resampling(counts.astype(float), block, _widening(memory, block, starts))
+        def variance_of_mean(length: int) -> np.ndarray:
+            ends = 2 * memory * (1 - memory**length) / (length * (1 - memory) ** 2)
+            return ((1 + memory) / (1 - memory) - ends) / length
 
-
-def _autocorrelation(losses: np.ndarray) -> float:
-    """The largest lag-one autocorrelation, corrected for its bias in a short series."""
-    departures = losses - losses.mean(axis=0)
-    power = np.square(departures).sum(axis=0)
-    lagged = (departures[1:] * departures[:-1]).sum(axis=0)
-    largest = np.max(lagged[power > 0] / power[power > 0], initial=0)
-    return float(min(largest + (1 + 4 * largest) / len(losses), 0.98))
-
-
-def _widening(memory: float, block: int, starts: int) -> float:
-    """Blocks cut the correlation at their ends, and few of them give an uncertain variance.
-
-    The first loss is known for an AR(1) series; Student's t allows for the second.
-    """
-
-    def variance_of_mean(length: int) -> float:
-        lags = np.arange(1, length)
-        return float(1 + 2 * np.sum((1 - lags / length) * memory**lags)) / length
-
-    true = variance_of_mean(starts)
-    resampled = (variance_of_mean(block) - true) * block / starts
-    tail = (1 + LEVEL) / 2
-    return float(np.sqrt(true / resampled) * stdtrit(1.5 * starts / block, tail) / ndtri(tail))
+        starts, tail = self.counts.shape[1], (1 + LEVEL) / 2
+        true = variance_of_mean(starts)
+        resampled = (variance_of_mean(self.block) - true) * self.block / starts
+        return np.sqrt(true / resampled) * stdtrit(1.5 * starts / self.block, tail) / ndtri(tail)

@@ -9,11 +9,12 @@ import xarray as xr
 
 from xdyad.errors import InputError, LateDataError
 from xdyad.ocean.admission import Hints
+from xdyad.ocean.axes import find_axes
 from xdyad.ocean.clock import DAY, Calendar, show_time
-from xdyad.ocean.recognition import Field, Names, find_axes, gridded_variables, recognised_fields
+from xdyad.ocean.lazy import as_slice
+from xdyad.ocean.recognition import Field, Names, gridded_variables, recognised_fields
 from xdyad.ocean.sea import Sea
 from xdyad.ocean.standard import Units
-from xdyad.ocean.timeline import as_slice
 from xdyad.ocean.units import Conversion, conversion, stated_units
 from xdyad.verify.cells import on_common_cells
 from xdyad.verify.runs import Runs, names_within
@@ -54,6 +55,18 @@ class Alignment:
         """A forecast variable over the common cells and the scored leads, still lazy."""
         chosen = self.cells | {"lead": as_slice(self.lead_index)}
         return self.runs.variables[name].isel(chosen, missing_dims="ignore")
+
+    def without_truth(self, needed: str) -> InputError:
+        """The refusal of a truth that holds none of the days that are `needed`."""
+        first, last = map(show_time, self.sea.clock.labels[[0, -1]])
+        starts = self.runs.times.starts
+        earliest, latest = show_time(starts.min()), show_time(starts.max())
+        late = self.runs.times.dated and latest >= last
+        return (LateDataError if late else InputError)(
+            f"The truth runs from {first} to {last}, and the forecast starts on "
+            f"{' to '.join(dict.fromkeys((earliest, latest)))}. The truth must hold {needed}. "
+            "To test a model on a record, forecast from an earlier init=."
+        )
 
 
 def align(
@@ -179,13 +192,5 @@ def _starts(runs: Runs, sea: Sea, shift: float) -> np.ndarray:
         raise InputError(
             f"The forecast starts more than once on {show_time(sea.times(held[counts > 1][0]))}, "
             "which would count that day twice. Keep one run for each day."
-        )
-    if not (held < sea.position()).any():
-        span = " to ".join(map(show_time, sea.clock.labels[[0, -1]]))
-        late = show_time(labels.min()) >= show_time(sea.clock.labels[-1]) and runs.times.dated
-        raise (LateDataError if late else InputError)(
-            f"The truth runs from {span}, and the forecast starts from "
-            f"{show_time(labels.min())} to {show_time(labels.max())}. The truth must hold a "
-            "start, from which the baselines are made, and a later day."
         )
     return positions

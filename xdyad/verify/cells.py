@@ -9,9 +9,9 @@ import xarray as xr
 from xdyad.errors import InputError
 from xdyad.ocean.admission import Hints, admit
 from xdyad.ocean.grid import Grid, spacing, wraps
+from xdyad.ocean.lazy import as_slice
 from xdyad.ocean.mesh import Mesh, regular_mesh
 from xdyad.ocean.sea import Sea
-from xdyad.ocean.timeline import as_slice
 from xdyad.verify.runs import Runs
 
 _SAME_CELL = 0.02

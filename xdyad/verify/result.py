@@ -17,12 +17,7 @@ from xdyad.verify.scorer import Scorer
 from xdyad.verify.training_overlap import trained_on
 from xdyad.verify.verdict import verdict
 
-_ATTRS = {
-    name + view: {"long_name": metric.title + words}
-    | ({} if "{}" in metric.units else {"units": metric.units})
-    for name, metric in METRICS.items()
-    for view, words in VIEWS.items()
-} | {
+_OTHER_ATTRS = {
     "missing": {"long_name": "Share of the scored sea that has no forecast", "units": "1"},
     "starts": {"long_name": "Starts that are scored"},
     "true_spectrum": {"long_name": "Spectrum of the truth"},
@@ -91,15 +86,21 @@ def assemble(
 
 def _stacked(cards: dict[str, xr.Dataset]) -> xr.Dataset:
     """The cards along `field`, with NaN for a metric that does not apply to one."""
+    attrs = {
+        name + view: {"long_name": metric.title + words}
+        | ({} if "{}" in metric.units else {"units": metric.units})
+        for name, metric in METRICS.items()
+        for view, words in VIEWS.items()
+    }
     found = {}
-    for name in _ATTRS:
+    for name, own in (attrs | _OTHER_ATTRS).items():
         if held := [card.variables[name] for card in cards.values() if name in card]:
             blank = held[0] * np.nan
             parts = [card.variables.get(name, blank) for card in cards.values()]
             whole = xr.Variable.concat(parts, "field").transpose(
                 *_ORDER, ..., missing_dims="ignore"
             )
-            found[name] = whole.dims, whole.values, _ATTRS[name]
+            found[name] = whole.dims, whole.values, own
     labels = {name: item.values for name, item in next(iter(cards.values())).coords.items()}
     return xr.Dataset(found, labels)
 

@@ -10,11 +10,12 @@ import xarray as xr
 from xdyad.archive.reading import whole_runs
 from xdyad.errors import InputError
 from xdyad.forecast.output import LEAD, START
+from xdyad.ocean.axes import find_axes, find_beside
 from xdyad.ocean.cleaning import unpacked
 from xdyad.ocean.depth import choose_level
+from xdyad.ocean.lazy import renamed
 from xdyad.ocean.mesh import Mesh, find_mesh
-from xdyad.ocean.recognition import Field, Names, find_axes, find_beside, find_fields
-from xdyad.ocean.surface import renamed
+from xdyad.ocean.recognition import Field, Names, find_fields
 from xdyad.verify.times import RunTimes, run_times
 
 DIMS = ("member", "start", "lead", "task", "y", "x")

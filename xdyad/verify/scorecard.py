@@ -6,9 +6,10 @@ import numpy as np
 import xarray as xr
 
 from xdyad.forecast.output import LEAD, START
-from xdyad.metrics.bootstrap import FEWEST_STARTS, LEVEL, resampling
+from xdyad.metrics.bootstrap import LEVEL
 from xdyad.metrics.sums import COASTS, Sums
-from xdyad.metrics.table import METRICS, SYSTEMS, TRUTH_STATISTICS, Metric, evaluate
+from xdyad.metrics.table import METRICS, SYSTEMS, TRUTH_STATISTICS, evaluate
+from xdyad.metrics.views import intervals, regrouped, weighted_means
 from xdyad.ocean.labels import tile_totals
 from xdyad.ocean.tiles import TILE
 from xdyad.verify.scorer import Scorer
@@ -74,7 +75,11 @@ def scorecards(
             for view in means
             if not view or _ASKED_BY[view] in metric.also
         }
-        card |= _intervals(own.sum("coast"), metrics, card, resamples, seed)
+        card |= (
+            intervals(own.sum("coast", skipna=False), LEAD, metrics, resamples, seed)
+            if resamples
+            else {}
+        )
         card["missing"] = means[""].missing.sel(system=SYSTEMS[0], drop=True)
         card["starts"] = (own.area.sum("coast") > 0).sum(START)
         if "true_spectrum" in own_spectra:
@@ -104,16 +109,6 @@ def _pooled_components(sums: xr.Dataset, components: slice) -> xr.Dataset:
     )
 
 
-def _means(sums: xr.Dataset) -> xr.Dataset:
-    """Sums over their weights; NaN where nothing was scored."""
-    found = {}
-    with np.errstate(divide="ignore", invalid="ignore"):
-        for name in sums.data_vars.keys() - {"area", "particles"}:
-            weight = sums.variables["particles" if name == "separation" else "area"]
-            found[name] = sums.variables[name] / weight
-    return xr.Dataset(found, sums.coords)
-
-
 def _views(
     by_start: xr.Dataset, spectra: xr.Dataset, maps: xr.Dataset, corners: np.ndarray
 ) -> dict[str, xr.Dataset]:
@@ -125,61 +120,19 @@ def _views(
         for name, item in maps.data_vars.items()
     }
     views = {
-        "": _means(by_lead).assign(spectra.data_vars),
-        "_overall": _means(by_lead.sum(LEAD, skipna=False)),
-        "_by_coast": _means(by_start.sum(START, skipna=False)),
-        "_by_tile": _means(xr.Dataset(tiles, maps.coords)),
-        "_map": _means(maps),
+        "": weighted_means(by_lead).assign(spectra.data_vars),
+        "_overall": weighted_means(by_lead.sum(LEAD, skipna=False)),
+        "_by_coast": weighted_means(by_start.sum(START, skipna=False)),
+        "_by_tile": weighted_means(xr.Dataset(tiles, maps.coords)),
+        "_map": weighted_means(maps),
     }
     if "season" in whole.coords:
         seasons = [name for name in SEASONS if name in whole.season.values]
         member = np.equal.outer(seasons, whole.season.values)
-        views["_by_season"] = _means(_regrouped(whole, member, "season")).assign_coords(
+        views["_by_season"] = weighted_means(regrouped(whole, member, "season")).assign_coords(
             season=seasons
         )
     return views
-
-
-def _regrouped(by_start: xr.Dataset, counts: np.ndarray, dim: str) -> xr.Dataset:
-    """Sums over groups of starts, from how often each start is in each group (group, start)."""
-    with np.errstate(invalid="ignore"):
-        groups = {
-            name: ((dim, *item.dims[1:]), np.tensordot(counts, item.values, 1))
-            for name, item in by_start.data_vars.items()
-        }
-    return xr.Dataset(groups, {"system": by_start.system})
-
-
-def _intervals(
-    by_start: xr.Dataset,
-    metrics: dict[str, Metric],
-    card: dict[str, xr.DataArray],
-    resamples: int,
-    seed: int,
-) -> dict[str, xr.DataArray]:
-    if not resamples:
-        return {}
-    by_start = by_start.isel({START: by_start.area.values.sum(axis=1) > 0})
-    views = [
-        (name, view, metric)
-        for name, metric in metrics.items()
-        for view in ("", "_overall")
-        if "interval" in metric.also and name + view in card
-    ]
-    if by_start.sizes[START] < FEWEST_STARTS:
-        blank = xr.DataArray([np.nan] * 2, {"bound": ["low", "high"]})
-        return {f"{name}{view}_interval": blank * card[name + view] for name, view, _ in views}
-    # Each system's loss, and the forecast's lead over each baseline.
-    loss = by_start.squared_error.sum(LEAD).values / by_start.area.sum(LEAD).values[:, None]
-    draws = resampling(np.hstack([loss, loss[:, 1:] - loss[:, :1]]), resamples, seed)
-    drawn = _regrouped(by_start, draws.counts, "resample")
-    means = {"": _means(drawn), "_overall": _means(drawn.sum(LEAD, skipna=False))}
-    return {
-        f"{name}{view}_interval": draws.interval(
-            card[name + view], evaluate(metric, means[view]), metric.perfect
-        )
-        for name, view, metric in views
-    }
 
 
 def _spectra(scorer: Scorer, sums: Sums) -> xr.Dataset:

@@ -10,8 +10,9 @@ import xarray as xr
 from xdyad.classical.climatology import refuse_leak
 from xdyad.classical.normals import Normals
 from xdyad.errors import InputError
+from xdyad.ocean.axes import find_axes
 from xdyad.ocean.mesh import find_mesh
-from xdyad.ocean.recognition import Field, Names, find_axes
+from xdyad.ocean.recognition import Field, Names
 from xdyad.ocean.sea import Sea
 from xdyad.ocean.standard import Units
 from xdyad.verify.align import OUTSIDE, Alignment, Pairing, align
@@ -76,6 +77,8 @@ def verify(
     runs = read_runs(forecast, variables, names, depth, init)
     alignment = align(runs, truth, names, units, depth, every_field=variables is not None)
     sea, starts = alignment.sea, alignment.starts[alignment.starts != OUTSIDE]
+    if not (starts + alignment.leads[0] <= sea.position()).any():
+        raise alignment.without_truth("a start, from which the baselines are made, and a later day")
     refuse_leak(climatology, sea, starts)
     scorers = [
         Scorer(

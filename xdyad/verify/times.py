@@ -39,6 +39,14 @@ class RunTimes:
     def dated(self) -> bool:
         return _is_date(self.starts)
 
+    def valid(self, start: int, lead: int) -> Any:
+        """The time that is forecast, from the indices of a start and a lead."""
+        if not self.dated:
+            return self.starts[start] + self.periods[lead]
+        calendar = Calendar.of(self.starts)
+        seconds = calendar.seconds(self.starts[[start]]) + round(self.periods[lead] * DAY)
+        return calendar.labels(seconds)[0]
+
 
 def has_start(ds: xr.Dataset) -> bool:
     """Whether a Dataset says when it was started, as only a forecast does."""

@@ -1,11 +1,12 @@
 """Which starts forecast days that their model learned from."""
 
-import json
-
 import numpy as np
+from pydantic import TypeAdapter, ValidationError
 
 from xdyad.errors import InputError
+from xdyad.model.card import Span
 from xdyad.ocean.clock import show_time
+from xdyad.ocean.sea import Sea
 from xdyad.verify.align import Alignment
 
 
@@ -14,35 +15,32 @@ def trained_on(alignment: Alignment, index: np.ndarray) -> np.ndarray:
     flags = np.zeros(len(index), bool)
     if "trained_spans" not in alignment.runs.notes:
         return flags
-    sea, texts = alignment.sea, alignment.runs.notes["trained_spans"][index]
+    sea, texts = alignment.sea, alignment.runs.notes["trained_spans"][index].astype(str)
     ends = sea.times(alignment.starts[index] + alignment.leads[[0, -1], None])
-    if sea.clock.calendar is not None:
-        ends = np.vectorize(show_time)(ends.astype("M8[D]") if ends.dtype.kind == "M" else ends)
+    if dated := sea.clock.calendar is not None:
+        ends = np.array([[show_time(label) for label in row] for row in ends])
     for text in set(texts):
-        try:
-            for span in json.loads(text):
-                dated = isinstance(span["first"], str)
-                if dated == (sea.clock.calendar is not None) and _covers(span, alignment):
-                    first, last = (span[end][:10] if dated else span[end] for end in _ENDS)
-                    flags |= (texts == text) & (ends[0] <= last) & (ends[1] >= first)
-        except (ValueError, KeyError, TypeError) as error:
-            raise InputError(
-                f"The forecast's trained_spans cannot be read: {text!r:.80}. Drop it with "
-                "forecast.drop_vars('trained_spans') to score without the flag."
-            ) from error
+        for span in _spans(text):
+            if isinstance(span.first, str) == dated and _covers(span, sea):
+                flags |= (texts == text) & (ends[0] <= span.last) & (ends[1] >= span.first)
     return flags
 
 
-_ENDS = ("first", "last")
+def _spans(text: str) -> list[Span]:
+    try:
+        return TypeAdapter(list[Span]).validate_json(text)
+    except ValidationError as error:
+        raise InputError(
+            f"The forecast's trained_spans cannot be read: {text:.80}. Score it without the flag "
+            "after forecast.drop_vars('trained_spans')."
+        ) from error
 
 
-def _covers(span: dict[str, float], alignment: Alignment) -> bool:
-    grid, data = alignment.sea.grid, alignment.sea.data
-    placed = span.get("south") is not None
-    if not (grid.geographic and placed):
-        return grid.geographic == placed
-    width = span["east"] - span["west"]
-    along = (data["longitude"].values - span["west"]) % 360 <= (width % 360 or width)
-    return bool(
-        along.any() and ((grid.latitude >= span["south"]) & (grid.latitude <= span["north"])).any()
-    )
+def _covers(span: Span, sea: Sea) -> bool:
+    if span.south is None or span.north is None or span.west is None or span.east is None:
+        return not sea.grid.geographic
+    if not sea.grid.geographic:
+        return False
+    latitude, width = sea.grid.latitude, span.east - span.west
+    along = (sea.data["longitude"].values - span.west) % 360 <= (width % 360 or width)
+    return bool(along.any() and ((latitude >= span.south) & (latitude <= span.north)).any())

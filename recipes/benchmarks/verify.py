@@ -1,0 +1,80 @@
+"""`verify` beside the `scores` package, its command, and the pictures."""
+
+import io
+import subprocess
+import sys
+from collections.abc import Iterator
+from functools import partial
+from pathlib import Path
+
+import numpy as np
+import xarray as xr
+from scores import continuous, probability
+
+import xdyad
+from recipes.benchmarks.case import Case
+from xdyad.forecast.output import LEAD, MEMBER, START
+from xdyad.metrics.table import REFERENCES
+
+FIRST_START = 30
+STEPS = 10
+
+
+def _runs(ds: xr.Dataset, starts: int, members: int | None = None) -> xr.Dataset:
+    """Persistence with noise: the cost of scoring does not depend on the skill."""
+    inits = ds.time[FIRST_START : FIRST_START + starts]
+    runs = ds.dyad.hindcast(inits, STEPS, model="persistence")[list(ds)]
+    runs = runs.expand_dims({MEMBER: members}) if members else runs
+    noise = np.random.default_rng(0).random(runs.thetao.shape, np.float32) / 100
+    return runs.copy(data={name: item.values + noise for name, item in runs.items()})
+
+
+def _through_scores(runs: xr.Dataset, ds: xr.Dataset, baselines: list[xr.Dataset]) -> object:
+    """RMSE, bias and absolute error by lead, and CRPS for an ensemble. The baselines come ready."""
+    actual = ds.sel(time=runs.valid_time).drop_vars("time")
+    how = {"preserve_dims": [LEAD], "weights": np.cos(np.radians(ds.latitude)).astype("f4")}
+    mean = runs.mean(MEMBER) if MEMBER in runs.dims else runs
+    found = [
+        metric(system, actual, **how)
+        for system in (mean, *baselines)
+        for metric in (continuous.rmse, continuous.additive_bias, continuous.mae)
+    ]
+    if MEMBER in runs.dims:
+        found.append(probability.crps_for_ensemble(runs, actual, MEMBER, method="fair", **how))
+    return found
+
+
+def _drawn(ds: xr.Dataset, **options: object) -> None:
+    ds.dyad.plot(**options).savefig(io.BytesIO())
+
+
+def cases(folder: Path) -> Iterator[Case]:
+    ds = xdyad.samples.ocean(days=FIRST_START + 100 + STEPS)
+    for starts, members in ((10, None), (100, None), (10, 8)):
+        runs = _runs(ds, starts, members)
+        made = (ds.dyad.hindcast(runs[START], STEPS, model=name) for name in REFERENCES)
+        size = f"{starts} starts, 72 x 96" + (f", {members} members" if members else "")
+        yield Case(
+            f"verify without spectra, drift or intervals, {size}",
+            partial(runs.dyad.verify, ds, spectra=False, drift=False, bootstrap=0),
+            partial(_through_scores, runs, ds, [baseline[list(ds)] for baseline in made]),
+            "its RMSE, bias, MAE and CRPS through scores",
+            "2 times faster",
+            repeats=2,
+        )
+        if not members:
+            yield Case(f"verify, {size}", partial(runs.dyad.verify, ds), repeats=2)
+
+    ds.to_netcdf(truth := folder / "verify-truth.nc")
+    for starts in (10, 100):
+        _runs(ds, starts).to_netcdf(path := folder / f"verify-{starts}.nc")
+        command = [Path(sys.executable).with_name("xdyad"), "verify", path, truth]
+        command += ["-o", folder / "verify.html"]
+        run = partial(subprocess.run, command, check=True, capture_output=True)
+        yield Case(f"xdyad verify, {starts} starts, 72 x 96", run, repeats=1)
+
+    recent = ds.isel(time=slice(-STEPS - 5, None))
+    for record in (recent, recent.dyad.regrid(resolution=0.04)):
+        run = record.dyad.forecast(STEPS, init=record.time[4], model="persistence")
+        size = " x ".join(map(str, record.thetao.shape[1:]))
+        yield Case(f"plot with truth, {size}", partial(_drawn, run, truth=record), repeats=2)

@@ -1,0 +1,143 @@
+"""What the pictures show, read back from their artists."""
+
+import subprocess
+import sys
+
+import numpy as np
+import pytest
+from matplotlib.quiver import Quiver
+from matplotlib.text import Text
+from numpy.testing import assert_allclose
+
+from tests.verify.cases import LEAD, noisy, one_run, perfect, record
+from xdyad import InputError, LateDataError
+
+ODD = r"$\frac{a$ <b>"
+
+
+@pytest.fixture(scope="module")
+def truth():
+    return record()
+
+
+@pytest.fixture(scope="module")
+def scores(truth):
+    return noisy(truth).dyad.verify(truth, drift=False, bootstrap=100)
+
+
+def words(figure):
+    return [text.get_text() for text in figure.findobj(Text)]
+
+
+def images(figure):
+    return [axes.images[0] for axes in figure.axes if axes.images]
+
+
+def assert_shows(image, values):
+    sea = np.isfinite(np.asarray(values))
+    assert_allclose(image.get_array()[sea], np.asarray(values)[sea], atol=1e-4)
+
+
+def test_forecast_truth_and_error_line_up_whatever_the_form(truth):
+    run = one_run(perfect(truth))
+    run["thetao"] = (run.thetao + 273.65).assign_attrs(units="K")
+    figure = run.isel(latitude=slice(None, None, -1)).dyad.plot(truth=truth)
+    made, actual, error, speed, _, _ = images(figure)
+    day = truth.isel(time=25)
+    assert_shows(actual, day.thetao + 273.15)
+    assert_shows(error, 0.5 + 0 * day.thetao)
+    assert_shows(speed, np.hypot(day.uo, day.vo))
+    assert made.get_clim() == actual.get_clim() and sum(error.get_clim()) == 0
+    assert made.origin == "lower" and tuple(made.get_extent()) == (-20.5, 9.5, 39.5, 59.5)
+    assert "Day 5 of the forecast from 2021-02-09" in words(figure)
+    assert any(text.startswith("RMSE 0.5 K") for text in words(figure))
+    assert figure._repr_png_().startswith(b"\x89PNG")
+
+
+def test_arrows_point_downstream_and_land_is_drawn(truth):
+    flow = truth.assign(uo=0 * truth.uo + 0.3, vo=0 * truth.vo - 0.3)
+    (image,) = images(flow.dyad.plot(variables="currents"))
+    (arrows,) = image.axes.findobj(Quiver)
+    afloat = ~np.broadcast_to(arrows.Umask, arrows.U.shape)
+    assert (arrows.U[afloat] > 0).all() and (arrows.V[afloat] == -arrows.U[afloat]).all()
+    land = image.axes.collections[1].get_paths()[0]
+    assert land.contains_point((3.5, 44)) and not land.contains_point((-5, 50))
+
+
+def test_starts_and_leads_are_chosen_by_value(truth):
+    runs = perfect(truth[["thetao"]]).expand_dims(realization=2)
+    assert len(images(runs.dyad.plot())) == 3
+    (image,) = images(runs.dyad.plot(init="2021-02-12", lead=2))
+    assert_shows(image, truth.thetao[25])
+    assert_shows(images(runs.dyad.plot(truth=truth.isel(time=[24, 25])))[1], truth.thetao[25])
+
+
+def test_a_hole_in_a_forecast_is_not_drawn_as_land(truth):
+    run = one_run(perfect(truth[["thetao"]])).copy(deep=True)
+    run.thetao[-1, 10:12, 4:7] = np.nan
+    figure = run.dyad.plot(truth=truth)
+    assert images(figure)[0].get_array().mask.sum() == 6
+    assert "6 sea cells have no forecast" in words(figure)
+
+
+def test_scores_are_drawn_against_lead(scores):
+    figure = scores.dyad.plot()
+    assert [axes.get_title("left") for axes in figure.axes] == ["thetao", "currents"]
+    lines = [line.get_ydata() for line in figure.axes[1].lines]
+    assert_allclose(lines, scores.rmse.sel(field="currents"))
+    bias = scores.bias.sel(field="uo")
+    assert_allclose([line.get_ydata() for line in bias.dyad.plot().axes[0].lines], bias)
+    assert_shows(images(scores.dyad.plot("map"))[0], scores.rmse_map[0, 0])
+
+
+def test_spectra_of_scores_and_of_a_record(truth, scores):
+    line = scores.dyad.plot("spectra", lead=2).axes[0].lines[0]
+    assert_allclose(line.get_ydata(), scores.true_spectrum[0, 1])
+    spectra = truth.dyad.spectra()
+    for figure in (spectra.dyad.plot(), truth.dyad.plot("spectra")):
+        assert figure.axes[0].get_yscale() == "log"
+        assert_allclose(figure.axes[0].lines[0].get_ydata(), spectra.thetao_spectrum.mean("time"))
+
+
+def test_tiles_carry_their_labels():
+    wide = record(8, (20, 100))
+    labels = wide.dyad.labels()
+    for figure in (wide.dyad.tiles().dyad.plot(), wide.dyad.plot("tiles")):
+        captions = [image.axes.get_xlabel() for image in images(figure)]
+        for caption, vorticity in zip(captions, labels.mean_vorticity.values, strict=True):
+            assert f"mean vorticity {vorticity:.3g}" in caption
+    dots = labels.dyad.plot().axes[0].collections[0]
+    assert_allclose(dots.get_array(), labels.mean_vorticity)
+
+
+@pytest.mark.parametrize("kind", ["map", "scores", "spectra"])
+def test_names_and_units_stay_text(truth, kind):
+    odd = truth.thetao.rename(ODD).assign_attrs(units=r"$\bad{$")
+    figure = noisy(odd.to_dataset(), starts=[30]).dyad.plot(kind, truth=odd)
+    assert figure._repr_png_()  # mathtext would fail to parse
+    assert any(ODD in text for text in words(figure))
+
+
+def test_refusals(truth, scores):
+    runs = perfect(truth)
+    for error, message, draw in [
+        (InputError, "Choose from", lambda: truth.dyad.plot("pie")),
+        (InputError, "need the truth", lambda: runs.dyad.plot("scores")),
+        (InputError, "no lead 9", lambda: runs.dyad.plot(lead=9)),
+        (InputError, "No run starts", lambda: runs.dyad.plot(init="2021-02-10")),
+        (InputError, "no 'crps'", lambda: scores.dyad.plot(metric="crps")),
+        (InputError, "by lead", lambda: scores.isel({LEAD: 0}).dyad.plot()),
+        (LateDataError, "earlier init=", lambda: runs.dyad.plot(truth=truth.isel(time=[0, 1]))),
+    ]:
+        with pytest.raises(error, match=message):
+            draw()
+
+
+@pytest.mark.slow
+def test_pictures_need_no_display_and_no_torch(tmp_path):
+    script = (
+        "import sys, xdyad; from tests.verify.cases import record;"
+        "record().dyad.plot().savefig(sys.argv[1]); assert 'torch' not in sys.modules"
+    )
+    subprocess.run([sys.executable, "-W", "error", "-c", script, tmp_path / "a.png"], check=True)
+    assert (tmp_path / "a.png").stat().st_size > 10_000

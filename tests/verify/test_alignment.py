@@ -1,0 +1,194 @@
+"""The same forecast and truth in every form give the same scores."""
+
+import numpy as np
+import pytest
+import xarray as xr
+from numpy.testing import assert_allclose
+
+from tests.verify.cases import LEAD, QUICK, START, noisy, one_run, own, perfect, record
+from xdyad import InputError, LateDataError
+
+HOUR = np.timedelta64(1, "h")
+REVERSED = slice(None, None, -1)
+
+
+def in_kelvin(ds):
+    return ds.assign(thetao=(ds.thetao.astype(float) + 273.15).assign_attrs(units="kelvin"))
+
+
+def named(ds, dim, name):
+    return ds.assign_coords({dim: ds[dim].assign_attrs(standard_name=dim)}).rename({dim: name})
+
+
+EITHER = {
+    "kelvin": in_kelvin,
+    "names": lambda ds: ds.rename(thetao="analysed_sst", latitude="lat", longitude="lon"),
+    "descending": lambda ds: ds.isel(latitude=REVERSED),
+    "transposed": lambda ds: ds.transpose("longitude", ..., "latitude"),
+    "0..360": lambda ds: ds.assign_coords(longitude=ds.longitude % 360).sortby("longitude"),
+    "float32": lambda ds: ds.assign_coords(latitude=(ds.latitude + 1e-4).astype("f4")),
+    "depth": lambda ds: xr.concat([ds - 5, ds], xr.DataArray([50.0, 0.5], dims="depth")),
+    "array": lambda ds: ds.thetao,
+}
+TRUTHS = EITHER | {
+    "noon": lambda ds: ds.assign_coords(time=ds.time + 12 * HOUR),
+    "noleap": lambda ds: ds.convert_calendar("noleap"),
+    "fill": lambda ds: ds.fillna(1e20),
+    "wider": lambda ds: ds.reindex(longitude=np.arange(-30.0, 15), fill_value=9),
+    "dask": lambda ds: ds.chunk(time=9),
+}
+FORECASTS = EITHER | {
+    "noon": lambda ds: ds.assign_coords({START: ds[START] + 12 * HOUR}),
+    "shuffled": lambda ds: ds.isel({START: np.roll(range(14), 5), LEAD: REVERSED}),
+    "climpred": lambda ds: ds.assign_coords({LEAD: (LEAD, range(1, 6), {"units": "days"})}).rename(
+        {START: "init", LEAD: "lead"}
+    ),
+    "weatherbench": lambda ds: ds.rename({START: "time", LEAD: "prediction_timedelta"}),
+    "standard names": lambda ds: named(named(ds, START, "run"), LEAD, "offset"),
+    "hours": lambda ds: ds.assign_coords({LEAD: (LEAD, range(24, 121, 24), {"units": "hours"})}),
+    "valid time only": lambda ds: (
+        ds.assign_coords(time=ds[START] + ds[LEAD]).drop_vars(LEAD).rename({LEAD: "frame"})
+    ),
+    "midnight run of noon means": lambda ds: ds.assign_coords(
+        {START: ds[START] + 24 * HOUR, LEAD: ds[LEAD] - 12 * HOUR}
+    ),
+    "with the analysis": lambda ds: ds.reindex({LEAD: np.r_[0 * HOUR, ds[LEAD].values]}),
+    "wider": lambda ds: ds.reindex(latitude=np.arange(35.0, 65), fill_value=9),
+    "land as 0": lambda ds: ds.fillna(0),
+    "dask": lambda ds: ds.chunk({START: 3, LEAD: 2, "latitude": 8}),
+}
+
+
+@pytest.fixture(scope="module")
+def expected(sst, runs):
+    return runs.dyad.verify(sst, **QUICK).rmse.values
+
+
+@pytest.mark.parametrize("form", TRUTHS)
+def test_forms_of_the_truth(sst, runs, expected, form):
+    assert_allclose(runs.dyad.verify(TRUTHS[form](sst), **QUICK).rmse, expected, rtol=2e-4)
+
+
+@pytest.mark.parametrize("form", FORECASTS)
+def test_forms_of_the_forecast(sst, runs, expected, form):
+    assert_allclose(FORECASTS[form](runs).dyad.verify(sst, **QUICK).rmse, expected, rtol=2e-4)
+
+
+def test_one_start_in_any_layout(sst, runs):
+    expected = runs.isel({START: [2]}).dyad.verify(sst, **QUICK).rmse
+    run = one_run(runs, 2)
+    for form in (run, run.drop_vars(LEAD), runs.isel({START: 2})):
+        assert_allclose(form.dyad.verify(sst, **QUICK).rmse, expected)
+    assert_allclose(run.isel(time=3).dyad.verify(sst, **QUICK).rmse, expected[..., 3:4])
+    bare = run.drop_vars([START, LEAD])
+    assert_allclose(bare.dyad.verify(sst, init="2021-02-15", **QUICK).rmse, expected)
+    with pytest.raises(InputError, match="init="):
+        bare.dyad.verify(sst)
+
+
+def test_scores_come_in_the_forecasts_units(truth):
+    runs = noisy(truth[["uo", "vo"]])
+    small = (100 * runs).rename(uo="water_u", vo="water_v")
+    for name in small:
+        small[name].attrs["units"] = "cm s-1"
+    scores = small.dyad.verify(truth, **QUICK)
+    assert scores.field.values.tolist() == ["currents", "water_u", "water_v"]
+    assert set(scores["units"].values) == {"cm s-1"}
+    assert_allclose(scores.rmse, 100 * runs.dyad.verify(truth, **QUICK).rmse, rtol=1e-5)
+
+
+def test_a_box_across_180_in_a_global_truth(sst, runs, expected):
+    moved = {"longitude": 165.0 + np.arange(30)}
+    globe = sst.assign_coords(moved).reindex(longitude=np.arange(360.0), fill_value=9)
+    box = runs.assign_coords(longitude=(moved["longitude"] + 180) % 360 - 180)
+    assert_allclose(box.dyad.verify(globe, **QUICK).rmse, expected, rtol=1e-5)
+    wide = runs.assign_coords(moved).reindex(longitude=np.arange(360.0), fill_value=9)
+    assert_allclose(wide.dyad.verify(sst.assign_coords(moved), **QUICK).rmse, expected, rtol=1e-5)
+
+
+def test_a_truth_on_another_grid_is_regridded(sst):
+    def plane(latitude, longitude):
+        days = xr.DataArray(np.arange(70.0), {"time": sst.time})
+        y, x = (
+            xr.DataArray(latitude, [("lat", latitude)]),
+            xr.DataArray(longitude, [("lon", longitude)]),
+        )
+        return (0.1 * days + 0.2 * y + 0.1 * x).assign_attrs(units="degC").to_dataset(name="sst")
+
+    runs = perfect(plane(np.arange(42.0, 52), np.arange(0.0, 12)))
+    scores = runs.dyad.verify(plane(np.arange(39.3, 55), np.arange(-2.6, 15)), **QUICK)
+    assert own(scores, "sst").rmse.max() < 1e-3
+    assert_allclose(scores.rmse.sel(system="persistence")[0], 0.1 * scores.lead, rtol=1e-3)
+
+
+def test_a_deep_forecast_meets_the_truth_of_its_depth(sst):
+    layers = EITHER["depth"](sst)
+    runs = layers.dyad.hindcast(sst.time[30:33], 3, model="persistence", depth=50)
+    assert (own(runs.dyad.verify(layers, **QUICK)).persistence_skill == 0).all()
+
+
+def test_tasks_on_a_plain_grid_with_numbered_steps():
+    flows = xr.concat([record(40, seed=seed)[["uo", "vo"]] for seed in range(3)], "task")
+    flows = flows.drop_vars(list(flows.coords)).drop_attrs().assign_coords(task=[5, 6, 7])
+    flows = flows.rename(uo="u", vo="v", latitude="y", longitude="x")
+    runs = flows.isel(task=[2, 0]).dyad.hindcast([25, 30], 4, model="zero")
+    scores = own(runs.dyad.verify(flows), "u")
+    actual = flows.u.isel(task=[2, 0], time=[26, 31])
+    assert scores.rmse[0] == pytest.approx(float((actual**2).mean() ** 0.5), rel=1e-5)
+    assert scores.rmse_map.task.values.tolist() == [7, 5] and "drift_separation" not in scores
+    with pytest.raises(InputError, match="tasks"):
+        runs.dyad.verify(flows.isel(task=[0, 1]))
+
+
+def test_monthly_steps(sst):
+    monthly = sst.assign_coords(time=xr.date_range("2000-01-01", periods=70, freq="MS"))
+    runs = monthly.dyad.hindcast(monthly.time[40:44], 3, model="persistence")
+    scores = own(runs.dyad.verify(monthly, **QUICK))
+    assert (scores.persistence_skill == 0).all() and scores.lead.long_name == "months ahead"
+
+
+def test_starts_and_fields_without_truth_are_left_out(truth, sst):
+    scores = noisy(truth).dyad.verify(sst.isel(time=slice(25, 53)), **QUICK)
+    assert scores.field.values.tolist() == ["thetao"]
+    assert scores.starts.values.tolist() == [[9, 9, 8, 8, 8]]
+    assert scores.attrs["starts_without_truth"] == 5
+    with pytest.raises(InputError, match="no counterpart"):
+        noisy(truth).dyad.verify(sst, variables=["thetao", "uo"])
+
+
+def test_unknown_names_are_settled_by_names(sst, runs, expected):
+    odd = sst.rename(thetao="T").assign(other=sst.thetao * 0)
+    scores = runs.dyad.verify(odd, names={"temperature": "T"}, **QUICK)
+    assert_allclose(scores.rmse, expected)
+
+
+REFUSED = {
+    "Arithmetic keeps old labels": lambda f, t: (f.copy(data={"thetao": f.thetao + 273.15}), t),
+    "share no grid": lambda f, t: (f, t.assign_coords(longitude=t.longitude + 100)),
+    "not separate steps": lambda f, t: (f.assign_coords({LEAD: f[LEAD] / 4}), t),
+    "more than once": lambda f, t: (f.isel({START: [0, 0, 1]}), t),
+    "must hold a start": lambda f, t: (f.isel({START: [0]}), t.isel(time=slice(21, None))),
+    "no starts": lambda f, t: (f.isel({START: []}), t),
+    "dimension 'model'": lambda f, t: (f.expand_dims(model=2), t),
+    "several fields": lambda f, t: (f, xr.Dataset({"sst": t.thetao, "tos": t.thetao})),
+    "no forecast_reference_time": lambda f, t: (t, f),
+    "has dates": lambda f, t: (f.assign_coords({START: range(14), LEAD: range(1, 6)}), t),
+}
+
+
+@pytest.mark.parametrize("message", REFUSED)
+def test_refusals_name_the_cause(sst, runs, message):
+    forecast, truth = REFUSED[message](runs, sst)
+    with pytest.raises(InputError, match=message):
+        forecast.dyad.verify(truth, **QUICK)
+
+
+def test_a_forecast_past_the_record_is_late_data(sst):
+    with pytest.raises(LateDataError, match="earlier init="):
+        sst.dyad.forecast(3, model="persistence").dyad.verify(sst)
+
+
+def test_currents_in_other_units_than_their_label_are_refused(truth):
+    runs = perfect(truth[["uo", "vo"]])
+    with pytest.raises(InputError, match="old labels"):
+        runs.copy(data={name: runs[name] / 100 for name in runs}).dyad.verify(truth, **QUICK)

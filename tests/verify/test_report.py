@@ -1,0 +1,95 @@
+"""The report, the CSV and the command."""
+
+import re
+from html.parser import HTMLParser
+
+import pandas as pd
+import pytest
+import typer
+from numpy.testing import assert_allclose
+from typer.testing import CliRunner
+
+from tests.verify.cases import QUICK, START, noisy, own
+from xdyad import InputError
+from xdyad.cli.verify import verify
+from xdyad.verify.files import open_forecast
+from xdyad.verify.report import write_report
+from xdyad.verify.spreadsheet import write_csv
+
+
+class Page(HTMLParser):
+    def __init__(self, path):
+        super().__init__()
+        self.tags, self.links, self.text = set(), [], ""
+        self.feed(path.read_text(encoding="utf-8"))
+
+    def handle_starttag(self, tag, attrs):
+        self.tags.add(tag)
+        self.links += [value for key, value in attrs if key in ("src", "href")]
+
+    def handle_data(self, data):
+        self.text += data
+
+
+def command(*arguments):
+    app = typer.Typer()
+    app.command()(verify)
+    return CliRunner().invoke(app, list(map(str, arguments)), catch_exceptions=False).output
+
+
+def test_the_command_reports_on_an_archive(truth, tmp_path):
+    truth = truth[["uo", "vo"]]
+    runs = truth.dyad.hindcast(truth.time[20:60:4], 4, model="damped-persistence")
+    runs.dyad.to_archive(tmp_path / "runs.zarr")
+    truth.to_netcdf(tmp_path / "truth.nc")
+    said = command(tmp_path / "runs.zarr", tmp_path / "truth.nc", "-o", tmp_path / "out.html")
+    expected = runs.dyad.verify(truth)
+    assert said.startswith(expected.attrs["verdict"])
+
+    page = Page(tmp_path / "out.html")
+    assert expected.attrs["verdict"] in page.text and "Drift separation (km)" in page.text
+    assert f"{own(expected, 'currents').rmse_overall:#.3g}" in page.text
+    assert len(page.links) == 4
+    assert all(re.match("#|data:image/png;", link) for link in page.links)
+
+    table = pd.read_csv(tmp_path / "out.csv").query("season == coast == tile == 'all'")
+    rows = table.query("field == 'uo' and system == 'forecast' and metric == 'rmse'")
+    assert rows.lead.tolist() == ["1", "2", "3", "4", "all"]
+    assert_allclose(rows.value[:4], own(expected, "uo").rmse, rtol=1e-4)
+    assert_allclose(rows[["low", "high"]][:4], own(expected, "uo").rmse_interval, rtol=1e-3)
+
+
+def test_a_folder_of_daily_runs_is_one_forecast(sst, tmp_path):
+    days = sst.time[30:33].values
+    for index, day in enumerate(days):
+        run = sst.dyad.forecast(3, init=day, model=["persistence", "climatology"][index > 0])
+        run.to_netcdf(tmp_path / f"run{index}.nc")
+    scores = open_forecast(str(tmp_path / "run*.nc")).dyad.verify(sst, **QUICK)
+    assert (scores[START] == days).all() and scores.attrs["models"] == "persistence, climatology"
+    sst.dyad.forecast(2, model="persistence").to_netcdf(tmp_path / "run3.nc")
+    with pytest.raises(InputError, match="differ in grid, leads"):
+        open_forecast(str(tmp_path))
+
+
+def test_a_report_never_replaces_data(sst, tmp_path):
+    sst.to_netcdf(path := tmp_path / "truth.nc")
+    before = path.read_bytes()
+    with pytest.raises(InputError, match="must end in"):
+        command(path, path, "-o", path)
+    assert path.read_bytes() == before
+
+
+def test_names_and_attributes_stay_text(sst, tmp_path):
+    name, units = "=1+1<script>alert(1)</script>", "@SUM(1);-2{{ 7*7 }}<i>"
+    odd = sst.thetao.rename(name).assign_attrs(units=units)
+    runs = noisy(odd.to_dataset(), starts=[30]).assign_coords(model_id="<iframe>")
+    runs[name][2, 0, 9, 9] = float("nan")
+    scores = runs.dyad.verify(odd, **QUICK)
+    write_report(scores, tmp_path / "report.html")
+    page = Page(tmp_path / "report.html")
+    assert not page.tags & {"script", "i", "iframe"}
+    assert all(text in page.text for text in (name, units, "<iframe>", "fails"))
+    write_csv(scores, tmp_path / "scores.csv")
+    table = pd.read_csv(tmp_path / "scores.csv")
+    assert set(table.field) == {f"'{name}"}
+    assert set(table.units) == {"1", "'@SUM(1);'-2{{ 7*7 }}<i>"}

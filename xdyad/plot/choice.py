@@ -1,0 +1,98 @@
+"""`plot`: pick the picture from what the Dataset is."""
+
+from collections.abc import Iterable
+from typing import Any, Literal, get_args
+
+import xarray as xr
+from matplotlib.figure import Figure
+
+from xdyad.errors import InputError
+from xdyad.ocean.recognition import Names
+from xdyad.ocean.spectra import spectra
+from xdyad.ocean.standard import Units
+from xdyad.ocean.tiles import tiles
+from xdyad.plot import curves, maps, mosaic
+from xdyad.verify import verify
+from xdyad.verify.times import has_start
+
+Kind = Literal["map", "scores", "spectra", "tiles"]
+
+
+def plot(
+    ds: xr.Dataset,
+    kind: Kind | None = None,
+    *,
+    truth: xr.Dataset | xr.DataArray | None = None,
+    variables: str | Iterable[str] | None = None,
+    init: Any = None,
+    lead: float | None = None,
+    metric: str = "rmse",
+    names: Names | None = None,
+    units: Units | None = None,
+    depth: float | None = None,
+) -> Figure:
+    """Draw a forecast, a record, scores, spectra or tiles.
+
+    Args:
+        ds: A record, or what `forecast`, `hindcast`, `verify`, `spectra`, `tiles` or `labels`
+            returned. An ensemble is shown by its mean, and several tasks by the first.
+        kind: "map", "scores" (a metric against lead), "spectra" or "tiles". By default, the one
+            that suits `ds`. The map of scores shows each cell's skill.
+        truth: The record to set beside a forecast, with the error.
+        variables: The fields to show. By default, all.
+        init: The start to map, or the day of a record. By default, the last.
+        lead: The days or steps ahead to show. By default the last, or for maps without a truth
+            the first, middle and last.
+        metric: The score to draw against lead.
+        names: Roles that recognition would miss, as for `standardize`.
+        units: The real units of a record or the truth, as for `standardize`.
+        depth: Metres below the surface.
+
+    Returns:
+        A Matplotlib figure that needs no display. It shows in a notebook; keep it with `savefig`.
+    """
+    kind = kind or _usual_kind(ds)
+    if kind not in get_args(Kind):
+        raise InputError(f"There is no picture of kind {kind!r}. Choose from {get_args(Kind)}.")
+    reading: dict[str, Any] = {"variables": variables, "names": names, "depth": depth}
+    if isinstance(truth, xr.DataArray):
+        truth = truth.to_dataset(name=truth.name or "field")
+    if truth is not None and kind in ("scores", "spectra") and not _is_scores(ds):
+        extras = {"spectra": kind == "spectra" or metric == "ese", "drift": "drift" in metric}
+        ds, variables = verify(ds, truth, units=units, init=init, **reading, **extras), None
+    if _is_scores(ds):
+        return _of_scores(curves.chosen_fields(ds, variables), kind, metric, lead)
+    if kind == "scores":
+        raise InputError("Scores need the truth, as in forecast.dyad.plot('scores', truth=ds).")
+    if kind == "spectra":
+        return curves.spectra(ds if "wavenumber" in ds.dims else spectra(ds, **reading), lead)
+    if kind == "tiles":
+        return mosaic.tiles(
+            ds if "tile" in ds.dims else tiles(ds, units=units, **reading), variables
+        )
+    if truth is not None:
+        return maps.against_truth(ds, truth, init, lead, units=units, **reading)
+    if has_start(ds):
+        return maps.forecast(ds, init, lead, **reading)
+    return maps.record(ds, init, units=units, **reading)
+
+
+def _is_scores(ds: xr.Dataset) -> bool:
+    return "system" in ds.dims and "part_of" in ds.coords
+
+
+def _usual_kind(ds: xr.Dataset) -> Kind:
+    if _is_scores(ds):
+        return "scores"
+    if all("wavenumber" in variable.dims for variable in ds.data_vars.values()) and ds.data_vars:
+        return "spectra"
+    return "tiles" if "tile" in ds.dims else "map"
+
+
+def _of_scores(scores: xr.Dataset, kind: Kind, metric: str, lead: float | None) -> Figure:
+    if kind == "spectra":
+        return curves.scored_spectra(scores, lead)
+    if kind != "scores":
+        return maps.skill(scores)
+    # A lone variable of the scores is its own metric.
+    return curves.against_lead(scores, str(next(iter(scores))) if len(scores) == 1 else metric)

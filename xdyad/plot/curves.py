@@ -1,0 +1,176 @@
+"""Scores against lead, and spectra."""
+
+from collections.abc import Iterable
+
+import numpy as np
+import xarray as xr
+from matplotlib.axes import Axes
+from matplotlib.ticker import LogLocator, MaxNLocator, NullFormatter
+
+from xdyad.errors import InputError
+from xdyad.forecast.output import LEAD
+from xdyad.metrics.table import FORECAST, METRICS
+from xdyad.plot.style import (
+    INK,
+    MUTED,
+    OCEAN_COLOURS,
+    RULE,
+    SYSTEM_LINES,
+    Picture,
+    captioned,
+    finished,
+    heading,
+    picture,
+)
+from xdyad.verify.verdict import spoken
+
+_COLUMNS = 3
+_CURVES = [name for name in METRICS if "spectrum" not in name]
+
+
+def chosen_fields(scores: xr.Dataset, variables: str | Iterable[str] | None) -> xr.Dataset:
+    """The scores of these fields along `field`; by default, of all but a pair's components."""
+    if "field" not in scores.dims:
+        scores = scores.expand_dims("field")
+        about = {name: ("field", scores[name].values.ravel()) for name in ("units", "part_of")}
+        return scores.assign_coords(about)
+    held = scores.field.values.tolist()
+    if variables is None:
+        wholes = scores.part_of.values
+        return scores.isel(
+            field=[
+                name == whole or whole not in held for name, whole in zip(held, wholes, strict=True)
+            ]
+        )
+    wanted = [variables] if isinstance(variables, str) else list(variables)
+    if not wanted or set(wanted) - set(held):
+        raise InputError(f"variables={wanted} are not all scored. Choose from {held}.")
+    return scores.sel(field=wanted)
+
+
+def lead_index(leads: np.ndarray, lead: float | None) -> int:
+    """Where `lead` lies among the days or steps ahead; the longest if it is None."""
+    found = np.flatnonzero(np.isclose(leads, leads.max() if lead is None else lead, 1e-3))
+    if not found.size:
+        raise InputError(f"There is no lead {lead}. Choose lead= from {leads.round(2).tolist()}.")
+    return int(found[0])
+
+
+def against_lead(scores: xr.Dataset, metric: str) -> Picture:
+    """One panel for each field, with the forecast's interval where there is one."""
+    if metric not in _CURVES or metric not in scores or LEAD not in scores.dims:
+        held = [name for name in _CURVES if name in scores and LEAD in scores.dims]
+        raise InputError(f"There is no {metric!r} by lead in these scores. Choose from {held}.")
+    figure, panels = _panels(scores.sizes["field"])
+    for index, axes in enumerate(panels):
+        own = scores.isel(field=index)
+        for system in own.system.values:
+            values = _finite(own[metric].sel(system=system))
+            marks = (
+                {"marker": "o", "markersize": 4} if system == FORECAST or len(values) < 2 else {}
+            )
+            axes.plot(own.lead, values, label=spoken(system), **SYSTEM_LINES[system], **marks)
+        if f"{metric}_interval" in own and FORECAST in own.system:
+            low, high = _finite(own[f"{metric}_interval"].sel(system=FORECAST)).T
+            band = {"color": SYSTEM_LINES[FORECAST]["color"], "alpha": 0.14, "linewidth": 0}
+            if np.isfinite(low).any():
+                axes.fill_between(own.lead, low, high, label="95% interval", **band)
+        row = METRICS[metric]
+        # A wide interval may run off the panel; it must not flatten the lines.
+        if row.failed == np.inf and (top := np.nanmax(_finite(own[metric]), initial=0)):
+            axes.set_ylim(0, 1.08 * top)
+        axes.xaxis.set_major_locator(MaxNLocator(10, integer=True, min_n_ticks=1))
+        axes.set_xlabel(own.lead.attrs["long_name"].capitalize())
+        axes.set_ylabel(captioned(row.title, row.units.format(own["units"].item()), 48))
+        failed = "missing" in own and bool((own.missing > 0).any())
+        heading(axes, own.field.item(), "fails where there is no line" * failed)
+    return _with_legend(figure, panels[0])
+
+
+def scored_spectra(scores: xr.Dataset, lead: float | None) -> Picture:
+    """The spectra of truth, forecast and error at one lead. Blur shows as a gap below the truth."""
+    if "true_spectrum" not in scores or LEAD not in scores.dims:
+        raise InputError("These scores hold no spectra by lead. Verify with spectra=True.")
+    scored = scores.isel({LEAD: scores.starts.values.any(axis=0)})
+    scores = scored.isel({LEAD: lead_index(scored.lead.values, lead)})
+    figure, panels = _panels(scores.sizes["field"])
+    for index, axes in enumerate(panels):
+        own = scores.isel(field=index)
+        errors = own.error_spectrum
+        lines = {
+            "truth": (own.true_spectrum, {"color": INK, "linewidth": 1.6, "zorder": 5}),
+            "forecast": (own.spectrum.sel(system=FORECAST), SYSTEM_LINES[FORECAST]),
+            "error of the forecast": (errors.sel(system=FORECAST), {"color": "#c0392b"}),
+            "error of persistence": (errors.sel(system="persistence"), SYSTEM_LINES["persistence"]),
+        }
+        for label, (values, line) in lines.items():
+            axes.plot(own.wavenumber, _positive(values), label=label, **line)
+        _spectral_axes(axes, own.wavenumber, own.no_spectrum.item())
+        ahead = f"{own.lead.item()} {own.lead.attrs['long_name']}"
+        heading(axes, own.field.item(), ahead)
+    return _with_legend(figure, panels[0])
+
+
+def spectra(ds: xr.Dataset, lead: float | None) -> Picture:
+    """The mean of each spectrum; for a forecast, at the first, middle and last lead."""
+    names = [str(name) for name in ds.data_vars if "wavenumber" in ds[name].dims]
+    ds = ds[names]
+    curves: dict[str, dict[str, int]] = {"mean": {}}
+    if LEAD in ds.coords and ds[LEAD].ndim == 1:
+        dated = ds[LEAD].dtype.kind == "m"
+        leads = ds[LEAD].values / (np.timedelta64(1, "D") if dated else 1)
+        shown = np.unique([0, (len(leads) - 1) // 2, len(leads) - 1]).tolist()
+        curves = {
+            f"{'day' if dated else 'step'} {leads[index]:.4g}": {str(ds[LEAD].dims[0]): index}
+            for index in (shown if lead is None else [lead_index(leads, lead)])
+        }
+    kept = {"wavenumber", *(dim for chosen in curves.values() for dim in chosen)}
+    ds = ds.mean([dim for dim in ds.dims if dim not in kept], keep_attrs=True).compute()
+    figure, panels = _panels(len(names))
+    colours = OCEAN_COLOURS.ice(np.linspace(0.3, 0.72, len(curves)))
+    for axes, name in zip(panels, names, strict=True):
+        for (label, chosen), colour in zip(curves.items(), colours, strict=True):
+            values = _positive(ds[name].isel(chosen))
+            axes.plot(ds.wavenumber, values, label=label, color=colour, linewidth=1.8)
+        _spectral_axes(axes, ds.wavenumber, "no window holds only water")
+        axes.set_ylabel(captioned("Variance density", ds[name].attrs.get("units")))
+        heading(axes, name.removesuffix("_spectrum").replace("kinetic_", "kinetic "))
+    return _with_legend(figure, panels[0])
+
+
+def _finite(values: xr.DataArray) -> np.ndarray:
+    return np.where(np.isfinite(values.values), values.values, np.nan)
+
+
+def _positive(values: xr.DataArray) -> np.ndarray:
+    return np.where(values.values > 0, _finite(values), np.nan)
+
+
+def _panels(count: int) -> tuple[Picture, list[Axes]]:
+    columns, rows = min(count, _COLUMNS), -(-count // _COLUMNS)
+    figure = picture(max(4.4 * columns, 6.4), 3.3 * rows + 0.4)
+    panels = [figure.add_subplot(rows, columns, index + 1) for index in range(count)]
+    for axes in panels:
+        axes.grid(color=RULE, linewidth=0.6)
+        axes.spines[["top", "right"]].set_visible(False)
+    return figure, panels
+
+
+def _spectral_axes(axes: Axes, wavenumber: xr.DataArray, why_empty: str) -> None:
+    if not any(np.isfinite(line.get_ydata()).any() for line in axes.lines):
+        words = f"No spectrum: {why_empty or 'the field is flat'}"
+        axes.text(0.5, 0.5, words, transform=axes.transAxes, ha="center", color=MUTED, fontsize=8)
+        axes.set(xticks=[], yticks=[])
+        return
+    axes.set(xscale="log", yscale="log", ylabel="Variance density")
+    axes.set_xlabel(wavenumber.attrs.get("long_name", "wavenumber").capitalize())
+    axes.xaxis.set_major_locator(LogLocator(subs=(1, 2, 5)))
+    for axis in (axes.xaxis, axes.yaxis):
+        axis.set_major_formatter("{x:g}")
+        axis.set_minor_formatter(NullFormatter())
+
+
+def _with_legend(figure: Picture, axes: Axes) -> Picture:
+    style = {"frameon": False, "fontsize": 8.5, "labelcolor": INK, "columnspacing": 1.3}
+    figure.legend(*axes.get_legend_handles_labels(), loc="outside lower center", ncols=5, **style)
+    return finished(figure)

@@ -1,0 +1,221 @@
+"""Maps of a record, of a forecast, of its error and of its skill: one row for each field."""
+
+from contextlib import suppress
+from typing import Any
+
+import numpy as np
+import xarray as xr
+from matplotlib.axes import Axes
+from matplotlib.image import AxesImage
+
+from xdyad.errors import InputError
+from xdyad.metrics.table import FORECAST
+from xdyad.ocean.clock import Calendar, show_time, step_number
+from xdyad.ocean.recognition import Field
+from xdyad.ocean.sea import Sea
+from xdyad.ocean.standard import as_sea
+from xdyad.ocean.units import stated_units
+from xdyad.plot.chart import Chart, Shading, shown
+from xdyad.plot.curves import lead_index
+from xdyad.plot.style import (
+    OCEAN_COLOURS,
+    Picture,
+    captioned,
+    finished,
+    heading,
+    picture,
+    spoken_units,
+)
+from xdyad.verify.align import OUTSIDE, Alignment, align
+from xdyad.verify.runs import Runs, read_runs, stacked
+
+_PANEL_INCHES = 3.7
+
+
+def record(ds: xr.Dataset, day: Any, **reading: Any) -> Picture:
+    """Each field on one day, side by side."""
+    sea = as_sea(ds, **reading)
+    position, chart = sea.position(day), _chart(sea)
+    figure, grid = _panels(chart, 1, len(sea.fields), bars=len(sea.fields))
+    for axes, field in zip(grid[0], sea.fields, strict=True):
+        own = sea.origin.conversions[field.names[0]]
+        frame = own.from_standard(sea.read(field, position, position + 1, tasks=slice(1))[0, 0])
+        image = chart.draw(axes, frame, Shading.of(field.kind, [frame]))
+        _bar(figure, image, axes, _caption(field, own.units))
+        heading(axes, " and ".join(field.names))
+    return finished(figure, _time(sea.times(position)))
+
+
+def forecast(ds: xr.Dataset, init: Any, lead: float | None, **reading: Any) -> Picture:
+    """Each field at the first, middle and last lead of one start."""
+    runs = read_runs(ds, init=init, **reading)
+    if not runs.mesh.regular:
+        raise InputError("The forecast's grid is not regular. Map forecast.dyad.regrid() instead.")
+    start, periods = _start_index(runs, init), runs.times.periods
+    leads = np.argsort(periods)[np.unique([0, (len(periods) - 1) // 2, len(periods) - 1])].tolist()
+    leads = leads if lead is None else [lead_index(periods, lead)]
+    chart = Chart(runs.mesh.y, runs.mesh.x, runs.mesh.geographic)
+    figure, grid = _panels(chart, len(runs.fields), len(leads), bars=1)
+    for row, field in zip(grid, runs.fields, strict=True):
+        variables = [runs.variables[name] for name in field.names]
+        frames = list(_mean_frames(variables, start, leads))
+        shading = Shading.of(field.kind, frames)
+        for axes, frame, index in zip(row, frames, leads, strict=True):
+            image = chart.draw(axes, frame, shading)
+            heading(axes, _ahead(runs, index), _time(runs.times.valid(start, index)))
+        _bar(figure, image, row[-1], _caption(field, stated_units(variables[0].attrs)))
+    return finished(figure, f"{_subject(runs)} from {_time(runs.times.starts[start])}")
+
+
+def against_truth(
+    ds: xr.Dataset, truth: xr.Dataset, init: Any, lead: float | None, units: Any, **reading: Any
+) -> Picture:
+    """Forecast, truth and error at one lead."""
+    runs = read_runs(ds, init=init, **reading)
+    alignment = align(runs, truth, reading["names"], units, reading["depth"])
+    start, index, position = _latest_with_truth(alignment, init, lead)
+    sea, chart = alignment.sea, _chart(alignment.sea)
+    figure, grid = _panels(chart, len(alignment.pairings), 3, bars=2)
+    for row, pairing in zip(grid, alignment.pairings, strict=True):
+        variables = [alignment.variable(name) for name in pairing.forecast.names]
+        (made,) = _mean_frames(variables, start, [index])
+        initial, actual = (
+            pairing.units.from_standard(sea.read(pairing.truth, at, at + 1, tasks=slice(1))[0, 0])
+            for at in (position - int(alignment.leads[index]), position)
+        )
+        land = np.isnan(actual[0]) & np.isnan(made[0])
+        shading, error = Shading.of(pairing.truth.kind, [made, actual]), made - actual
+        # On the scale of the change that was to be forecast, a good forecast looks pale.
+        change = Shading.of_error(initial - actual, 0).high
+        chart.draw(row[0], made, shading, land)
+        image = chart.draw(row[1], actual, shading, land)
+        errors = chart.draw(row[2], error, Shading.of_error(error, change), land, arrows=False)
+        _bar(figure, image, row[1], _caption(pairing.forecast, pairing.units.units))
+        what = "Vector error" if len(error) == 2 else "Forecast minus truth"
+        _bar(figure, errors, row[2], captioned(what, pairing.units.units))
+        heading(row[0], _subject(runs), _time(sea.times(position)))
+        heading(row[1], "Truth", _time(sea.times(position)))
+        heading(row[2], "Error", _summary(sea, made, initial, actual, pairing.units.units))
+    ahead = _ahead(runs, int(alignment.lead_index[index]))
+    return finished(figure, f"{ahead} of the forecast from {_time(runs.times.starts[start])}")
+
+
+def skill(scores: xr.Dataset) -> Picture:
+    """Each cell's RMSE and skill over all leads."""
+    if not {"rmse_map", "skill_map"} <= set(scores):
+        raise InputError("The map of scores needs rmse_map and skill_map. Pass all of the scores.")
+    scores = scores.sel(system=FORECAST).isel(task=0, missing_dims="ignore")
+    y, x = scores.rmse_map.dims[-2:]
+    chart = Chart(scores[y].values, scores[x].values, y == "latitude")
+    figure, grid = _panels(chart, scores.sizes["field"], 2, bars=2)
+    for index, (left, right) in enumerate(grid):
+        own = scores.isel(field=index)
+        rmse, gain = own.rmse_map.values[None], own.skill_map.values[None]
+        shading = Shading(OCEAN_COLOURS.amp, 0, Shading.of_error(rmse, 0).high)
+        _bar(figure, chart.draw(left, rmse, shading), left, captioned("RMSE", own["units"].item()))
+        size = min(Shading.of_error(gain, 0.1).high, 1)
+        image = chart.draw(
+            right, gain, Shading(OCEAN_COLOURS.curl_r, -size, size), np.isnan(rmse[0])
+        )
+        _bar(figure, image, right, "Skill; above 0 is better")
+        heading(left, f"Error of {own.field.item()}", "all leads")
+        heading(right, "Skill", "against each cell's best baseline")
+    return finished(figure)
+
+
+def _chart(sea: Sea) -> Chart:
+    y, x = (sea.data[dim].values for dim in sea.grid.dims)
+    return Chart(y, x, sea.grid.geographic)
+
+
+def _panels(chart: Chart, rows: int, columns: int, bars: int) -> tuple[Picture, np.ndarray]:
+    width = _PANEL_INCHES * min(1.3 if columns < 3 else 1, 1.3 / chart.shape)
+    height = max(width * chart.shape, 1.3) + 0.42
+    figure = picture(max(columns * width + 0.95 * bars + 0.8, 6), rows * height + 0.6)
+    return figure, figure.subplots(rows, columns, sharex=True, sharey=True, squeeze=False)
+
+
+def _bar(figure: Picture, image: AxesImage, beside: Axes, label: str) -> None:
+    bar = figure.colorbar(image, ax=beside, label=label, pad=0.02, aspect=24)
+    bar.formatter.set_useOffset(False)  # type: ignore[attr-defined]
+
+
+def _mean_frames(variables: list[xr.Variable], start: int, leads: list[int]) -> np.ndarray:
+    """(lead, component, y, x) of the first task, computing each chunk once."""
+    chosen = {"start": [start], "lead": leads, "task": [0]}
+    parts = {n: item.isel(chosen, missing_dims="ignore") for n, item in enumerate(variables)}
+    members = stacked(list(xr.Dataset(parts).compute().variables.values()))[:, 0, :, :, 0]
+    return np.where(np.abs(members) < 1e15, members, np.nan).mean(axis=0)
+
+
+def _start_index(runs: Runs, init: Any) -> int:
+    starts = runs.times.starts
+    if init is None:
+        return int(starts.argmax())
+    if runs.times.dated:
+        calendar = Calendar.of(starts)
+        found = np.flatnonzero(calendar.days(starts) == calendar.days(calendar.parse(init)))
+    else:
+        found = np.flatnonzero(starts == step_number(init))
+    if not found.size:
+        raise InputError(
+            f"No run starts on {show_time(init)}. Choose an init= among the starts, from "
+            f"{show_time(starts.min())} to {show_time(starts.max())}."
+        )
+    return int(found[0])
+
+
+def _latest_with_truth(alignment: Alignment, init: Any, lead: float | None) -> tuple[int, int, int]:
+    """The indices of a start and of the longest lead that has truth, and the truth's position."""
+    times, sea = alignment.runs.times, alignment.sea
+    periods = times.periods[alignment.lead_index]
+    leads = range(len(periods))[::-1] if lead is None else [lead_index(periods, lead)]
+    starts = (
+        np.argsort(times.starts)[::-1] if init is None else [_start_index(alignment.runs, init)]
+    )
+    held = set(sea.positions.tolist())
+    for index in leads:
+        for start in starts:
+            position = int(alignment.starts[start] + alignment.leads[index])
+            with suppress(InputError):
+                if alignment.starts[start] == OUTSIDE:
+                    position = sea.position(times.valid(start, alignment.lead_index[index]))
+                if position in held:
+                    return int(start), index, position
+    raise alignment.without_truth("a day that is forecast")
+
+
+def _summary(
+    sea: Sea, made: np.ndarray, initial: np.ndarray, actual: np.ndarray, units: Any
+) -> str:
+    """The frame's RMSE, and persistence's on the same cells."""
+    persists = bool(np.isfinite(initial - actual).any())
+    cells = np.isfinite(shown(initial - actual if persists else actual))
+    if not cells.any():
+        return ""
+    if holes := int(np.isnan(shown(made)[cells]).sum()):
+        return f"{holes} sea cells have no forecast"
+    area = np.broadcast_to(sea.grid.area[:, None], cells.shape)[cells]
+    own, other = (
+        np.sqrt(np.average(np.square(each - actual)[:, cells].mean(axis=0), weights=area))
+        for each in (made, initial)
+    )
+    return f"RMSE {own:.3g} {spoken_units(units)}" + f", persistence {other:.3g}" * persists
+
+
+def _caption(field: Field, units: Any) -> str:
+    plain = {"currents": "Current speed", "scalar": field.names[0]}
+    return captioned(plain.get(field.kind, field.kind.replace("_", " ").capitalize()), units)
+
+
+def _subject(runs: Runs) -> str:
+    return "Forecast" if runs.size("member") == 1 else f"Mean of {runs.size('member')} forecasts"
+
+
+def _ahead(runs: Runs, lead: int) -> str:
+    return f"{'Day' if runs.times.dated else 'Step'} {runs.times.periods[lead]:.4g}"
+
+
+def _time(label: Any) -> str:
+    label = np.asarray(label)
+    return f"step {label:g}" if label.dtype.kind in "fiu" else show_time(label)
