@@ -86,7 +86,7 @@ def test_regular_grids_change_resolution_without_esmf(without_esmf, resolution):
     error = found.thetao - slope(found.latitude + 36, found.longitude)
     assert abs(error[:, 1:-1, 1:-1]).max() < 1e-4
     assert abs(found.uo - 0.4).max() < 1e-6
-    assert found.uo.isnull().mean() == pytest.approx(ds.uo.isnull().mean(), abs=0.04)
+    assert abs(found.uo.isnull().mean() - ds.uo.isnull().mean()) < 0.04
 
 
 def test_coarsening_averages_what_it_cannot_resolve():
@@ -265,4 +265,8 @@ def test_workers_apply_the_weights_without_esmf(with_esmf):
     lazy = standardize(c_grid().chunk(time=1))
     with Client(n_workers=1, threads_per_worker=1, dashboard_address=None) as client:
         assert_flow(lazy.compute())
+        for data in (lazy, lazy.persist()):
+            sea = as_sea(data)
+            read = client.submit(sea.read, sea.fields[0], 0, 3).result(timeout=60)
+            np.testing.assert_array_equal(read[0, :, 0], lazy.sst)
         assert not any(client.run(lambda: "esmpy" in __import__("sys").modules).values())

@@ -1,6 +1,6 @@
 """The steps from a user's Dataset to a Sea, in their order."""
 
-from collections.abc import Hashable, Iterable
+from collections.abc import Iterable
 from dataclasses import dataclass
 from typing import Any
 
@@ -104,8 +104,8 @@ def admit(
     return Sea(data, fields, grid, Clock.of(labels, until if cut else None), origin)
 
 
-def _axis_coordinates(mesh: Mesh) -> dict[Hashable, xr.Variable]:
-    coords: dict[Hashable, xr.Variable] = {}
+def _axis_coordinates(mesh: Mesh) -> dict[str, xr.Variable]:
+    coords: dict[str, xr.Variable] = {}
     for dim, own, axis in zip(mesh.standard_dims, mesh.dims, (mesh.y, mesh.x), strict=True):
         attrs = mesh.coords[own].attrs if own in mesh.coords else {}
         coords[dim] = xr.Variable(dim, axis, AXIS_ATTRS.get(dim, attrs))

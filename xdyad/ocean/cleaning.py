@@ -6,7 +6,7 @@ from functools import partial
 import numpy as np
 import xarray as xr
 
-from xdyad.ocean.land import Survey, fill_size, survey
+from xdyad.ocean.land import Survey, fill_size, holds_fills, survey
 from xdyad.ocean.lazy import lazily
 from xdyad.ocean.units import STANDARD_UNITS, Conversion, checked_conversion, conversion
 
@@ -91,10 +91,11 @@ def _clean(
     limit: float,
 ) -> np.ndarray:
     """`zero_until` is the frame before which a zero is land, or -1 where any value is."""
-    land = np.abs(values) >= limit
-    if zero_until is not None and frame is not None:
-        land |= (zero_until < 0) | ((values == 0) & (frame < zero_until))
     with np.errstate(over="ignore"):
-        result = units.to_standard(values).astype(np.float32, order="C", copy=True)
-    result[land] = np.nan
+        result = units.to_standard(values)
+        result = result.astype(np.float32, order="C", copy=result is values)
+    if holds_fills(values, limit):
+        result[(values >= limit) | (values <= -limit)] = np.nan
+    if zero_until is not None and frame is not None:
+        result[(zero_until < 0) | ((values == 0) & (frame < zero_until))] = np.nan
     return result

@@ -37,6 +37,13 @@ def fill_size(kind: str, scale: float = 1.0) -> float:
     return _FILL_SIZE.get(kind, _ANY_FILL) * (10 if scale < 0.01 else 1)
 
 
+def holds_fills(values: np.ndarray, limit: float) -> bool:
+    """Whether any value is as large as `limit`; quicker than copying the array."""
+    return values.size > 0 and bool(
+        np.fmax.reduce(values, None) >= limit or np.fmin.reduce(values, None) <= -limit
+    )
+
+
 def survey(
     components: Sequence[xr.Variable],
     dims: Sequence[str],
@@ -65,7 +72,7 @@ def survey(
     has_fills = False
     while frames:
         first = read(frames.pop(0))
-        has_fills |= bool((np.abs(first) >= limit).any())
+        has_fills |= holds_fills(first, limit)
         present = (np.abs(first) < limit).all(0) & (True if sea is None else sea)
         still = present & ~first.any(0)
         if (present & ~still).any():
@@ -120,8 +127,8 @@ def sea_cells(name: str, mask: xr.Variable, values: np.ndarray) -> np.ndarray | 
 
 def _land_is_nan(frame: np.ndarray, limit: float) -> bool:
     """Whether (component, ..., x) has NaN land and sea, with no fill value and no run of zeros."""
-    land, zero = np.isnan(frame).any(0), ~frame.any(0)
-    marked_otherwise = (np.abs(frame) >= limit).any() or (zero[..., 1:] & zero[..., :-1]).any()
+    land, zero = np.isnan(frame).any(0), np.asarray(~frame.any(0))
+    marked_otherwise = holds_fills(frame, limit) or (zero[..., 1:] & zero[..., :-1]).any()
     return bool(land.any() and not land.all() and not marked_otherwise)
 
 

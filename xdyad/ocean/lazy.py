@@ -1,5 +1,6 @@
 """Apply a NumPy function to a record without loading it, whatever holds the record."""
 
+import sys
 from collections.abc import Callable, Hashable, Mapping, Sequence
 from typing import Any
 
@@ -42,7 +43,7 @@ def lazily(
         exclude_dims={dim for own in core for dim in own},
         dask="parallelized",
         output_dtypes=[np.float32],
-        dask_gufunc_kwargs={"output_sizes": made, "meta": None},
+        dask_gufunc_kwargs={"output_sizes": made},
         keep_attrs=False,
     )
 
@@ -79,7 +80,15 @@ def loaded(variables: Sequence[xr.Variable]) -> list[np.ndarray]:
         return [variable.values for variable in variables]
     import dask
 
-    return [np.asarray(values) for values in dask.compute(*(item.data for item in variables))]
+    arrays = [item.data for item in variables]
+    # A task that waits on the cluster it runs in can deadlock, so a worker reads for itself,
+    # unless the data was persisted and only the cluster has it.
+    cluster = sys.modules.get("distributed")
+    alone = (
+        cluster and hasattr(cluster.worker.thread_state, "key") and not cluster.futures_of(arrays)
+    )
+    values = dask.compute(*arrays, scheduler="synchronous" if alone else None)
+    return [np.asarray(each) for each in values]
 
 
 class _Derived(BackendArray):

@@ -60,7 +60,7 @@ class Placer:
 
     def placed(self, values: Mapping[str, xr.Variable], target: Mesh) -> dict[str, xr.Variable]:
         """Variables over (..., y, x) of their own, now over the target's standard dimensions."""
-        result = {}
+        result: dict[str, xr.Variable] = {}
         movers = {}
         for field, home in self.homes.items():
             components = self._at_home(field, [values[name] for name in field.names])

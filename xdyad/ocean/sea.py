@@ -9,7 +9,7 @@ from numpy.typing import ArrayLike
 
 from xdyad.ocean.clock import Clock
 from xdyad.ocean.grid import Grid
-from xdyad.ocean.land import fill_size
+from xdyad.ocean.land import fill_size, holds_fills
 from xdyad.ocean.lazy import loaded
 from xdyad.ocean.origin import Origin
 from xdyad.ocean.recognition import Field
@@ -87,10 +87,7 @@ class Sea:
                 frames[:, :, component][:, slots] = values
         # Early frames show how land is marked, but a fill value can first appear on any day.
         limit = fill_size(field.kind if self.grid.geographic else "scalar")
-        if (
-            frames.size
-            and max(np.fmax.reduce(frames, None), -np.fmin.reduce(frames, None)) >= limit
-        ):
+        if holds_fills(frames, limit):
             frames[np.abs(frames) >= limit] = np.nan
         return frames
 

@@ -108,9 +108,10 @@ def daily_means(variables: Variables, labels: np.ndarray) -> tuple[Variables, np
 def no_time(name: str, dims: tuple[Any, ...]) -> InputError:
     """The refusal of a variable that has no time at all."""
     return InputError(
-        f"{name!r} lies over {dims} and has no time. If the date is only in the file's name, add "
-        f"it to each file with ds.expand_dims(time=[np.datetime64('2024-01-01')]) and join them; "
-        f"if one of these dimensions is time, say so with names={{'time': ...}}."
+        f"{name!r} lies over {dims} and has no time. If the date is in the file's name, open it "
+        f"with xdyad.open_dataset(path, date_format='%Y-%m-%d'); if one of these dimensions is "
+        f"time, say so with names={{'time': ...}}; else add the date with "
+        f"ds.expand_dims(time=[np.datetime64('2024-01-01')])."
     )
 
 

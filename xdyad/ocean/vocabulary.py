@@ -59,6 +59,9 @@ QUANTITIES = {
     ),
 }
 
+# Standard names that outrank a variable's own name: `u` may be a wind, and `temp` the air's.
+_OTHER_QUANTITIES = r"air_|wind|_ice_|error|temperature_anomaly|stress|barotropic"
+
 # Names to fall back on where CF attributes say nothing.
 AXES = {
     "time": r"t|time\d?|time_counter|ocean_time|valid_time|mt|date|day|step|frame",
@@ -135,9 +138,6 @@ def quantity(name: str, attrs: Mapping[Hashable, object]) -> str | None:
     for role, known in QUANTITIES.items():
         if is_named(known.standard_names, stated or attrs.get("long_name") or name):
             return role
-    # A standard name outranks the variable's own: `u` may be a wind, `temp` the air's.
-    if stated and re.search(
-        r"air_|wind|_ice_|error|temperature_anom|stress|barotropic", str(stated)
-    ):
+    if stated and re.search(_OTHER_QUANTITIES, str(stated)):
         return None
     return next((role for role, known in QUANTITIES.items() if is_named(known.names, name)), None)
