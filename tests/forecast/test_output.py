@@ -51,13 +51,17 @@ def perfect(ds, members=None, lazy=False, starts=STARTS):
         frames = da.from_array(frames, (1, *frames.shape[1:])) if lazy else frames
         arrays[field] = np.stack([frames[:, :, 1:]] * (members or 1))
         analysis[field] = frames[:, :, 0]
+    hashes = np.array([f"h{start}" for start in starts], object)
     attrs = {"long_name": "cells that were bridged", "units": "1"}
     return hindcast_dataset(
         sea,
         arrays,
         starts,
         ensemble=bool(members),
-        provenance={"model_id": "truth", "input_hash": [f"h{start}" for start in starts]},
+        provenance={
+            "model_id": "truth",
+            "input_hash": da.from_array(hashes, 1) if lazy else hashes,
+        },
         extras={"bridged": xr.Variable("forecast_reference_time", np.int32(starts), attrs)},
         analysis=analysis,
     )
@@ -117,6 +121,15 @@ def test_a_selection_regains_its_dimensions():
     xr.testing.assert_identical(many_starts(single_start(hc).isel(t=1)), first.isel(step))
     with pytest.raises(XdyadError, match="no forecast"):
         many_starts(tidy())
+
+
+@pytest.mark.filterwarnings("error::xarray.SerializationWarning")
+def test_a_lazy_hindcast_is_written_as_it_is(tmp_path):
+    hc = perfect(tidy(), lazy=True)
+    hc.to_netcdf(tmp_path / "runs.nc")
+    hc.to_zarr(tmp_path / "runs.zarr", zarr_format=2)
+    for name in ("runs.nc", "runs.zarr"):
+        xr.testing.assert_equal(xr.load_dataset(tmp_path / name), hc)
 
 
 def test_lazy_arrays_stay_lazy():

@@ -78,14 +78,21 @@ def hindcast_dataset(
     if "task" in sea.data.coords:
         coords["task"] = xr.Variable("task", sea.data["task"].values, sea.data["task"].attrs)
     for name, value in (provenance or {}).items():
-        value = value if np.ndim(value) else np.full(len(starts), value)
-        if isinstance(value, list | tuple | np.ndarray) and np.asarray(value).dtype.kind == "U":
-            value = np.array(value, object)  # text of fixed width would be cut short in a store
         attrs = {"long_name": MEANINGS.get(name, name.replace("_", " ")), PROVENANCE: "start"}
-        coords[name] = xr.Variable(START, value, attrs)
+        coords[name] = xr.Variable(START, _per_start(value, len(starts)), attrs)
 
     result = sea.restore(xr.Dataset(fields | others, coords))
     return _conforming(sea, result.assign(_initial_currents(sea, analysis or {})))
+
+
+def _per_start(value: Any, starts: int) -> Any:
+    """Text is given no fixed width, which a store would hold later runs to."""
+    if hasattr(value, "dask"):
+        # Told that the objects are text, xarray writes them without computing them first.
+        text = np.empty(0, np.dtype(object, metadata={"element_type": str}))
+        return value.map_blocks(np.asarray, meta=text) if value.dtype == object else value
+    value = np.broadcast_to(value, starts)
+    return value.astype(object if value.dtype.kind == "U" else value.dtype)
 
 
 def _components(

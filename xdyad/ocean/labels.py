@@ -9,7 +9,7 @@ import numpy as np
 import xarray as xr
 
 from xdyad.errors import InputError
-from xdyad.ocean.pieces import row_pieces, time_pieces
+from xdyad.ocean.pieces import read_ahead, row_pieces, time_pieces
 from xdyad.ocean.sea import Field, Grid, Sea
 from xdyad.ocean.standard import as_sea
 from xdyad.ocean.tiles import TILE, centre_rows, sea_corners, tile_coords
@@ -43,7 +43,8 @@ def labels(
     own = {} if labels is None else own_labels(sea, corners, labels)
     sums = {field: np.zeros((len(corners), 2)) for field in labelled_fields(sea)}
     for field, total in sums.items():
-        for tiles, top, _, frames in tile_bands(sea, field, corners, size, 0, sea.position() + 1):
+        bands = tile_bands(sea, field, corners, size, 0, sea.position() + 1)
+        for tiles, top, _, frames in read_ahead(bands):
             total[tiles] += label_sums(frames, field, sea.grid, corners[tiles], size, top)
     result = labels_dataset(sea, corners, sums, size)
     return result.assign({name: ("tile", values) for name, values in own.items()})

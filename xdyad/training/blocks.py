@@ -12,6 +12,7 @@ import xarray as xr
 from xbatcher import BatchGenerator
 
 from xdyad.classical.normals import Normals
+from xdyad.ocean.pieces import read_ahead
 from xdyad.ocean.sea import Field, Sea
 from xdyad.ocean.tiles import column_slices, join_tile
 from xdyad.training.survey import survey
@@ -19,7 +20,7 @@ from xdyad.training.survey import survey
 BLOCK = 256
 """Starts that one read serves."""
 POOL = 2400
-"""Frames of a tile that are held at once, and among whose windows a shuffle mixes."""
+"""Frames among whose windows a shuffle mixes. The next pool is read while one is in use."""
 
 
 @dataclass(frozen=True)
@@ -82,23 +83,27 @@ class Blocks:
         """
         blocks = np.argwhere(self._counts)
         counts = self._counts[tuple(blocks.T)]
-        if seed is None:
-            pools = np.arange(len(blocks))[:, None].tolist()
-        else:
-            order = np.random.default_rng(seed).permutation(len(blocks))
-            frames = counts[order] * self._layout.stride + self._layout.past + self._layout.steps
-            frames = frames.clip(max=BLOCK + self._layout.past + self._layout.steps)
-            pools = np.split(order, np.flatnonzero(np.diff(frames.cumsum() // POOL)) + 1)
-        for number, pool in enumerate(pools):
-            if skip >= (count := int(counts[pool].sum())):
-                skip -= count
-                continue
-            order = np.arange(count)
+        pools = self._pools(counts, seed)
+        before = np.cumsum([0] + [counts[pool].sum() for pool in pools])
+        first = int(np.searchsorted(before, skip, "right")) - 1
+        reads = (
+            [(tile, block, self._read(tile, block)) for tile, block in blocks[pool].tolist()]
+            for pool in pools[first:]
+        )
+        for number, held in enumerate(read_ahead(reads), first):
+            cuts = [cut for block in held for cut in self._cuts(*block)]
             if seed is not None:
-                order = _mixed(counts[pool], together, np.random.default_rng([*seed, number + 1]))
-            cuts = [cut for tile, block in blocks[pool].tolist() for cut in self._cuts(tile, block)]
-            yield from (cuts[index] for index in order[skip:].tolist())
-            skip, cuts = 0, []
+                rng = np.random.default_rng([*seed, number + 1])
+                cuts = [cuts[index] for index in _mixed(counts[pools[number]], together, rng)]
+            yield from cuts[max(skip - before[number], 0) :]
+
+    def _pools(self, counts: np.ndarray, seed: list[int] | None) -> list[np.ndarray]:
+        """Groups of the blocks, which hold `counts` windows, that are in memory together."""
+        if seed is None:
+            return list(np.arange(len(counts))[:, None])
+        order, layout = np.random.default_rng(seed).permutation(len(counts)), self._layout
+        frames = (counts[order] * layout.stride).clip(max=BLOCK) + layout.past + layout.steps
+        return np.split(order, np.flatnonzero(np.diff(frames.cumsum() // POOL)) + 1)
 
     def _starts(self, tile: int) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
         """Of each window: its last frame's index, the unbroken frames up to there, its block."""
@@ -111,11 +116,10 @@ class Blocks:
         starts = starts[self._positions[starts] + 1 >= self._first_target][:: layout.stride]
         return starts, unbroken[starts], np.maximum(starts + 1 - layout.past, 0) // BLOCK
 
-    def _cuts(self, tile: int, block: int) -> list[Cut]:
+    def _cuts(self, tile: int, block: int, frames: np.ndarray) -> list[Cut]:
         layout = self._layout
         starts, unbroken, blocks = self._starts(tile)
         starts, unbroken = starts[blocks == block], unbroken[blocks == block]
-        frames = self._read(tile, block)
         # Missing days get empty slots, as many as a look back can reach across.
         held = self._positions[block * BLOCK :][: len(frames)]
         slots = np.diff(held, prepend=held[0]).clip(max=layout.past).cumsum()

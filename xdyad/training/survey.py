@@ -7,6 +7,7 @@ from typing import NamedTuple
 import numpy as np
 
 from xdyad.ocean.labels import LABELS, label_sums, mean_label, tile_bands, tile_totals
+from xdyad.ocean.pieces import read_ahead
 from xdyad.ocean.sea import Field, Sea
 
 LABEL_NAMES = ("log_vorticity", "mean_temperature")
@@ -51,7 +52,8 @@ def survey(
     present = np.zeros((len(corners), len(positions)), bool)
     sums, labels = np.zeros((3, len(field.names))), np.zeros((len(corners), 2))
     bottoms: dict[int, int] = {}
-    for tiles, top, first, frames in tile_bands(sea, field, corners, size, start, span[1]):
+    bands = tile_bands(sea, field, corners, size, start, span[1])
+    for tiles, top, first, frames in read_ahead(bands):
         known = np.isfinite(frames)
         held = slice(*np.searchsorted(positions, (first, first + frames.shape[1])))
         water = tile_totals(known[:, :, 0].swapaxes(0, 1), corners[tiles] - (0, top, 0), size)
