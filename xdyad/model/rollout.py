@@ -10,7 +10,9 @@ from xdyad.nn.interface import Network, Window
 DAYS_A_YEAR = 365.25
 
 
-def rollout(advance: Callable[[Window], Tensor], window: Window, steps: int, keep: int) -> Tensor:
+def rollout(
+    advance: Callable[[Window], Tensor], window: Window, steps: int, keep: int, step_days: float = 1
+) -> Tensor:
     """Call `advance` on a sliding window of at most `keep` frames.
 
     The window may hold tiles or whole regions. Returns (batch, steps, component, y, x); land holds
@@ -24,7 +26,7 @@ def rollout(advance: Callable[[Window], Tensor], window: Window, steps: int, kee
         window = window._replace(
             frames=frames[:, -keep:],
             normal=window.normal[:, made:],
-            year=window.year + made / DAYS_A_YEAR,
+            year=window.year + made * step_days / DAYS_A_YEAR,
         )
         blocks.append(advance(window))
     return (blocks[0] if len(blocks) == 1 else torch.cat(blocks, 1))[:, :steps]

@@ -36,6 +36,27 @@ def _enter(stems: nn.ModuleList, features: Features) -> Tensor:
     return stem(channels.contiguous(memory_format=torch.channels_last))
 
 
+def mirrored(fields: Tensor) -> Tensor:
+    """(..., component, y, x) with north and south exchanged."""
+    mirror = fields.flip(-2)
+    mirror[..., 1:, :, :] *= -1
+    return mirror
+
+
+def mirror_window(window: Window) -> Window:
+    """The window's image in the other hemisphere, which obeys the same physics."""
+    return window._replace(
+        frames=mirrored(window.frames),
+        normal=mirrored(window.normal),
+        latitude=-window.latitude,
+        year=window.year + 0.5,
+    )
+
+
+def _with_mirror(window: Window) -> Window:
+    return Window(*map(torch.cat, zip(window, mirror_window(window), strict=True)))
+
+
 class LeanEncoder(nn.Module):
     """Infers a task from the scaled window, and only then is told the facts.
 
@@ -84,7 +105,7 @@ class LeanDyAd(Network):
             only how each differs from what the window's scale and mean would suggest.
         widths: Channels at each level of the U-Net.
         depths: Blocks at each level, on the way down and again on the way up.
-        latent: The size of z.
+        latent: The size of one view's code; z has two.
     """
 
     stages = ("lean",)
@@ -111,8 +132,23 @@ class LeanDyAd(Network):
         for weight in (*self.heads.parameters(), *self.filter.parameters()):
             nn.init.zeros_(weight)
 
-    def encode(self, window: Window, features: Features | None = None) -> Code:
-        features = features or extract(window)
+    def encode(self, window: Window) -> Code:
+        """z holds the codes of the window and of its mirror image, side by side."""
+        code = self.encode_one(both := _with_mirror(window), extract(both))
+        assert code.labels is not None and code.season is not None
+        labels, season = (part.unflatten(0, (2, -1)).mean(0) for part in (code.labels, code.season))
+        return Code(torch.cat(code.z.chunk(2), 1), labels, season)
+
+    def forward(self, window: Window, z: Tensor) -> Tensor:
+        return self.with_spread(window, z)[0]
+
+    def with_spread(self, window: Window, z: Tensor) -> tuple[Tensor, Tensor]:
+        """The mean of the forecasts for the window and for its mirror image, and its RMS error."""
+        both = self.forecast_one(extract(_with_mirror(window)), torch.cat(z.chunk(2, 1)))
+        (mean, mirror_mean), (spread, mirror_spread) = (part.chunk(2) for part in both)
+        return (mean + mirrored(mirror_mean)) / 2, (spread + mirrored(mirror_spread)) / 2
+
+    def encode_one(self, window: Window, features: Features) -> Code:
         z, labels, season = self.encoder(features, facts(window, features))
         if self.ocean_labels:
             metres = (1e3 * window.cell.prod(1).sqrt()).where(window.latitude.isfinite(), 1)
@@ -120,10 +156,7 @@ class LeanDyAd(Network):
             labels = labels + suggested / suggested.new_tensor(OCEAN_LABEL_STD)
         return Code(z, labels, season)
 
-    def forward(self, window: Window, z: Tensor) -> Tensor:
-        return self.distribution(extract(window), z)[0]
-
-    def distribution(self, features: Features, z: Tensor) -> tuple[Tensor, Tensor]:
+    def forecast_one(self, features: Features, z: Tensor) -> tuple[Tensor, Tensor]:
         """The mean (batch, lead, component, y, x) and its expected error (batch, lead, 1, y, x)."""
         components = features.maps.shape[1]
         hidden = self.unet(_enter(self.stems, features), z)

@@ -90,7 +90,7 @@ class Flow:
         self.friction = seas.land * _LAND_DRAG
         self.east, self.north = _each(seas.drift[:, 0]), _each(seas.drift[:, 1])
 
-        # Every linear term, as the effect of q on q, of q on the tracer and of the tracer on itself.
+        # The linear terms: the effect of q on q, of q on the tracer and of the tracer on itself.
         beta = _each(seas.rossby / seas.radius**2)
         slope_x, slope_y = _each(seas.gradient[:, 0]), _each(seas.gradient[:, 1])
         self.linear = (

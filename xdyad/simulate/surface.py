@@ -98,7 +98,10 @@ def _mapped(eddies: Tensor, draws: Draws) -> Tensor:
     error = _weather(draws, eddies, (1.5, 4), (5, 40), (1, 10))
     error_size = size * draws.log_uniform(0.1, 1.0) * torch.where(mapped, 1, 0.25)
     eddies = torch.addcmul(eddies, error, each(error_size))
-    return _smoothed_in_time(eddies, draws.uniform(0.5, 3.5) * mapped)
+    eddies = _smoothed_in_time(eddies, draws.uniform(0.5, 3.5) * mapped)
+    # Maps also jump a little from day to day, as tracks enter and leave their window.
+    jumps = spread_of(eddies[:, -2:].diff(dim=1)) * draws.uniform(-0.4, 1).clamp(min=0)
+    return eddies.addcmul_(_weather(draws, eddies, (1.0, 3), (0.5, 6), (0.1, 0.4)), each(jumps))
 
 
 def _patchy(draws: Draws, size: int, strength: float) -> Tensor:
@@ -115,9 +118,9 @@ def _standing(eddies: Tensor, draws: Draws) -> Tensor:
 def currents(flow: Tensor, setting: Setting, draws: Draws) -> tuple[Tensor, Climate]:
     """Currents in m/s from the flow in cells a day: eddies, and wind-driven drift above them."""
     size = flow.shape[-1]
-    metres_a_second = setting.cell_km * 1e3 / _DAY * (0.4 * draws.normal()).exp()
+    metres_a_second = setting.cell_km * 1e3 / _DAY * (0.3 + 0.45 * draws.normal()).exp()
     eddies = _mapped(flow, draws) * (each(metres_a_second) * _patchy(draws, size, 0.6))
-    wind = draws.log_uniform(0.012, 0.09) * draws.chance(0.75)
+    wind = (0.08 * spread_of(eddies)).sqrt() * draws.log_uniform(0.1, 0.7) * draws.chance(0.75)
     frames = eddies.addcmul(_weather(draws, flow, (10, 60), (0.5, 4), (0.1, 0.6)), each(wind))
     gusts = wind * draws.log_uniform(0.1, 0.8)
     frames.addcmul_(_weather(draws, flow, (1.5, 6), (0.3, 4), (0.1, 0.5)), each(gusts))
@@ -131,15 +134,14 @@ def sea_level(psi: Tensor, setting: Setting, draws: Draws) -> tuple[Tensor, Clim
     """Sea level in m from the northern stream function in cells^2 a day, by geostrophy."""
     size = psi.shape[-1]
     coriolis = 2 * _OMEGA * setting.latitude.abs().clamp(min=12).deg2rad().sin()
-    metres = (
-        coriolis / _GRAVITY * (setting.cell_km * 1e3) ** 2 / _DAY * (0.4 * draws.normal()).exp()
-    )
+    metres = coriolis / _GRAVITY * (setting.cell_km * 1e3) ** 2 / _DAY
+    metres = metres * (0.3 + 0.45 * draws.normal()).exp()
     eddies = _mapped(psi, draws) * (each(metres) * _patchy(draws, size, 0.5))
     # Models keep the basin's quick response to wind; altimetry keeps only a smooth remnant.
     quick = draws.chance(0.4)
     basin = _weather(draws, psi, (20, 200), (2, 30), (0.3, 3))
     basin = _smoothed_in_time(basin, draws.uniform(1.5, 5) * ~quick)
-    frames = eddies.addcmul(basin, each(draws.log_uniform(0.004, 0.05)))
+    frames = eddies.addcmul(basin, each(draws.log_uniform(0.003, 0.04)))
     mean = _standing(eddies, draws) + each(0.3 * draws.normal())
     swing = each(draws.uniform(0, 0.09)) * _patchy(draws, size, 0.3)
     climate = Climate(mean, swing, _peak(draws, setting, 30) + 0.12, torch.zeros_like(metres))
@@ -177,7 +179,7 @@ def temperature(
     summer = climate.cycle(setting.year)[..., None, None, None]
     seasonality = each(climate.swing.mean((1, 2, 3, 4)).clamp(max=6) / 6)
     response = (summer * seasonality * each(draws.uniform(0.3, 0.9))).exp()
-    storminess = draws.log_uniform(0.2, 0.7)
+    storminess = draws.log_uniform(0.2, 0.85)
     weather = _weather(draws, tracer, (14, 120), (4, 30), (0.3, 2.5))
     weather.addcmul_(
         _weather(draws, tracer, (4, 16), (3, 25), (0.3, 2)), each(draws.uniform(0.15, 0.7))

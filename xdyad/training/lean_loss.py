@@ -5,7 +5,7 @@ from torch import Tensor
 
 from xdyad.nn.features import extract
 from xdyad.nn.interface import Batch
-from xdyad.nn.lean import LeanDyAd
+from xdyad.nn.lean import LeanDyAd, mirror_window, mirrored
 from xdyad.training.losses import errors, known_mean, label_loss, time_shift_loss
 
 _OUTLIER = 4.0
@@ -15,10 +15,13 @@ _ENCODER_WEIGHT = 0.01
 
 def lean_loss(network: LeanDyAd, batch: Batch) -> Tensor:
     """Each window counts in units of its own past changes, so that calm seas count too."""
+    if torch.rand(()) < 0.5:  # a forecast averages both views, so both must learn
+        batch = batch._replace(window=mirror_window(batch.window), targets=mirrored(batch.targets))
     features = extract(batch.window)
-    code = network.encode(batch.window, features)
-    steps = batch.targets.shape[1]
-    mean, spread = (part[:, :steps] for part in network.distribution(features, code.z))
+    code = network.encode_one(batch.window, features)
+    steps = min(batch.targets.shape[1], network.block)
+    batch = batch._replace(targets=batch.targets[:, :steps])
+    mean, spread = (part[:, :steps] for part in network.forecast_one(features, code.z))
     error, known = errors(mean, batch)
     unit = features.unit[:, None, None, None, None]
     within = (1, 2, 3, 4)

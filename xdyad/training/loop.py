@@ -11,6 +11,7 @@ from typing import Any, NamedTuple
 
 import torch
 from lightning.pytorch import LightningModule, Trainer
+from lightning.pytorch.plugins.environments import LightningEnvironment
 from torch import Tensor, nn
 from tqdm.auto import tqdm
 
@@ -74,6 +75,8 @@ def train(
             precision="bf16-mixed" if mixed else "32-true",
             max_epochs=-1,
             barebones=True,
+            # One device needs no cluster, and looking for one starts MPI or trips over SLURM.
+            plugins=[LightningEnvironment()] if schedule.devices == 1 else None,
         ).fit(run, ckpt_path=resumed, weights_only=True)
     if run.best:
         module.load_state_dict(run.best)
@@ -178,7 +181,16 @@ class _Run(LightningModule):
             history.finished = history.steps == schedule.max_steps or late >= (
                 schedule.max_seconds or math.inf
             )
-            if checking := history.finished or history.steps % schedule.check_every == 0:
+            last = history.checks[-1]
+            reached, passed = (
+                int(schedule.checks * schedule.fraction(int(step), seconds))
+                for step, seconds in (
+                    (history.steps, history.seconds),
+                    (last["step"], last["seconds"]),
+                )
+            )
+            regular = history.steps % schedule.check_every == 0
+            if checking := history.finished or regular or reached > passed:
                 self._check()
             if due or checking:
                 self._save()

@@ -38,6 +38,8 @@ class Schedule:
     """Decay of a running mean of the weights, which is what gets checked and kept; 0 for none."""
     check_every: int = 200
     """Steps between validations."""
+    checks: int = 1
+    """So many further validations are spread evenly over the budget."""
     patience: int | None = 8
     seed: int = 0
     device: str | None = None

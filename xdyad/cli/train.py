@@ -1,0 +1,55 @@
+"""`xdyad train`."""
+
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from xdyad.cli import options
+
+
+def train(
+    source: options.Input,
+    output: Annotated[Path, typer.Option("--output", "-o", help="The model file to write.")],
+    max_time: Annotated[str | None, typer.Option(help="Such as 10min. Default: 5min.")] = None,
+    max_steps: Annotated[int | None, typer.Option(help="Optimiser steps.")] = None,
+    preset: Annotated[str | None, typer.Option(help="dyad, paper, paper-unet, ...")] = None,
+    start_from: Annotated[
+        str, typer.Option(help="A model file, 'bundled', or 'scratch' for fresh weights.")
+    ] = "bundled",
+    validate_from: Annotated[str | None, typer.Option(help="The first validation date.")] = None,
+    seed: int = 0,
+    device: Annotated[str | None, typer.Option(help="cpu or cuda.")] = None,
+    devices: Annotated[int, typer.Option(help="How many to train on at once.")] = 1,
+    checkpoint: Annotated[
+        Path | None, typer.Option(help="A folder from which the same command resumes.")
+    ] = None,
+    region: options.Region = None,
+    time: options.Time = None,
+    date_format: options.DateFormat = None,
+    variables: options.Variables = None,
+    names: options.Names = None,
+    units: options.Units = None,
+    depth: options.Depth = None,
+) -> None:
+    """Train a model on a record, and write it as one safetensors file."""
+    if output.suffix != ".safetensors" and output.exists():
+        raise typer.BadParameter(f"{output} exists and is no model file.", param_hint="--output")
+    model = options.open_input(source, region, time, date_format).dyad.fit(
+        max_time=max_time,
+        max_steps=max_steps,
+        preset=preset,
+        start_from=None if start_from == "scratch" else start_from,
+        validate_from=validate_from,
+        seed=seed,
+        device=device,
+        devices=devices,
+        checkpoint=checkpoint,
+        **options.reading(variables, names, units, depth),
+    )
+    model.save(output)
+    stage = model.card.training[-1]
+    typer.echo(
+        f"Wrote {output}. Validation RMSE over persistence's: {stage['best_loss']:.3f}, "
+        f"from {stage['checks'][0]['loss']:.3f} at the start."
+    )

@@ -1,0 +1,127 @@
+"""Try a network on the record's own recent past, and trust it only as far as it earned there."""
+
+import numpy as np
+import torch
+
+from xdyad.classical.baselines import relaxed
+from xdyad.classical.normals import Normals
+from xdyad.forecast.estimate import Verdict
+from xdyad.forecast.reading import Reader
+from xdyad.model.windows import window_facts
+from xdyad.nn.lean import LeanDyAd
+from xdyad.ocean.gaps import bridge
+from xdyad.ocean.tiles import TILE, join_tile, tile_corners
+
+TRIALS = 24
+"""Forecasts of one tile that a check may cost, whatever the size of the grid."""
+MOST_TILES = 3
+SPACING = 5
+"""Steps between trial starts. They lie on a fixed lattice, so that hindcasts share them."""
+_WEIGHT_PRIOR = 0.2  # how far the best weight is expected to lie from 1
+_SPREAD_PRIOR = 8.0  # as many trials as it takes to halve the trust in the network's own spread
+
+
+class PastCheck:
+    """Trials of one network on a few tiles of one field."""
+
+    def __init__(self, network: LeanDyAd, reader: Reader, normals: Normals) -> None:
+        self.network, self.reader, self.normals = network, reader, normals
+        self.sea, self.field = reader.sea, reader.field
+        self._corners: np.ndarray | None = None
+        self._trials: dict[int, np.ndarray] = {}
+
+    def verdicts(self, starts: np.ndarray) -> list[Verdict]:
+        """For each start, from trials whose truth lies at or before it."""
+        tried = [self._trial_starts(start) for start in starts.tolist()]
+        self._run(sorted({trial for trials in tried for trial in trials} - set(self._trials)))
+        return [self._judge(start, trials) for start, trials in zip(starts, tried, strict=True)]
+
+    @property
+    def corners(self) -> np.ndarray:
+        """Each task's wetter tiles, spread over the region, by the record's first frames."""
+        if self._corners is None:
+            wet = np.isfinite(self.sea.read(self.field, 0, 3)).any((1, 2))
+            corners = tile_corners(wet)
+            cells = np.array([wet[t, r : r + TILE, c : c + TILE].sum() for t, r, c in corners])
+            chosen: list[int] = []
+            for task in np.unique(corners[:, 0]):
+                own = np.flatnonzero(corners[:, 0] == task)
+                own = own[cells[own] >= cells[own].max() / 2]
+                chosen += [
+                    run[len(run) // 2] for run in np.array_split(own, min(MOST_TILES, len(own)))
+                ]
+            self._corners = corners[chosen]
+        return self._corners
+
+    def _trial_starts(self, start: int) -> range:
+        lattice = range(self.network.history - 1, start, SPACING)
+        if not lattice or not len(self.corners):
+            return range(0)
+        return lattice[-(TRIALS // np.bincount(self.corners[:, 0]).max()) :]
+
+    def _run(self, trials: list[int]) -> None:
+        """Keep for each trial (task, lead, 4, 4): the products of three errors and the spread."""
+        for run in np.split(trials, np.flatnonzero(np.diff(trials) > self.reader.length) + 1):
+            if not len(run):
+                continue
+            sums = np.zeros((len(run), self.sea.tasks, self.network.block, 4, 4))
+            for corner in self.corners:
+                sums[:, corner[0]] += self._on_tile(corner, run)
+            self._trials.update(zip(run.tolist(), sums, strict=True))
+
+    def _on_tile(self, corner: np.ndarray, trials: np.ndarray) -> np.ndarray:
+        (task, row, col), length, block = corner, self.reader.length, self.network.block
+        where = slice(row, row + TILE), slice(col, col + TILE), slice(task, task + 1)
+        first = trials[0] + 1 - length
+        span = join_tile([self.sea.read(self.field, first, trials[-1] + 1 + block, *where)], TILE)
+        device = self.network.mean.device
+        sums = np.zeros((len(trials), block, 4, 4))
+        for index, trial in enumerate(trials.tolist()):
+            frames, truth = np.split(
+                span[:, trial + 1 - length - first :][:, : length + block], [length], 1
+            )
+            if np.isfinite(frames[:, -1]).sum() <= np.isfinite(frames).any(1).sum() / 2:
+                continue  # a missing or mostly clouded day is no fair trial
+            frames = bridge(frames).frames
+            normal = join_tile([self.normals.at(trial, trial + np.arange(1 + block), *where)], TILE)
+            window = window_facts(self.sea, self.field, corner[None], trial, self.normals).window(
+                *(torch.tensor(values, device=device) for values in (frames, normal))
+            )
+            made = self.network.with_spread(window, self.network.encode(window).z)
+            mean, spread = (part.cpu().numpy() for part in made)
+            damped = relaxed(frames[:, -1], normal, self.normals.damping(trial, block)[[task]])
+            parts = [mean - truth, frames[:, -1:] - truth, damped - truth, spread + 0 * truth]
+            known = np.isfinite(parts[1])
+            terms = np.stack([np.where(known, part, 0)[0].reshape(block, -1) for part in parts], 1)
+            sums[index] = terms.astype(float) @ terms.astype(float).mT
+        return sums
+
+    def _judge(self, start: int, trials: range) -> Verdict:
+        tasks, block = self.sea.tasks, self.network.block
+        if not trials:
+            return Verdict.untried(tasks, block)
+        leads = np.arange(1, block + 1)
+        past = (np.array(trials)[:, None] + leads <= start)[:, None, :, None, None]
+        each = np.where(past, np.stack([self._trials[trial] for trial in trials]), 0)
+        sums, count = each.sum(0), (each[..., 1, 1] > 0).sum(0)
+        damped = sums[..., 2, 2] < sums[..., 1, 1]
+        network, spread = sums[..., 0, 0], sums[..., 3, 3]
+        baseline = np.where(damped, sums[..., 2, 2], sums[..., 1, 1])
+        shared = np.where(damped, sums[..., 0, 2], sums[..., 0, 1])
+
+        # Least squares for the weight, drawn toward 1 by how uncertain so few trials leave it.
+        independent = count * np.minimum(1, SPACING / leads) * 2
+        gap = network + baseline - 2 * shared
+        with np.errstate(divide="ignore", invalid="ignore"):
+            best = (baseline - shared) / gap
+            doubt = np.minimum(network, baseline) / gap / independent
+            weight = 1 + (best - 1) * _WEIGHT_PRIOR**2 / (_WEIGHT_PRIOR**2 + doubt)
+            skill = 1 - np.sqrt(network / baseline)
+            inflation = (network / spread) ** (0.5 * count / (count + _SPREAD_PRIOR))
+        tried = (count > 0) & (gap > 0)
+        return Verdict(
+            np.where(tried, weight.clip(0, 1), 1).astype(np.float32),
+            damped,
+            np.where(tried, skill, np.nan).astype(np.float32),
+            np.where(tried, inflation, 1).astype(np.float32),
+        )

@@ -1,0 +1,132 @@
+"""Each tile's task code as a Dataset, and such codes read back for a controlled forecast."""
+
+from __future__ import annotations
+
+from typing import Any
+
+import numpy as np
+import torch
+import xarray as xr
+
+from xdyad.classical.normals import Normals
+from xdyad.errors import InputError, ModelError
+from xdyad.forecast.network import NetworkForecaster
+from xdyad.forecast.request import resolve_model
+from xdyad.forecast.stitching import OVERLAP, Mosaic
+from xdyad.model.device import choose_device
+from xdyad.model.trained import Model
+from xdyad.nn.interface import Code
+from xdyad.ocean.labels import LABELS, SEASONS
+from xdyad.ocean.sea import Field, Sea
+from xdyad.ocean.standard import as_sea
+from xdyad.ocean.tiles import sea_corners, tile_coords
+from xdyad.storage import PathLike
+
+
+def encode(
+    ds: xr.Dataset,
+    *,
+    init: Any = None,
+    model: Model | PathLike | None = None,
+    overlap: int = 0,
+    device: str | None = None,
+    **reading: Any,
+) -> xr.Dataset:
+    """What the encoder infers from the window that ends at `init`, for each tile of `tiles()`.
+
+    Args:
+        ds: The record.
+        init: The date of the window's last frame; by default the record's last.
+        model: A model or the path of one; by default the bundled model.
+        overlap: As for `tiles`. A forecast's own tiles overlap by 16 cells; given `z=`, each takes
+            the code of the nearest tile here.
+        device: "cpu" or "cuda"; by default a GPU if there is one.
+        **reading: `variables`, `names`, `units` and `depth`, as for `standardize`.
+
+    Returns:
+        `z(tile, latent)`, with the codes of all fields side by side and `field(latent)` saying
+        whose each is; the estimated labels under the names that `labels()` gives them; and
+        `season_probability(tile, season_name)`.
+    """
+    sea, model = as_sea(ds, until=init, **reading), resolve_model(model)
+    model.card.check(sea)
+    corners = sea_corners(sea, overlap=overlap)
+    codes = {
+        field: _codes(sea, field, model, corners, sea.position(init), device)
+        for field in sea.fields
+    }
+    owners = [",".join(field.names) for field, code in codes.items() for _ in code.z.T]
+    z = np.concatenate([code.z for code in codes.values()], 1)
+    result = xr.Dataset(
+        {"z": (("tile", "latent"), z, {"long_name": "task code"})},
+        tile_coords(sea, corners) | {"field": ("latent", owners)},
+        {"model_id": model.id},
+    )
+    for field, code in codes.items():
+        result.update(_estimates(model, field, code))
+    if chances := [code.season.softmax(1) for code in codes.values() if code.season is not None]:
+        chance = torch.stack(chances).mean(0).numpy()
+        result["season_probability"] = ("tile", "season_name"), chance
+        result["season"] = "tile", chance.argmax(1).astype(np.int8)
+        result.coords["season_name"] = list(SEASONS)
+    return result
+
+
+@torch.inference_mode()
+def _codes(
+    sea: Sea, field: Field, model: Model, corners: np.ndarray, start: int, device: str | None
+) -> Code:
+    forecaster = NetworkForecaster(
+        model.network_for(field), Normals(sea, field), choose_device(device), check=False
+    )
+    starts = np.array([start])
+    forecaster.reader.refuse_short(starts)
+    window = forecaster.window(starts, forecaster.reader.windows(starts)[0].frames[None], 1)
+    codes = [
+        forecaster.network.encode(tiles) for _, tiles in Mosaic(sea, field, corners).batches(window)
+    ]
+    if not codes[0].z.numel():
+        raise ModelError(f"The model {model.card.name!r} has no encoder, so it has no z.")
+    return Code._make(
+        None if parts[0] is None else torch.cat(parts).float().cpu()
+        for parts in zip(*codes, strict=True)
+    )
+
+
+def _estimates(model: Model, field: Field, code: Code) -> dict[str, Any]:
+    if code.labels is None:
+        return {}
+    labels = model.architecture_for(field).labels
+    values = dict(
+        zip(labels.names, (code.labels.numpy() * labels.std + labels.mean).T, strict=True)
+    )
+    if "log_vorticity" in values:  # the default labels, of which each field has one at most
+        values[LABELS["currents"]] = np.exp(values["log_vorticity"])
+        values = {name: values[name] for kind, name in LABELS.items() if kind == field.kind}
+    return {
+        name: ("tile", estimate, {"long_name": f"estimated {name}"})
+        for name, estimate in values.items()
+    }
+
+
+def read_codes(
+    z: Any, sea: Sea, model: Model, start: int
+) -> dict[Field, tuple[np.ndarray, np.ndarray]]:
+    """For each field, the corners (tile, 3) and codes (tile, latent) that `z` gives this sea."""
+    z = z["z"] if isinstance(z, xr.Dataset) and "z" in z else z
+    if isinstance(z, xr.DataArray) and "latent" in z.dims:
+        z = z.transpose(..., "latent")
+    values = np.atleast_2d(np.asarray(z, np.float32))
+    corners = sea_corners(sea)
+    if len(values) not in (1, len(corners)):
+        corners = sea_corners(sea, overlap=OVERLAP)
+    sizes = [_codes(sea, f, model, corners[:1], start, "cpu").z.shape[1] for f in sea.fields]
+    fits = values.shape in ((1, sum(sizes)), (len(corners), sum(sizes)))
+    if not fits or not np.isfinite(values).all():
+        raise InputError(
+            f"z has shape {values.shape}, and this forecast needs {sum(sizes)} finite numbers, for "
+            f"one tile or for each of its {len(sea_corners(sea))}. Pass encode() of the same model "
+            "and variables, with .isel(tile=0) or .mean('tile') if it is of another region."
+        )
+    parts = np.split(values, np.cumsum(sizes)[:-1], 1)
+    return {f: (corners[: len(values)], part) for f, part in zip(sea.fields, parts, strict=True)}

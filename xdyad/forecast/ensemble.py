@@ -1,0 +1,111 @@
+"""Ensemble members: the mean forecast plus random fields that look like its error.
+
+The network says how large the error is in each cell. The window's own spectra say how it is
+spread over scales: members get back the small eddies and fronts that the mean has smoothed away.
+"""
+
+import numpy as np
+from scipy import fft, ndimage
+
+from xdyad.ocean.sea import Grid
+from xdyad.ocean.spectrometer import Spectrometer
+
+_SMALL_CELLS = 12
+"""Waves shorter than this are restored to the power that recent frames had."""
+_RECENT_FRAMES = 10
+_MARGIN = 24  # cells of padding, so that opposite edges are not alike
+
+
+def members(
+    mean: np.ndarray,
+    spread: np.ndarray,
+    frames: np.ndarray,
+    grid: Grid,
+    count: int,
+    random: np.random.Generator,
+) -> np.ndarray:
+    """(member, lead, component, y, x) about `mean` (lead, component, y, x), NaN on land.
+
+    Args:
+        mean: The mean forecast of one region.
+        spread: (lead, 1, y, x), its expected RMS error.
+        frames: (time, component, y, x), the window.
+        grid: The region's grid.
+        count: How many members.
+        random: Draws them one after another, so more members leave the first ones as they were.
+    """
+    sea = np.isfinite(mean[0, 0])
+    spread = _smooth(spread, sea)
+    size = np.sqrt(np.mean(spread[..., sea].astype(float) ** 2, (1, 2))) + 1e-30
+    height, width = grid.shape
+    shape = (
+        fft.next_fast_len(height + _MARGIN),
+        width if grid.periodic else fft.next_fast_len(width + _MARGIN, real=True),
+    )
+    ky = fft.fftfreq(shape[0], grid.dy_km)[:, None]
+    kx = fft.rfftfreq(shape[1], float(np.mean(grid.dx_km)))
+    gains = _gains(np.hypot(ky, kx), shape, size, *_error_spectra(mean, frames, sea, grid))
+    # An error stays and grows: each lead keeps most of the one before.
+    kept = 0.97 * (size[:-1] / size[1:]).clip(max=1)
+
+    result = np.empty((count, *mean.shape), np.float32)
+    for member in result:
+        waves = fft.rfft2(random.standard_normal((*mean.shape[:2], *shape), np.float32))
+        for lead, share in enumerate(kept.tolist(), 1):
+            waves[lead] = share * waves[lead - 1] + (1 - share**2) ** 0.5 * waves[lead]
+        if mean.shape[1] == 2:
+            waves = _eddying(waves, ky, kx, longest=2 * _SMALL_CELLS * grid.dy_km)
+        member[:] = mean + spread * fft.irfft2(waves * gains[:, None], shape)[..., :height, :width]
+    return result
+
+
+def _smooth(spread: np.ndarray, sea: np.ndarray) -> np.ndarray:
+    """A rough map of spread would put noise into the smallest scales."""
+    total = ndimage.gaussian_filter(np.where(sea, spread, 0) ** 2, 2.0, axes=(-2, -1))
+    return np.sqrt(total / ndimage.gaussian_filter(sea.astype(np.float32), 2.0).clip(1e-6))
+
+
+def _error_spectra(
+    mean: np.ndarray, frames: np.ndarray, sea: np.ndarray, grid: Grid
+) -> tuple[np.ndarray, np.ndarray]:
+    """Wavenumbers, and the variance density (lead, wavenumber) that the mean lacks at each."""
+    meter = Spectrometer(sea, grid)
+    frames = np.where(np.isfinite(frames), frames, frames[-1])
+    lags = np.arange(1, len(mean) + 1).clip(max=len(frames) - 1)
+    changes = [frames[lag:][::-3] - frames[:-lag][::-3] for lag in lags]
+    changed = np.stack([meter(change).mean((0, 1)) for change in changes])
+    lacking = meter(frames[-_RECENT_FRAMES:]).mean((0, 1)) - meter(mean).mean(1)
+    small = meter.wavenumber * _SMALL_CELLS >= 2 * meter.wavenumber[-1]
+    density = np.where(small, lacking.clip(0.05 * changed, changed), changed / 2)
+    if meter.reason or not (density > 0).all():  # no open water, or nothing has changed
+        density = np.broadcast_to(
+            1e-30 * (meter.wavenumber / meter.wavenumber[0]) ** -3, density.shape
+        )
+    return meter.wavenumber, density
+
+
+def _gains(
+    k: np.ndarray, shape: tuple[int, int], size: np.ndarray, rings: np.ndarray, density: np.ndarray
+) -> np.ndarray:
+    """(lead, ky, kx): filters that turn white noise into noise of unit variance."""
+    copies = np.where(2 * np.arange(k.shape[1]) % shape[1] == 0, 1, 2)
+    cell = k[1, 0] * k[0, 1] / (2 * np.pi * k.clip(k[0, 1] / 2))
+    small = k * _SMALL_CELLS >= 2 * rings[-1]
+    weather = np.exp(-((k / rings[0]) ** 2))
+    gains = []
+    for lead_size, lead_density in zip(size, density.astype(float), strict=True):
+        variance = cell * np.exp(np.interp(k, rings, np.log(lead_density))) / lead_size**2
+        fine, coarse = (np.sum(variance * copies * part) for part in (small, ~small))
+        # Large scales take up what is left; waves longer than a spectrum's window are weather.
+        left = max(1 - fine, 0.1)
+        variance *= np.where(small, 1, min(left / coarse, 1.5))
+        variance += weather * max(left - 1.5 * coarse, 0) / np.sum(weather * copies)
+        gains.append(np.sqrt(variance / np.sum(variance * copies) * shape[0] * shape[1]))
+    return np.array(gains, np.float32)
+
+
+def _eddying(waves: np.ndarray, ky: np.ndarray, kx: np.ndarray, longest: float) -> np.ndarray:
+    """Make the short waves of a current (lead, 2, ky, kx) free of divergence, like real eddies."""
+    k = np.hypot(ky, kx)
+    turned = np.stack(np.broadcast_arrays(-ky, kx)) * (2**0.5 * 1j / k.clip(1e-12))
+    return np.where(k * longest > 1, turned.astype(np.complex64) * waves[:, :1], waves)

@@ -1,0 +1,64 @@
+"""What a forecaster of one field gives, and the forecaster that needs no network."""
+
+from typing import NamedTuple, Protocol
+
+import numpy as np
+
+from xdyad.classical.baselines import Baseline
+from xdyad.classical.normals import Normals
+from xdyad.forecast.reading import Needs, Reader
+from xdyad.ocean.gaps import LONGEST_BRIDGE
+
+
+class Verdict(NamedTuple):
+    """What the check against the past found, each as (task, lead)."""
+
+    weight: np.ndarray
+    """The network's share of the forecast; the best baseline has the rest."""
+    damped: np.ndarray
+    """Whether that baseline is damped anomaly persistence, and not plain persistence."""
+    skill: np.ndarray
+    """1 minus the network's RMSE over that baseline's; NaN where nothing could be tried."""
+    inflation: np.ndarray
+    """The factor that matches the network's spread to its error."""
+
+    @classmethod
+    def untried(cls, tasks: int, leads: int) -> "Verdict":
+        ones = np.ones((tasks, leads), np.float32)
+        return cls(ones, ones < 0, ones * np.nan, ones)
+
+    def extended(self, leads: int) -> "Verdict":
+        """Leads beyond the network's first call are treated like its last."""
+        lead = np.arange(leads)
+        extended = Verdict(*(part[:, lead.clip(max=part.shape[1] - 1)] for part in self))
+        return extended._replace(skill=np.where(lead < self.skill.shape[1], extended.skill, np.nan))
+
+
+class Estimate(NamedTuple):
+    mean: np.ndarray
+    """(start, task, step, component, y, x), NaN on land."""
+    spread: np.ndarray | None
+    """(start, task, step, 1, y, x), the expected RMS error, if it was asked for."""
+    verdicts: list[Verdict]
+
+
+class Forecaster(Protocol):
+    reader: Reader
+
+    def __call__(
+        self, starts: np.ndarray, frames: np.ndarray, steps: int, spread: bool
+    ) -> Estimate:
+        """Forecast from `frames` (start, task, time, component, y, x), which `reader` read."""
+
+
+class BaselineForecaster:
+    def __init__(self, baseline: Baseline, normals: Normals) -> None:
+        self.baseline, self.normals = baseline, normals
+        self.reader = Reader(normals.sea, normals.field, Needs(1, 1 + LONGEST_BRIDGE, 0))
+
+    def __call__(
+        self, starts: np.ndarray, frames: np.ndarray, steps: int, spread: bool
+    ) -> Estimate:
+        runs = zip(frames[:, :, -1], starts.tolist(), strict=True)
+        mean = np.stack([self.baseline(last, self.normals, start, steps) for last, start in runs])
+        return Estimate(mean, None, [Verdict.untried(mean.shape[1], steps)] * len(starts))

@@ -1,0 +1,126 @@
+"""All that is fixed for a set of starts: the record, the model and the options."""
+
+from __future__ import annotations
+
+import hashlib
+import json
+import zlib
+from dataclasses import dataclass, fields
+from functools import cached_property
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+import xarray as xr
+
+from xdyad.classical.baselines import BASELINES
+from xdyad.classical.normals import Normals
+from xdyad.forecast.ensemble import members
+from xdyad.forecast.estimate import BaselineForecaster, Estimate, Forecaster
+from xdyad.ocean.sea import Field, Sea
+
+if TYPE_CHECKING:
+    from xdyad.model.trained import Model
+
+GAP_COUNTS = ("bridged_cells", "masked_cells", "bridged_frames")
+Arrays = dict[tuple[Field, str], np.ndarray]
+
+
+@dataclass(eq=False)
+class Job:
+    """It pickles without its caches, and a Dask worker builds them once for all its starts."""
+
+    sea: Sea
+    model: Model | str
+    """A model, or a baseline's name."""
+    steps: int
+    members: int | None = None
+    seed: int = 0
+    climatology: xr.Dataset | None = None
+    z: dict[Field, tuple[np.ndarray, np.ndarray]] | None = None
+    device: str | None = None
+    check: bool = True
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return Job, tuple(getattr(self, field.name) for field in fields(self))
+
+    @cached_property
+    def forecasters(self) -> dict[Field, Forecaster]:
+        normals = {field: Normals(self.sea, field, self.climatology) for field in self.sea.fields}
+        if isinstance(self.model, str):
+            return {f: BaselineForecaster(BASELINES[self.model], normals[f]) for f in normals}
+        from xdyad.forecast.network import NetworkForecaster
+        from xdyad.model.device import choose_device
+
+        device, z = choose_device(self.device), self.z or {}
+        return {
+            f: NetworkForecaster(
+                self.model.network_for(f), normals[f], device, self.check, z.get(f)
+            )
+            for f in normals
+        }
+
+    def layout(self, field: Field) -> dict[str, tuple[tuple[int, ...], type]]:
+        """The shape for one start, and the type, of each array that `run` gives for a field."""
+        tasks, frame = self.sea.tasks, (len(field.names), *self.sea.grid.shape)
+        return {
+            "values": ((self.members or 1, tasks, self.steps, *frame), np.float32),
+            "analysis": ((tasks, *frame), np.float32),
+            "recent_skill": ((tasks, self.steps), np.float32),
+            "network_weight": ((tasks, self.steps), np.float32),
+        } | dict.fromkeys(GAP_COUNTS, ((), np.int32))
+
+    def run(self, starts: np.ndarray) -> Arrays:
+        """The arrays of `layout`, each with the starts in front."""
+        return {
+            (field, name): values.astype(self.layout(field)[name][1], copy=False)
+            for field in self.sea.fields
+            for name, values in self._run_field(field, starts).items()
+        }
+
+    def input_hashes(self, starts: np.ndarray) -> np.ndarray:
+        """For each start, a hash of its frames and of the options that change its numbers."""
+        readers = [forecaster.reader for forecaster in self.forecasters.values()]
+        texts = (
+            json.dumps([self._options, *(reader.digest(start) for reader in readers)])
+            for start in starts.tolist()
+        )
+        return np.array([hashlib.sha256(text.encode()).hexdigest()[:16] for text in texts], object)
+
+    @cached_property
+    def _options(self) -> list[Any]:
+        given = [] if self.climatology is None else [*self.climatology.data_vars.values()]
+        arrays = [*given, *(codes for _, codes in (self.z or {}).values())]
+        checksums = [zlib.crc32(np.ascontiguousarray(values).data) for values in arrays]
+        return [self.members and self.seed, self.check, *checksums]
+
+    def _run_field(self, field: Field, starts: np.ndarray) -> dict[str, np.ndarray]:
+        forecaster = self.forecasters[field]
+        windows = forecaster.reader.windows(starts)
+        frames = np.stack([w.frames for w in windows]) if windows[1:] else windows[0].frames[None]
+        estimate = forecaster(starts, frames, self.steps, bool(self.members))
+        return {
+            "values": self._members(field, starts, frames, estimate),
+            "analysis": frames[:, :, -1].copy(),
+            "recent_skill": np.stack([verdict.skill for verdict in estimate.verdicts]),
+            "network_weight": np.stack([verdict.weight for verdict in estimate.verdicts]),
+        } | {name: np.array([getattr(window, name) for window in windows]) for name in GAP_COUNTS}
+
+    def _members(
+        self, field: Field, starts: np.ndarray, frames: np.ndarray, estimate: Estimate
+    ) -> np.ndarray:
+        if estimate.spread is None or not self.members:
+            return estimate.mean[:, None]
+        values = np.empty((len(starts), *self.layout(field)["values"][0]), np.float32)
+        history = self.forecasters[field].reader.needs.history
+        for run, task in np.ndindex(estimate.mean.shape[:2]):
+            # Seeded by the day, so that a start has the same members however it is reached.
+            day = f"{str(self.sea.times([starts[run]])[0])[:10]} {field.kind}"
+            values[run, :, task] = members(
+                estimate.mean[run, task],
+                estimate.spread[run, task],
+                frames[run, task, -min(history, starts[run] + 1) :],
+                self.sea.grid,
+                self.members,
+                np.random.default_rng([self.seed, zlib.crc32(day.encode()), task]),
+            )
+        return values

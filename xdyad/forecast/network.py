@@ -1,0 +1,140 @@
+"""Forecast one field with a network, from a few starts at once."""
+
+from copy import deepcopy
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from xdyad.classical.baselines import damped_persistence
+from xdyad.classical.normals import Normals
+from xdyad.forecast.check import PastCheck
+from xdyad.forecast.estimate import Estimate, Verdict
+from xdyad.forecast.reading import Needs, Reader
+from xdyad.forecast.stitching import OVERLAP, Mosaic
+from xdyad.model.rollout import rollout
+from xdyad.model.windows import window_facts
+from xdyad.nn.interface import Network, Window
+from xdyad.nn.lean import LeanDyAd
+from xdyad.ocean.tiles import TILE, tile_corners
+
+
+class NetworkForecaster:
+    """Tiles the region, encodes each tile once, and blends the tiles after every call.
+
+    Args:
+        network: It is copied if it must move to `device`.
+        normals: The field's climatology.
+        device: Where the network runs.
+        check: Whether a network that can be is checked against the record's recent past.
+        z: The corners (tile, 3) and codes (tile, latent) to use in place of the encoder's.
+    """
+
+    def __init__(
+        self,
+        network: Network,
+        normals: Normals,
+        device: torch.device,
+        check: bool = True,
+        z: tuple[np.ndarray, np.ndarray] | None = None,
+    ) -> None:
+        self.network = network if network.mean.device == device else deepcopy(network).to(device)
+        self.sea, self.field, self.normals, self.z = normals.sea, normals.field, normals, z
+        needs = Needs(network.fewest, network.history, network.lookback)
+        self.reader = Reader(self.sea, self.field, needs)
+        self.check = None
+        if check and isinstance(self.network, LeanDyAd):
+            self.check = PastCheck(self.network, self.reader, normals)
+
+    @torch.inference_mode()
+    def __call__(
+        self, starts: np.ndarray, frames: np.ndarray, steps: int, spread: bool
+    ) -> Estimate:
+        land = np.isnan(frames[:, :, -1]).any(2)
+        mean, error = self._roll_out(self.window(starts, frames, steps), ~land, steps, spread)
+        mean = mean.reshape(*land.shape[:2], *mean.shape[1:])
+        np.copyto(mean, np.nan, where=land[:, :, None, None])
+        verdicts = [Verdict.untried(self.sea.tasks, steps)] * len(starts)
+        if self.check:
+            verdicts = [verdict.extended(steps) for verdict in self.check.verdicts(starts)]
+            for run in zip(mean, frames[:, :, -1], starts.tolist(), verdicts, strict=True):
+                self._lean_on_baseline(*run)
+        if error is not None:
+            inflation = np.stack([verdict.inflation for verdict in verdicts])
+            error = (
+                error.reshape(*inflation.shape, *error.shape[2:]) * inflation[..., None, None, None]
+            )
+        return Estimate(mean, error, verdicts)
+
+    def window(self, starts: np.ndarray, frames: np.ndarray, steps: int) -> Window:
+        """The window of whole regions, one for each start and task."""
+        device, block = self.network.mean.device, self.network.block
+        leads = -(-steps // block) * block
+        each = starts.repeat(self.sea.tasks)
+        facts = window_facts(self.sea, self.field, np.zeros((len(each), 3), int), each)
+        normal = None
+        if self.network.universal and any(records := [self.normals.record(s) for s in each]):
+            facts = facts._replace(record=np.array(records, np.float32))
+            parts = [self.normals.at(start, start + np.arange(1 + leads)) for start in starts]
+            normal = torch.as_tensor(
+                np.concatenate(parts) if parts[1:] else parts[0], device=device
+            )
+        return facts.window(torch.as_tensor(frames, device=device).flatten(0, 1), normal, leads)
+
+    def _roll_out(
+        self, window: Window, wanted: np.ndarray, steps: int, spread: bool
+    ) -> tuple[np.ndarray, np.ndarray | None]:
+        network = self.network
+        grid = self.sea.grid
+        corners = tile_corners(wanted.reshape(-1, *grid.shape), TILE, OVERLAP, grid.periodic)
+        mosaic = Mosaic(self.sea, self.field, corners)
+        codes: dict[int, Tensor] = {}
+        errors: list[Tensor] = []
+
+        def on_tiles(tiles: Window, these: slice) -> Tensor:
+            if these.start not in codes:
+                codes[these.start] = self._code(tiles, mosaic.corners[these])
+            if spread and isinstance(network, LeanDyAd):
+                return torch.cat(network.with_spread(tiles, codes[these.start]), 2)
+            return network(tiles, codes[these.start])
+
+        def advance(regions: Window) -> Tensor:
+            blended = mosaic.blend(regions, on_tiles)
+            errors.append(blended[:, :, len(self.field.names) :])
+            return blended[:, :, : len(self.field.names)]
+
+        mean = rollout(advance, window, steps, self.reader.length, self.sea.step_days).cpu().numpy()
+        return mean, _grown(errors[0].cpu().numpy(), steps) if spread else None
+
+    def _code(self, tiles: Window, corners: np.ndarray) -> Tensor:
+        if self.z is None:
+            return self.network.encode(tiles).z
+        given, codes = self.z
+        offset = np.abs(corners[:, None, 1:] - given[:, 1:]).sum(-1)
+        other_task = corners[:, None, 0] % self.sea.tasks != given[:, 0]
+        nearest = (offset + other_task * TILE * sum(self.sea.grid.shape)).argmin(1)
+        return torch.tensor(codes[nearest], device=tiles.frames.device)
+
+    def _lean_on_baseline(
+        self, mean: np.ndarray, last: np.ndarray, start: int, verdict: Verdict
+    ) -> None:
+        if (verdict.weight == 1).all():
+            return
+        damped = damped_persistence(last, self.normals, start, mean.shape[1])
+        for task, lead in np.argwhere(verdict.weight < 1):
+            baseline = damped[task, lead] if verdict.damped[task, lead] else last[task]
+            mean[task, lead] += (1 - verdict.weight[task, lead]) * (baseline - mean[task, lead])
+
+
+def _grown(spread: np.ndarray, steps: int) -> np.ndarray:
+    """Carry a first call's spread (region, lead, 1, y, x) on, at the rate it was last growing.
+
+    Later calls see smooth forecasts in place of data, and would be too sure of themselves.
+    """
+    block = spread.shape[1]
+    if steps <= block:
+        return spread[:, :steps]
+    half, whole = (spread[:, lead].mean((1, 2, 3)) for lead in (block // 2 - 1, block - 1))
+    power = np.log2((whole + 1e-30) / (half + 1e-30)).clip(0, 0.5)
+    growth = (np.arange(block + 1, steps + 1, dtype=np.float32) / block) ** power[:, None]
+    return np.concatenate([spread, spread[:, -1:] * growth[..., None, None, None]], 1)

@@ -1,0 +1,87 @@
+"""Turn the arguments of `forecast` and `hindcast` into a job, or refuse them."""
+
+from __future__ import annotations
+
+import math
+import os
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+import psutil
+
+from xdyad.classical.baselines import BASELINES
+from xdyad.classical.climatology import refuse_leak
+from xdyad.errors import InputError, ModelError
+from xdyad.forecast.job import Job
+from xdyad.ocean.sea import Sea
+from xdyad.storage import PathLike
+
+if TYPE_CHECKING:
+    from xdyad.model.trained import Model
+
+MOST_STEPS = 10_000
+MOST_MEMBERS = 1_000
+
+
+def resolve_model(model: Model | PathLike | None) -> Model:
+    """A model as it is, the one at a path, or the bundled one."""
+    from xdyad.model.trained import Model, bundled_model, load_model
+
+    if model is None or model == "bundled":
+        return bundled_model()
+    if isinstance(model, Model):
+        return model
+    if not isinstance(model, str | os.PathLike) or not Path(model).expanduser().exists():
+        raise ModelError(
+            f"model={model!r} is neither a model from fit(), nor a file, nor one of the baselines "
+            f"{list(BASELINES)}."
+        )
+    return load_model(model)
+
+
+def plan(sea: Sea, starts: np.ndarray, steps: int, model: Any, z: Any, **options: Any) -> Job:
+    """A job for these starts. All that can be refused without reading frames is refused here."""
+    _whole_number("steps", steps, 1, MOST_STEPS)
+    _whole_number("seed", options["seed"], 0, 2**63)
+    if (members := options["members"]) is not None:
+        _whole_number("members", members, 1, MOST_MEMBERS)
+    refuse_leak(options["climatology"], sea, starts)
+
+    if isinstance(model, str) and model in BASELINES:
+        if members or z is not None:
+            raise InputError(f"The baseline {model!r} has no members and no z; leave model= out.")
+        job = Job(sea, model, steps, **options)
+    else:
+        from xdyad.forecast.encode import read_codes
+
+        model = resolve_model(model)
+        model.card.check(sea)
+        if members and not all(model.network_for(field).universal for field in sea.fields):
+            raise ModelError(
+                f"The model {model.card.name!r} gives no spread, so it has no members. Leave "
+                "members= out, or use the bundled model or fit(preset='dyad')."
+            )
+        codes = None if z is None else read_codes(z, sea, model, int(starts.min()))
+        job = Job(sea, model, steps, z=codes, **options)
+    for forecaster in job.forecasters.values():
+        forecaster.reader.refuse_short(starts)
+    return job
+
+
+def result_bytes(job: Job) -> int:
+    """The size of one start's forecast."""
+    return sum(4 * math.prod(job.layout(field)["values"][0]) for field in job.sea.fields)
+
+
+def refuse_too_large(job: Job, starts: int) -> None:
+    if (needed := starts * result_bytes(job)) > (memory := psutil.virtual_memory().total):
+        raise InputError(
+            f"This result takes {needed / 1e9:,.0f} GB, and the machine has {memory / 1e9:.0f}. Ask "
+            "for fewer steps=, members= or variables=, or use hindcast(..., lazy=True)."
+        )
+
+
+def _whole_number(name: str, value: Any, least: int, most: int) -> None:
+    if not isinstance(value, int | np.integer) or not least <= value <= most:
+        raise InputError(f"{name}={value!r} must be a whole number from {least} to {most:,}.")

@@ -1,0 +1,209 @@
+"""`forecast` and `hindcast`: one start or many, through the same job."""
+
+from __future__ import annotations
+
+import json
+import math
+import uuid
+from collections.abc import Iterable
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+import xarray as xr
+
+from xdyad.errors import InputError
+from xdyad.forecast.job import GAP_COUNTS, Job
+from xdyad.forecast.output import LEAD, START, hindcast_dataset, single_start
+from xdyad.forecast.request import plan, refuse_too_large, result_bytes
+from xdyad.ocean.sea import Field, Sea
+from xdyad.ocean.standard import as_sea
+from xdyad.storage import PathLike
+
+if TYPE_CHECKING:
+    from xdyad.model.trained import Model
+
+_BYTES_A_GROUP = 2**26
+_MOST_STARTS_A_GROUP = 32
+_EXTRAS = {
+    "recent_skill": "1 minus the network's RMSE over the best baseline's, on the recent past",
+    "network_weight": "share of the network in the forecast; the best baseline has the rest",
+    "bridged_cells": "cells whose last value was carried over a gap",
+    "masked_cells": "sea cells missing for too long to be forecast",
+    "bridged_frames": "missing frames of the window that were bridged",
+}
+
+
+def forecast(
+    ds: xr.Dataset,
+    steps: int = 10,
+    *,
+    init: Any = None,
+    model: Model | PathLike | None = None,
+    members: int | None = None,
+    seed: int = 0,
+    climatology: xr.Dataset | None = None,
+    z: Any = None,
+    check: bool = True,
+    device: str | None = None,
+    **reading: Any,
+) -> xr.Dataset:
+    """Continue a record. Nothing after `init` is used.
+
+    Args:
+        ds: The record: 20 frames or more for full skill, and 3 at least.
+        steps: How many time steps to forecast.
+        init: The date of the last frame to use; by default the record's last.
+        model: A model from `fit`, the path of one, or "persistence", "climatology",
+            "damped-persistence" or "zero". By default the bundled model.
+        members: Make an ensemble of this size, along `realization`.
+        seed: Fixes the ensemble.
+        climatology: From `climatology()` on earlier dates. Without it one is fitted to the record.
+        z: Task codes to use in place of the encoder's: a result of `encode()` on this region or
+            on one tile of any, or an array over (latent,) or (tile, latent).
+        check: Try the default network on the record's recent past, and blend toward the best
+            baseline where that did better.
+        device: "cpu" or "cuda"; by default a GPU if there is one.
+        **reading: `variables`, `names`, `units` and `depth`, as for `standardize`.
+
+    Returns:
+        A CF Dataset over (time, lat, lon) with the record's own names, units and axes, and spectra.
+    """
+    sea = as_sea(ds, until=init, **reading)
+    starts = np.array([sea.position(init)])
+    options = {"members": members, "seed": seed, "climatology": climatology, "check": check}
+    job = plan(sea, starts, steps, model, z, device=device, **options)
+    return single_start(_dataset(job, starts, *_computed(job, starts)))
+
+
+def hindcast(
+    ds: xr.Dataset,
+    inits: Any,
+    steps: int = 10,
+    *,
+    model: Model | PathLike | None = None,
+    members: int | None = None,
+    seed: int = 0,
+    climatology: xr.Dataset | None = None,
+    z: Any = None,
+    check: bool = True,
+    device: str | None = None,
+    lazy: bool | None = None,
+    **reading: Any,
+) -> xr.Dataset:
+    """What `forecast` gives for each of many starts, sharing all the work that they can.
+
+    Args:
+        ds: The record.
+        inits: The starts: dates, or a slice such as `slice("2020", "2021", 5)` for every fifth
+            frame of those years. They come back in date order, each once.
+        steps: How many time steps to forecast from each.
+        model: As for `forecast`.
+        members: As for `forecast`.
+        seed: As for `forecast`.
+        climatology: As for `forecast`; it must end by the first start.
+        z: As for `forecast`.
+        check: As for `forecast`.
+        device: As for `forecast`.
+        lazy: Return Dask arrays, chunked by start. By default, if `ds` holds Dask arrays.
+        **reading: `variables`, `names`, `units` and `depth`, as for `standardize`.
+
+    Returns:
+        A CF Dataset over (forecast_period, forecast_reference_time, lat, lon), with `valid_time`.
+    """
+    sea = as_sea(ds, **reading)
+    starts = _positions(sea, inits)
+    options = {"members": members, "seed": seed, "climatology": climatology, "check": check}
+    job = plan(sea, starts, steps, model, z, device=device, **options)
+    if lazy is None:
+        lazy = any(variable.chunks is not None for variable in ds.data_vars.values())
+    return _dataset(job, starts, *(_delayed if lazy else _computed)(job, starts))
+
+
+def _positions(sea: Sea, inits: Any) -> np.ndarray:
+    if isinstance(inits, slice):
+        if inits.start is not None:
+            sea.position(inits.start)  # refuses a start outside the record by name
+        chosen = sea.positions[sea.data.indexes["time"].slice_indexer(inits.start, inits.stop)]
+        starts = chosen[(chosen - chosen[:1]) % (inits.step or 1) == 0]
+    else:
+        inits = inits.values if isinstance(inits, xr.DataArray) else inits
+        many = isinstance(inits, Iterable) and not isinstance(inits, str) and np.shape(inits) != ()
+        starts = np.unique([sea.position(init) for init in (inits if many else [inits])])
+    if not len(starts):
+        raise InputError(f"inits={inits!r} names no start. Pass dates within the record.")
+    return starts
+
+
+def _groups(job: Job, starts: np.ndarray) -> list[np.ndarray]:
+    """Runs of starts whose windows and results fit in memory together."""
+    cells = job.sea.tasks * math.prod(job.sea.grid.shape)
+    windows = max(
+        4 * cells * len(f.names) * made.reader.length for f, made in job.forecasters.items()
+    )
+    size = np.clip(_BYTES_A_GROUP // max(windows, result_bytes(job)), 1, _MOST_STARTS_A_GROUP)
+    return np.split(starts, range(size, len(starts), size))
+
+
+def _computed(job: Job, starts: np.ndarray) -> tuple[dict[tuple[Field, str], Any], Any]:
+    refuse_too_large(job, len(starts))
+    first, *others = _groups(job, starts)
+    arrays = job.run(first)
+    if others:
+        arrays = {
+            key: np.resize(part, (len(starts), *part.shape[1:])) for key, part in arrays.items()
+        }
+    for group in others:
+        for key, part in job.run(group).items():
+            arrays[key][starts.searchsorted(group)] = part
+    return arrays, job.input_hashes(starts)
+
+
+def _delayed(job: Job, starts: np.ndarray) -> tuple[dict[tuple[Field, str], Any], Any]:
+    import dask.array as da
+    from dask.delayed import delayed
+
+    refuse_too_large(job, 1)
+    groups, token = _groups(job, starts), uuid.uuid4().hex
+    # One key holds the job, so each worker receives the model once.
+    shared = delayed(job, name=f"job-{token}", traverse=False)
+    runs = [shared.run(group) for group in groups]
+
+    def joined(parts: Iterable[Any], shape: tuple[int, ...], dtype: type) -> Any:
+        pairs = zip(parts, groups, strict=True)
+        return da.concatenate([da.from_delayed(p, (len(g), *shape), dtype) for p, g in pairs])
+
+    arrays = {
+        (field, name): joined((run[field, name] for run in runs), *layout)
+        for field in job.sea.fields
+        for name, layout in job.layout(field).items()
+    }
+    return arrays, joined((shared.input_hashes(group) for group in groups), (), object)
+
+
+def _dataset(
+    job: Job, starts: np.ndarray, arrays: dict[tuple[Field, str], Any], hashes: Any
+) -> xr.Dataset:
+    sea, model = job.sea, job.model
+    extras = {
+        "_".join((*field.names, name)): xr.Variable(
+            (START,) if name in GAP_COUNTS else (START, "task", LEAD),
+            arrays[field, name],
+            {"long_name": meaning, "units": "1"},
+        )
+        for field in sea.fields
+        for name, meaning in _EXTRAS.items()
+    }
+    spans = [] if isinstance(model, str) else model.card.trained_spans
+    return hindcast_dataset(
+        sea,
+        {field: arrays[field, "values"].swapaxes(0, 1) for field in sea.fields},
+        starts,
+        ensemble=job.members is not None,
+        provenance={
+            "model_id": model if isinstance(model, str) else model.id,
+            "input_hash": hashes,
+            "trained_spans": json.dumps([span.model_dump() for span in spans]),
+        },
+        extras=extras,
+        analysis={field: arrays[field, "analysis"] for field in sea.fields},
+    )

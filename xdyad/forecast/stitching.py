@@ -1,0 +1,85 @@
+"""Cut regions into overlapping tiles, and blend the tiles' results back without seams."""
+
+from collections.abc import Callable, Iterator
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from xdyad.model.windows import window_facts
+from xdyad.nn.interface import Window
+from xdyad.ocean.sea import Field, Sea
+from xdyad.ocean.tiles import TILE
+
+OVERLAP = 16
+"""The fewest cells that neighbouring tiles of a forecast share."""
+_TILES_AT_ONCE = {"cpu": 2, "cuda": 128}
+
+
+class Mosaic:
+    """The tiles of a batch of regions on one grid.
+
+    Args:
+        sea: The record that the regions come from.
+        field: Their field.
+        corners: (tile, 3), the region, row and column of each tile.
+    """
+
+    def __init__(self, sea: Sea, field: Field, corners: np.ndarray) -> None:
+        self.grid, self.corners = sea.grid, corners
+        self.places = window_facts(sea, field, self.corners, 0)
+        self.height, self.width = (min(TILE, cells) for cells in self.grid.shape)
+
+    def __len__(self) -> int:
+        return len(self.corners)
+
+    def batches(self, window: Window) -> Iterator[tuple[slice, Window]]:
+        """The windows of a few tiles at a time, from the window of the regions."""
+        device = window.frames.device
+        regions, latitude, cells = (
+            torch.tensor(values, device=device)
+            for values in (self.corners[:, 0], self.places.latitude, self.places.cell)
+        )
+        at_once = _TILES_AT_ONCE.get(device.type, 16)
+        for first in range(0, len(self), at_once):
+            these = slice(first, first + at_once)
+            of = regions[these]
+            frames, normal = self._cut(window.frames, these), self._cut(window.normal, these)
+            facts = window.record[of], window.kind[of], latitude[these], cells[these]
+            yield these, Window(frames, normal, *facts, window.year[of])
+
+    def blend(self, window: Window, on_tiles: Callable[[Window, slice], Tensor]) -> Tensor:
+        """Run `on_tiles` everywhere: (tile, ..., 64, 64) results become (region, ..., y, x).
+
+        Each tile's weight falls smoothly to nearly nothing at its edges.
+        """
+        frames = window.frames
+        ramp = (torch.arange(TILE, device=frames.device) + 0.5) / OVERLAP
+        ramp = (ramp.minimum(ramp.flip(0)).clamp(max=1) * torch.pi / 2).sin().square()
+        taper = torch.outer(ramp[: self.height], ramp[: self.width])
+        weight = frames.new_zeros(len(frames), *self.grid.shape)
+        for corner in self.corners.tolist():
+            weight[self._cells(corner)] += taper
+
+        total = None
+        for these, tiles in self.batches(window):
+            results = on_tiles(tiles, these)[..., : self.height, : self.width]
+            if total is None:
+                total = frames.new_zeros(len(frames), *results.shape[1:-2], *self.grid.shape)
+            for corner, result in zip(self.corners[these].tolist(), results, strict=True):
+                cells = self._cells(corner)
+                total[cells] += result * (taper / weight[cells])
+        assert total is not None
+        return total
+
+    def _cells(self, corner: list[int]) -> tuple:
+        region, row, col = corner
+        columns: slice | Tensor = slice(col, col + self.width)
+        if col + self.width > self.grid.shape[1]:
+            columns = torch.arange(col, col + self.width) % self.grid.shape[1]
+        return slice(region, region + 1), ..., slice(row, row + self.height), columns
+
+    def _cut(self, regions: Tensor, these: slice) -> Tensor:
+        tiles = torch.cat([regions[self._cells(corner)] for corner in self.corners[these].tolist()])
+        padding = (0, TILE - self.width, 0, TILE - self.height)
+        return torch.nn.functional.pad(tiles, padding, value=torch.nan) if any(padding) else tiles

@@ -1,0 +1,82 @@
+"""The model that training begins with: fresh, the bundled one, or the user's."""
+
+import math
+from collections.abc import Mapping
+from copy import deepcopy
+from typing import Any
+
+import torch
+
+from xdyad.errors import InputError, ModelError
+from xdyad.forecast.request import resolve_model
+from xdyad.model.card import Architecture, Labels
+from xdyad.model.trained import Model, build_network
+from xdyad.nn.interface import Network
+from xdyad.nn.lean import OCEAN_LABEL_STD, LeanDyAd
+from xdyad.nn.presets import DEFAULT_PRESET, PRESETS
+from xdyad.ocean.sea import Field, Sea
+from xdyad.training.survey import LABEL_NAMES
+
+OCEAN_LABELS = Labels(names=list(LABEL_NAMES), mean=[0, 0], std=list(OCEAN_LABEL_STD))
+
+
+def choose_parent(
+    sea: Sea, preset: str | None, options: Mapping[str, Any] | None, start_from: Any
+) -> tuple[str, Model | None]:
+    """The preset to train, and the model whose weights it starts from, if any."""
+    if preset is not None and preset not in PRESETS:
+        raise InputError(f"preset={preset!r} is unknown. Choose from {list(PRESETS)}.")
+    if start_from == "bundled":
+        daily = math.isnan(sea.step_days) or math.isclose(sea.step_days, 1)
+        if preset not in (None, DEFAULT_PRESET) or options or not daily:
+            start_from = None
+    if start_from is None:
+        return preset or DEFAULT_PRESET, None
+    parent = resolve_model(start_from)
+    own = parent.card.architectures[0].preset
+    if preset not in (None, own) or options:
+        raise ModelError(
+            f"start_from= is a {own!r} model, which fixes the preset and its options. Leave those "
+            "out, or pass start_from=None."
+        )
+    return own, parent
+
+
+def outline(
+    preset: str, options: Mapping[str, Any] | None, components: int
+) -> tuple[dict, Network]:
+    """The preset's full options, and an untrained network that shows what it needs."""
+    full = dict(PRESETS[preset].options) | dict(options or {})
+    try:
+        with torch.random.fork_rng([]):
+            return full, PRESETS[preset].network(components=components, labels=1, **full)
+    except (TypeError, ValueError) as error:
+        raise InputError(
+            f"options={options!r} do not suit the preset {preset!r}: {error}"
+        ) from error
+
+
+def first_network(
+    architecture: Architecture, field: Field, statistics: Any, parent: Model | None, seed: int
+) -> tuple[Architecture, Network]:
+    """A network for `field`, whose (mean, std) on the training dates are `statistics`."""
+    if parent is not None:
+        inherited = parent.architecture_for(field)
+        if inherited.labels.names == architecture.labels.names:
+            return inherited, deepcopy(parent.network_for(field))
+        architecture = architecture.model_copy(update={"options": dict(inherited.options)})
+    if PRESETS[architecture.preset].network is LeanDyAd:
+        usual = architecture.labels.names == OCEAN_LABELS.names
+        architecture.options["ocean_labels"] = usual
+        architecture.labels = OCEAN_LABELS if usual else architecture.labels
+    with torch.random.fork_rng([]):
+        torch.manual_seed(seed)
+        network = build_network(architecture)
+    if parent is not None:  # other labels need a new head; all else carries over
+        fresh, kept = network.state_dict(), parent.network_for(field).state_dict()
+        fitting = {name: kept[name] for name in kept if kept[name].shape == fresh[name].shape}
+        network.load_state_dict(fresh | fitting)
+    elif not network.universal:
+        for buffer, values in zip((network.mean, network.std), statistics, strict=True):
+            buffer.copy_(torch.as_tensor(values).view_as(buffer))
+    return architecture, network

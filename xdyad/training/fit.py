@@ -1,0 +1,194 @@
+"""`fit`: from a record to a trained model."""
+
+import hashlib
+import time
+from collections.abc import Mapping
+from dataclasses import asdict, replace
+from pathlib import Path
+from typing import Any
+
+import xarray as xr
+
+from xdyad.errors import InputError
+from xdyad.model.card import Architecture, Card, Labels, Span, Variable
+from xdyad.model.device import choose_device
+from xdyad.model.trained import Model
+from xdyad.nn.presets import PRESETS
+from xdyad.ocean.labels import OwnLabels
+from xdyad.ocean.sea import Sea
+from xdyad.ocean.standard import as_sea
+from xdyad.storage import PathLike, whole_file
+from xdyad.training.beginning import choose_parent, first_network, outline
+from xdyad.training.course import Course
+from xdyad.training.schedule import Duration, Schedule, to_seconds
+from xdyad.training.split import first_validation_target
+from xdyad.training.stages import STAGES
+
+DEFAULT_TIME = "5min"
+_TUNING_RATE = 0.1
+"""The share of a preset's learning rate that suits weights which are already trained."""
+
+
+def fit(
+    ds: xr.Dataset,
+    *,
+    max_time: Duration | None = None,
+    max_steps: int | None = None,
+    seed: int = 0,
+    preset: str | None = None,
+    options: Mapping[str, Any] | None = None,
+    start_from: Model | PathLike | None = "bundled",
+    validate_from: Any = None,
+    labels: OwnLabels | None = None,
+    steps: int | None = None,
+    batch_size: int | None = None,
+    learning_rate: float | None = None,
+    patience: int | None = 6,
+    device: str | None = None,
+    devices: int = 1,
+    checkpoint: PathLike | None = None,
+    progress: bool = True,
+    **reading: Any,
+) -> Model:
+    """Train on the earlier part of a record, and keep the weights that do best on the later part.
+
+    The starting weights compete too, so the result is never worse there than they were.
+
+    Args:
+        ds: The record, in memory or lazy.
+        max_time: A duration such as "10min", or seconds. With no `max_steps` either, five minutes.
+        max_steps: Optimiser steps. With a seed, a run on the CPU then repeats exactly.
+        seed: Fixes the first weights and the order of batches.
+        preset: The kind of network: "dyad" (the default), "paper", "paper-unet" or a baseline.
+        options: Arguments of the preset's network, such as `{"widths": (16, 32, 48, 64)}`.
+        start_from: A model, the path of one, or None for fresh weights. By default the bundled
+            model, unless `preset`, `options` or a time step other than a day rule it out.
+        validate_from: The first date to validate on; by default the last 15%, at most four years.
+        labels: Weak labels of your own, as for `labels()`.
+        steps: The steps that the loss runs over; by default the preset's.
+        batch_size: Windows in a batch; by default the preset's.
+        learning_rate: Its peak; by default the preset's, or a tenth of that with `start_from`.
+        patience: Stop after this many validations with no gain; None for never.
+        device: "cpu" or "cuda"; by default a GPU if there is one.
+        devices: Train on this many at once. Lightning runs your script again for each.
+        checkpoint: A folder for the run's state. The same call resumes from it after a kill.
+        progress: Show a progress bar.
+        **reading: `variables`, `names`, `units` and `depth`, as for `standardize`.
+    """
+    began = time.monotonic()
+    unlimited = max_time is None and max_steps is None
+    seconds = (
+        None
+        if max_time is None and not unlimited
+        else to_seconds(DEFAULT_TIME if unlimited else max_time)
+    )
+    budget = Schedule(
+        max_steps, seconds, patience=patience, seed=seed, device=device, devices=devices
+    )
+    choose_device(device)
+    sea = as_sea(ds, **reading)
+    preset, parent = choose_parent(sea, preset, options, start_from)
+    settings = PRESETS[preset]
+    steps = settings.steps if steps is None else steps
+    batch_size = settings.batch_size if batch_size is None else batch_size
+    if steps < 1:
+        raise InputError(f"steps={steps} leaves nothing to learn; pass 1 or more.")
+    budget = replace(
+        budget,
+        learning_rate=learning_rate or settings.learning_rate * (_TUNING_RATE if parent else 1),
+        weight_decay=settings.weight_decay,
+        muon=settings.muon,
+        average=settings.average,
+    )
+
+    courses, architectures, networks = [], [], []
+    for fields in [sea.fields] if settings.network.universal else [(f,) for f in sea.fields]:
+        components = len(fields[0].names)
+        own_options = parent.architecture_for(fields[0]).options if parent else options
+        full_options, shape = outline(preset, own_options, components)
+        cut = first_validation_target(sea, shape.fewest, steps, validate_from)
+        course = Course(sea, fields, shape, cut, steps, batch_size, labels, seed)
+        mean, std = (part.tolist() for part in course.training.label_statistics)
+        wanted = Architecture(
+            preset=preset,
+            components=components,
+            labels=Labels(names=list(course.training.label_names), mean=mean, std=std),
+            options=full_options,
+        )
+        statistics = course.training.statistics[fields[0]]
+        architecture, network = first_network(wanted, fields[0], statistics, parent, seed)
+        courses.append(course), architectures.append(architecture), networks.append(network)
+
+    card = _card(ds, sea, preset, courses, architectures, parent)
+    folder = _claimed(checkpoint, card, budget, steps, batch_size, cut, parent and parent.id)
+    stages = [(index, name) for index, network in enumerate(networks) for name in network.stages]
+    shares = [STAGES[name].share for _, name in stages]
+    spent, steps_given = time.monotonic() - began, 0
+    for turn, (index, name) in enumerate(stages):
+        share = shares[turn] / sum(shares[turn:])
+        schedule = replace(
+            budget,
+            max_steps=max_steps and max(round((max_steps - steps_given) * share), 1),
+            max_seconds=seconds and max((seconds - spent) * share, 1e-3),
+            checkpoint=folder and folder / f"stage-{turn}.ckpt",
+            progress=f"training ({name})" if progress else None,
+        )
+        history = courses[index].train(
+            networks[index], architectures[index].labels, STAGES[name], schedule
+        )
+        spent, steps_given = spent + history.seconds, steps_given + (schedule.max_steps or 0)
+        card.training.append({"network": index, "stage": name, **asdict(history)})
+    return Model(card, networks)
+
+
+def _card(
+    ds: xr.Dataset,
+    sea: Sea,
+    preset: str,
+    courses: list[Course],
+    architectures: list[Architecture],
+    parent: Model | None,
+) -> Card:
+    variables = [
+        Variable(
+            kind=field.kind,
+            names=list(field.names),
+            units=str(sea.data[field.names[0]].attrs.get("units", "")),
+            network=index,
+            mean=mean.tolist(),
+            std=std.tolist(),
+        )
+        for index, course in enumerate(courses)
+        for field, (mean, std) in course.training.statistics.items()
+    ]
+    source = str(ds.attrs.get("source") or ds.attrs.get("title") or "an untitled Dataset")
+    return Card(
+        name=preset,
+        architectures=architectures,
+        variables=variables,
+        step_days=None if sea.clock.calendar is None else sea.step_days,
+        cell_km=(sea.grid.dy_km, sea.grid.dy_km) if sea.grid.geographic else None,
+        # Validation dates chose the weights, so they are no test dates either.
+        trained_spans=[
+            *(parent.card.trained_spans if parent else []),
+            Span.of(sea, sea.position()),
+        ],
+        sources=[*(parent.card.sources if parent else []), source],
+    )
+
+
+def _claimed(checkpoint: PathLike | None, card: Card, budget: Schedule, *rest: Any) -> Path | None:
+    """The checkpoint folder, once it is known to belong to this very run."""
+    if checkpoint is None:
+        return None
+    folder = Path(checkpoint).expanduser()
+    run = card.model_dump_json() + repr((replace(budget, device=None), rest))
+    fingerprint, mark = hashlib.sha256(run.encode()).hexdigest(), folder / "run.txt"
+    if folder.is_file() or (mark.exists() and mark.read_text() != fingerprint):
+        raise InputError(
+            f"checkpoint={str(folder)!r} belongs to something else: other data, other settings, or "
+            "it is a file. Repeat the first call exactly to resume, or name a new folder."
+        )
+    with whole_file(mark) as scratch:
+        scratch.write_text(fingerprint)
+    return folder

@@ -1,0 +1,33 @@
+"""Divide a record by date into frames to learn from and frames to validate on."""
+
+from typing import Any
+
+import numpy as np
+
+from xdyad.classical.scan import steps_in_years
+from xdyad.errors import InputError
+from xdyad.ocean.sea import Sea
+
+_VALIDATION_SHARE = 0.15
+_MOST_YEARS = 4
+
+
+def first_validation_target(sea: Sea, fewest: int, steps: int, validate_from: Any = None) -> int:
+    """The position from which frames are validation targets, and no longer training targets.
+
+    By default that leaves the last 15%: at least a few windows, and at most four years.
+    """
+    length = sea.position() + 1
+    if len(sea.positions) < fewest + 2 * steps:
+        raise InputError(
+            f"Too few frames: the record has {len(sea.positions)}, and fit needs {fewest} to look "
+            f"at, {steps} to learn from and {steps} to validate on. Give a longer record, or a "
+            "smaller steps=."
+        )
+    if validate_from is not None:
+        return sea.position(validate_from)
+    held = max(min(round(_VALIDATION_SHARE * length), steps_in_years(sea, _MOST_YEARS)), steps + 4)
+    cut = max(length - int(held), fewest + steps)
+    # Missing days may leave no whole run of targets after the cut; then it moves back to one.
+    whole = sea.positions[steps:] - sea.positions[:-steps] == steps
+    return min(cut, int(np.max(sea.positions[1:][: len(whole)][whole], initial=0)))
