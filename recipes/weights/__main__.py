@@ -1,0 +1,110 @@
+"""Make the bundled weights from the simulator and the real series. It resumes after a kill.
+
+python -m recipes.weights --max-time 8min
+"""
+
+import json
+from collections.abc import Sequence
+from dataclasses import asdict
+from functools import partial
+from pathlib import Path
+
+import torch
+import typer
+
+from recipes.protocol import SERIES
+from recipes.weights.mixture import Mixture
+from recipes.weights.validation import Validation
+from xdyad.model.card import Architecture, Card, Span, Variable
+from xdyad.model.device import choose_device
+from xdyad.model.trained import Model, build_network
+from xdyad.nn.interface import KINDS, Network
+from xdyad.nn.presets import DEFAULT_PRESET
+from xdyad.ocean.standard import as_sea
+from xdyad.ocean.units import STANDARD_UNITS
+from xdyad.training.beginning import OCEAN_LABELS
+from xdyad.training.lean_loss import lean_loss
+from xdyad.training.loop import History, train
+from xdyad.training.schedule import Schedule, to_seconds
+
+# Written out, so that a later change of defaults cannot change what the file means.
+ARCHITECTURE = Architecture(
+    preset=DEFAULT_PRESET,
+    components=1,
+    labels=OCEAN_LABELS,
+    options={
+        "widths": [48, 80, 128, 160],
+        "depths": [1, 2, 3, 4],
+        "latent": 64,
+        "ocean_labels": True,
+    },
+)
+
+
+def pretrain(
+    network: Network, mixture: Mixture, validation: Validation, batch_size: int, schedule: Schedule
+) -> History:
+    def validate() -> dict[str, float]:
+        with torch.compiler.set_stance("force_eager"):  # its many shapes are not worth compiling
+            return validation(network)
+
+    if mixture.device.type == "cuda":
+        torch.backends.cudnn.benchmark = True
+        network.get_submodule("unet").compile(dynamic=False)
+    stream = partial(mixture.batches, size=batch_size)
+    return train(network, partial(lean_loss, network), stream, validate, schedule)
+
+
+def card(histories: Sequence[History]) -> Card:
+    learned = [(series, series.open()) for series in SERIES.values() if series.learn_to]
+    seas = [as_sea(ds, until=series.learn_to) for series, ds in learned]
+    return Card(
+        name="bundled",
+        architectures=[ARCHITECTURE],
+        variables=[
+            Variable(kind=kind, names=[], units=STANDARD_UNITS.get(kind, "")) for kind in KINDS
+        ],
+        step_days=1.0,
+        cell_km=(4.6, 27.8),
+        general=True,
+        trained_spans=[Span.of(sea, sea.position()) for sea in seas],
+        sources=["xdyad's simulator"]
+        + [f"{ds.attrs['source']} ({ds.attrs['acknowledgment']})" for _, ds in learned],
+        training=[asdict(history) for history in histories],
+    )
+
+
+def main(
+    max_time: str = "2h",
+    folder: Path = Path("runs/weights"),
+    seas: int | None = None,
+    batch_size: int | None = None,
+    learning_rate: float = 2e-3,
+    seed: int = 0,
+) -> None:
+    """Writes bundled.safetensors in `folder`; copy it to xdyad/model/ to ship it."""
+    device = choose_device()
+    default_seas, default_batch = (4096, 192) if device.type == "cuda" else (512, 32)
+    torch.manual_seed(seed)
+    network = build_network(ARCHITECTURE)
+    schedule = Schedule(
+        max_seconds=to_seconds(max_time),
+        learning_rate=learning_rate,
+        weight_decay=0.05,
+        muon=True,
+        average=0.998,
+        check_every=10**9,
+        checks=10,
+        patience=None,
+        seed=seed,
+        checkpoint=folder / "state.ckpt",
+    )
+    mixture = Mixture(seas or default_seas, seed, device)
+    history = pretrain(network, mixture, Validation(device), batch_size or default_batch, schedule)
+    Model(card([history]), [network]).save(folder / "bundled.safetensors", half=True)
+    for check in history.checks:
+        print(json.dumps({name: round(value, 4) for name, value in check.items()}))
+
+
+if __name__ == "__main__":
+    typer.run(main)
