@@ -32,3 +32,25 @@ def needs():
             missing(f"{package} is not installed; `make setup` installs it")
 
     return check
+
+
+@pytest.fixture(scope="session")
+def _ocean():
+    import xdyad
+
+    return xdyad.samples.ocean(days=60, shape=(40, 56))
+
+
+@pytest.fixture
+def ocean(_ocean):
+    """Sixty days of the sample sea on one tile; a copy that a test may spoil."""
+    return _ocean.copy(deep=True)
+
+
+@pytest.fixture(scope="session")
+def tiny_model(_ocean):
+    """A very small default network, trained just enough to differ from persistence."""
+    options = {"widths": (8, 8, 8), "depths": (1, 1, 1), "latent": 8}
+    return _ocean.dyad.fit(
+        max_steps=12, options=options, learning_rate=0.01, batch_size=4, progress=False
+    )

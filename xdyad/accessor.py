@@ -27,9 +27,9 @@ class DyadAccessor:
 
     @property
     def _ds(self) -> xr.Dataset:
-        if isinstance(self._data, xr.Dataset):
-            return self._data
-        return self._data.to_dataset(name=self._data.name or "field")
+        from xdyad.ocean.recognition import named_dataset
+
+        return self._data if isinstance(self._data, xr.Dataset) else named_dataset(self._data)
 
     def __repr__(self) -> str:
         from xdyad.ocean.describe import describe
