@@ -13,7 +13,16 @@ import joblib
 
 from xdyad.storage import whole_file
 
-EXPERIMENTS = ("classes", "splits", "neighbours", "tasks", "layers", "damage", "new_sea")
+EXPERIMENTS = (
+    "integration",
+    "classes",
+    "splits",
+    "neighbours",
+    "tasks",
+    "layers",
+    "damage",
+    "new_sea",
+)
 
 
 def run_one(name: str, cell: dict, effort: float, file: Path) -> None:

@@ -1,7 +1,9 @@
-"""The data and the networks that the attractor experiments share."""
+"""The data and the networks that the experiments share."""
 
+import numpy as np
 import xarray as xr
 
+from recipes.protocol import SERIES
 from xdyad import validyna
 
 ARCHITECTURES = ("gru", "lstm", "transformer", "nbeats")
@@ -16,6 +18,12 @@ def training_set(systems: list[str] | None = None) -> xr.Dataset:
 def test_set(systems: list[str] | None = None) -> xr.Dataset:
     """30 others, from starts twice as far out."""
     return validyna.attractors(systems, trajectories=30, seed=1, start_noise=0.1)
+
+
+def test_starts(series: str, record: xr.Dataset, effort: float) -> np.ndarray:
+    """Up to 48 starts, spread over the test dates of an ocean series."""
+    dates = record.time.sel(time=slice(SERIES[series].first_start, None)).values[:-10]
+    return np.unique(dates[np.linspace(0, len(dates) - 1, round(48 * effort) or 1).astype(int)])
 
 
 def paper_design(architecture: str) -> dict:

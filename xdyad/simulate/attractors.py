@@ -113,10 +113,14 @@ def attractors(
     return _assemble(names, made, sampling)
 
 
+def _default_cache() -> Path:
+    return platformdirs.user_cache_path("xdyad") / "attractors"
+
+
 def _cache_file(ode: ODE, sampling: Sampling, cache: PathLike | bool) -> Path | None:
     if cache is False or ode.version is None:
         return None
-    folder = platformdirs.user_cache_path("xdyad") / "attractors" if cache is True else Path(cache)
+    folder = _default_cache() if cache is True else Path(cache)
     key = repr((CACHE_FORMAT, ode.name, ode.version, ode.period, ode.unbounded, sampling))
     numbers = {name: np.asarray(value, float) for name, value in ode.parameters.items()}
     return folder.expanduser() / f"{joblib.hash((key, np.array(ode.start), numbers))}.npz"

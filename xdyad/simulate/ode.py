@@ -131,7 +131,7 @@ def _step_together(
     inside: Callable[[np.ndarray], np.ndarray],
     paths: np.ndarray,
 ) -> np.ndarray:
-    """Fill `paths` by eighth-order Dormand-Prince steps, and return the trajectories that proved stiff.
+    """Fill `paths` by eighth-order Dormand-Prince steps; return those that proved stiff.
 
     Each trajectory has its own clock and step, so one that escapes slows no other.
     """

@@ -237,5 +237,7 @@ def _fit_heads(learner: Learner, tasks: list[str], systems: list[str]) -> None:
             heads[task] = ClassHead(*size, len(systems))
         else:
             length = learner.steps if task == "forecast" else learner.history
-            heads[task] = StateHead(*size, length, learner.components)
+            in_steps = task == "forecast" and learner.scaling == "window"
+            reach = torch.arange(1.0, length + 1) if in_steps else torch.ones(length)
+            heads[task] = StateHead(*size, reach, learner.components)
     learner.network.heads, learner.systems = heads, systems

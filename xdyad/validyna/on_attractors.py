@@ -1,6 +1,6 @@
 """A sequence network as a subject of evaluation."""
 
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -13,7 +13,7 @@ from xdyad.errors import InputError, ModelError
 from xdyad.validyna.fitting import fit
 from xdyad.validyna.learner import Learner
 from xdyad.validyna.scores import score
-from xdyad.validyna.subject import TEST, TRAIN, VALIDATE, Examples
+from xdyad.validyna.subject import SHARES, TEST, TRAIN, VALIDATE, Examples
 from xdyad.validyna.windows import Cut, Windows, few_shots, split
 
 
@@ -24,12 +24,11 @@ class OnAttractors:
     learner: Learner
     device: str | None = None
 
-    @property
-    def network(self) -> nn.Module:
+    def network(self, data: xr.Dataset) -> nn.Module:
         return self.learner.network
 
-    def layers(self) -> list[str]:
-        featurizer = self.learner.network.featurizer
+    def layers(self, network: Any) -> list[str]:
+        featurizer = network.featurizer
         repeated = getattr(featurizer, "layers", None)
         parts = featurizer if repeated is None else repeated
         prefix = "featurizer." if repeated is None else "featurizer.layers."
@@ -43,16 +42,12 @@ class OnAttractors:
             raise InputError(f"A probe needs 6 or more trajectories; found {state.shape[1]}.")
         rest, test = split(state, history + steps, seed)
         training, validation = split(rest, history + steps, seed)
-        for part, held, share in (
-            (TRAIN, training, 0.6),
-            (VALIDATE, validation, 0.2),
-            (TEST, test, 0.2),
-        ):
-            cut = Windows(held, history, steps).draw(max(2, int(share * count)), seed)
+        for part, held in ((TRAIN, training), (VALIDATE, validation), (TEST, test)):
+            cut = Windows(held, history, steps).draw(max(2, int(SHARES[part] * count)), seed)
             change = ((cut.future - cut.past[:, -1:]) / cut.unit).flatten(1)
             yield Examples(cut, {"system": cut.system, "change": change}, part)
 
-    def run(self, network: Any, inputs: Cut) -> None:
+    def run(self, network: Any, inputs: Cut, layers: Collection[str]) -> None:
         replace(self.learner, network=network).read(inputs)
 
     def misinformed(self, inputs: Cut) -> Cut:
@@ -70,7 +65,7 @@ class OnAttractors:
         self, data: xr.Dataset, test: xr.Dataset, shots: int, frozen: bool, **training: Any
     ) -> xr.Dataset:
         state, unseen = self.learner.accepted(data), self.learner.accepted(test)
-        if _ends(state) & _ends(unseen):
+        if _beginnings(state) & _beginnings(unseen):
             raise InputError("`test` shares trajectories with `data`; make it with another seed.")
         training = {"tasks": list(self.learner.network.heads), "device": self.device} | training
         learner = self.learner
@@ -115,7 +110,7 @@ def _held_over(state: xr.DataArray) -> xr.DataArray:
     return state.copy(data=np.take_along_axis(state.values, last_known, axis=2))
 
 
-def _ends(state: xr.DataArray) -> set[bytes]:
-    """The first and last point of each trajectory, which together name it."""
-    ends = state.values[:, :, [0, -1]].reshape(-1, 2 * state.shape[3])
-    return {row.tobytes() for row in ends if np.isfinite(row).all()}
+def _beginnings(state: xr.DataArray) -> set[bytes]:
+    """The first two points of each trajectory, which tell it from any other."""
+    rows = state.values[:, :, :2].reshape(-1, 2 * state.shape[3])
+    return {row.tobytes() for row in rows if np.isfinite(row).all()}

@@ -1,6 +1,7 @@
 """What can be read from each layer: small networks trained on its frozen activations."""
 
 import copy
+import difflib
 import itertools
 from collections import defaultdict
 from collections.abc import Sequence
@@ -31,7 +32,7 @@ def probe(
     kind: str = "linear",
     *,
     control: str | None = None,
-    examples: int = 4000,
+    examples: int = 2000,
     max_steps: int = 300,
     seed: int = 0,
     **options: Any,
@@ -42,7 +43,8 @@ def probe(
 
     Args:
         model: As for `evaluate`.
-        data: Trajectories, or an ocean Dataset with one field.
+        data: Trajectories, or an ocean Dataset, whose first field, or the one named by
+            `variables=`, is shown to the network.
         layers: Names from the network's `named_modules()`; by default the featurizer's or the
             encoder's. Maps are reduced to each channel's mean and deviation.
         targets: By default all that the data has. For attractors, "system" and "change" (over
@@ -80,8 +82,10 @@ def probe(
     )
     with torch.random.fork_rng([]):
         torch.default_generator.manual_seed(seed)
-        recorder = _Recorder(subject, [layers] if isinstance(layers, str) else layers, control)
-        activations, labels, parts, told = recorder.record(data, examples, seed)
+        recorder = _Recorder(
+            subject, data, [layers] if isinstance(layers, str) else layers, control
+        )
+        activations, labels, parts, told = recorder.record(examples, seed)
         names = _chosen(targets, labels, parts)
         if control == "shuffled":
             labels = {name: values[torch.randperm(len(values))] for name, values in labels.items()}
@@ -104,12 +108,16 @@ def probe(
 class _Recorder:
     """Listens to layers of a copy of the subject's network."""
 
-    def __init__(self, subject: Subject, layers: Sequence[str] | None, control: str | None) -> None:
-        self.subject, self.network = subject, copy.deepcopy(subject.network).cpu().eval()
-        self.asked, self.layers = layers or (), layers or subject.layers()
+    def __init__(
+        self, subject: Subject, data: xr.Dataset, layers: Sequence[str] | None, control: str | None
+    ) -> None:
+        self.subject, self.data = subject, data
+        self.network = copy.deepcopy(subject.network(data)).cpu().eval()
+        self.asked, self.layers = layers or (), layers or subject.layers(self.network)
         modules = dict(self.network.named_modules())
         if unknown := [name for name in self.layers if name not in modules]:
-            raise InputError(f"No layer is called {unknown[0]!r}; try {subject.layers()}.")
+            near = difflib.get_close_matches(unknown[0], modules, n=5, cutoff=0)
+            raise InputError(f"No layer is called {unknown[0]!r}; the nearest names are {near}.")
         self.heard: dict[str, Tensor] = {}
         for name in self.layers:
             modules[name].register_forward_hook(
@@ -123,18 +131,18 @@ class _Recorder:
     @torch.no_grad()
     def listen(self, inputs: Any) -> dict[str, Tensor]:
         self.heard = {}
-        self.subject.run(self.network, inputs)
+        self.subject.run(self.network, inputs, self.layers)
         if silent := [name for name in self.asked if name not in self.heard]:
             raise InputError(f"Layer {silent[0]!r} does not run on this data; name another.")
         return {name: self.heard[name] for name in self.layers if name in self.heard}
 
     def record(
-        self, data: xr.Dataset, count: int, seed: int
+        self, count: int, seed: int
     ) -> tuple[dict[str, Tensor], dict[str, Tensor], Tensor, dict[str, bool]]:
         """Activations by layer, labels by target, each example's part, and the told layers."""
         activations, labels = defaultdict(list), defaultdict(list)
         parts, told = [], {}
-        for batch in self.subject.examples(data, count, seed):
+        for batch in self.subject.examples(self.data, count, seed):
             heard = self.listen(batch.inputs)
             if not told:
                 other = self.listen(self.subject.misinformed(batch.inputs))

@@ -35,7 +35,7 @@ def evaluate(model: Any, data: xr.Dataset, **options: Any) -> xr.Dataset:
         For attractors, `accuracy`, `cross_entropy`, and `sensitivity` and `specificity` by system;
         `mse` beside `persistence_mse` and `parroting_mse`, with each system scaled to [-1, 1];
         and `reconstruction_mse`. For an ocean, `rmse`, `persistence_rmse` and their ratio
-        `relative_rmse`, by `field`.
+        `relative_rmse`, by `field`, with the share of sea values left `unforecast`.
     """
     return subject_of(model, **options).score(data)
 

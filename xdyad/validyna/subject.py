@@ -1,6 +1,6 @@
 """What the means of evaluation need from a model, whatever it models."""
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Collection, Iterable, Iterator
 from typing import Any, NamedTuple, Protocol
 
 import numpy as np
@@ -8,6 +8,7 @@ import xarray as xr
 from torch import Tensor, nn
 
 TRAIN, VALIDATE, TEST = range(3)
+SHARES = {TRAIN: 0.6, VALIDATE: 0.2, TEST: 0.2}
 
 
 class Examples(NamedTuple):
@@ -23,18 +24,17 @@ class Examples(NamedTuple):
 class Subject(Protocol):
     """A model under test."""
 
-    @property
-    def network(self) -> nn.Module:
+    def network(self, data: xr.Dataset) -> nn.Module:
         """The module whose layers can be named."""
 
-    def layers(self) -> list[str]:
+    def layers(self, network: Any) -> list[str]:
         """The layers that are probed by default, from the input on."""
 
     def examples(self, data: xr.Dataset, count: int, seed: int) -> Iterable[Examples]:
         """About `count` examples in all."""
 
-    def run(self, network: nn.Module, inputs: Any) -> None:
-        """Pass inputs through `network`, a copy of the subject's own."""
+    def run(self, network: nn.Module, inputs: Any, layers: Collection[str]) -> None:
+        """Pass inputs through a copy of the subject's network, as far as `layers`."""
 
     def misinformed(self, inputs: Any) -> Any:
         """The same inputs, with every fact that the network is told beside them changed."""

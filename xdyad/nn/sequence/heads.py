@@ -54,12 +54,18 @@ class ClassHead(nn.Module):
 
 
 class StateHead(nn.Module):
-    """A run of states: the next ones for a forecast, the window's own for a reconstruction."""
+    """A run of states: the next ones for a forecast, the window's own for a reconstruction.
 
-    def __init__(self, features: int, hidden: int, length: int, components: int) -> None:
+    `reach` (time,) is each state's usual distance from the scaling's origin, in its units.
+    """
+
+    reach: Tensor
+
+    def __init__(self, features: int, hidden: int, reach: Tensor, components: int) -> None:
         super().__init__()
-        self.length = length
-        self.readout = readout(features, hidden, (2 * length + 1) * components)
+        self.length = len(reach)
+        self.register_buffer("reach", reach[:, None])
+        self.readout = readout(features, hidden, (2 * self.length + 1) * components)
         for weight in self.readout[-1].parameters():
             nn.init.zeros_(weight)
 
@@ -67,5 +73,5 @@ class StateHead(nn.Module):
         output = self.readout(features).unflatten(1, (2 * self.length + 1, -1))
         change, log_spread, log_gain = output.split(self.length, 1)
         # The gain lets a quiet window announce a spike far larger than its own steps.
-        unit = scaled.unit * log_gain.clamp(-8, 8).exp()
+        unit = scaled.unit * self.reach * log_gain.clamp(-8, 8).exp()
         return States(scaled.origin + unit * change, unit * log_spread.clamp(-10, 6).exp())

@@ -1,0 +1,112 @@
+import numpy as np
+import pytest
+import torch
+
+import xdyad
+from xdyad import InputError, validyna
+from xdyad.ocean.standard import as_sea
+from xdyad.validyna import on_ocean
+from xdyad.validyna.ocean_examples import ocean_examples
+
+
+@pytest.fixture(scope="module")
+def sea():
+    return xdyad.samples.ocean(days=60, shape=(32, 32))
+
+
+@pytest.fixture(scope="module")
+def one_start(sea):
+    return {"variables": ["thetao"], "inits": sea.time.values[[45]]}
+
+
+def test_scores_are_those_of_the_forecast_a_user_gets(sea, one_start):
+    made = sea.dyad.forecast(10, init=sea.time.values[45], variables=["thetao"]).thetao
+    area = np.cos(np.deg2rad(sea.latitude))
+    rmse, held = (
+        ((guess - sea.thetao[46:56]) ** 2).weighted(area).mean().item() ** 0.5
+        for guess in (made, sea.thetao[45].drop_vars("time"))
+    )
+    scores = validyna.evaluate(None, sea.isel(latitude=slice(None, None, -1)), **one_start)
+    assert scores.rmse.item() == pytest.approx(rmse, rel=1e-3)
+    assert scores.relative_rmse.item() == pytest.approx(rmse / held, rel=1e-3)
+
+
+@pytest.mark.parametrize("to, level", [("noise", 3), ("missing", 0.6)])
+def test_damage_lowers_skill_against_a_fixed_yardstick(to, level, sea):
+    options = {"variables": ["uo", "vo"], "inits": sea.time.values[[45]]}
+    scores = validyna.sensitivity(None, sea, to, [0, level], **options).squeeze()
+    assert scores.rmse[1] > scores.rmse[0]
+    assert np.ptp(scores.persistence_rmse.values) < 0.1 * scores.persistence_rmse[0]
+    assert (scores.unforecast[1] > 0) == (to == "missing")
+
+
+def test_only_the_layers_that_are_told_are_marked(sea):
+    found = validyna.probe(None, sea, targets="temperature", examples=40, max_steps=1)
+    assert found.sizes["layer"] > 4
+    np.testing.assert_array_equal(found.told, found.layer.str.startswith("encoder.told"))
+
+
+def test_the_forecasters_layers_can_be_probed_and_are_told(sea):
+    assert validyna.probe(None, sea, "unet", "vorticity", examples=10, max_steps=1).told.item()
+
+
+def test_probe_windows_keep_to_their_own_dates_and_carry_their_labels(sea):
+    day = np.arange(60, dtype="f4")[:, None, None]
+    clock = as_sea(
+        sea[["thetao"]].assign(thetao=sea.thetao.copy(data=0 * sea.thetao.values + day / 2))
+    )
+    network = xdyad.load_model().networks[0]
+    days = {}
+    for batch in ocean_examples(clock, clock.fields[0], network, 200, seed=0):
+        frames = batch.inputs.frames
+        days.setdefault(batch.part, set()).update((2 * frames[frames.isfinite()]).unique().tolist())
+        mean = frames[:, -20:].flatten(1).nanmean(1)
+        torch.testing.assert_close(batch.targets["temperature"][:, 0], mean)
+        assert (batch.targets["season"] == 1).all()
+    assert [(min(part), max(part)) for part in days.values()] == [(0, 35), (36, 47), (48, 59)]
+
+
+@pytest.mark.slow
+def test_tuning_sees_only_its_shots_and_a_frozen_encoder_does_not_move(sea, one_start, monkeypatch):
+    calls = []
+
+    def watched(ds, **options):
+        calls.append((ds, options["start_from"], fit(ds, **options)))
+        return calls[-1][2]
+
+    fit, model = on_ocean.fit, xdyad.load_model()
+    monkeypatch.setattr(on_ocean, "fit", watched)
+    training = {"max_steps": 2, "batch_size": 2, "progress": False}
+    scores = validyna.transfer(
+        model, sea.isel(time=slice(46)), sea, [0, 30], True, training, **one_start
+    )
+    ((given, start, tuned),) = calls
+    np.testing.assert_array_equal(given.time, sea.time[16:46])
+    assert not any(weight.requires_grad for weight in start.networks[0].encoder.parameters())
+    encoders = (one.networks[0].encoder.state_dict() for one in (tuned, model))
+    torch.testing.assert_close(*encoders, rtol=0, atol=0)
+    assert all(weight.requires_grad for weight in model.networks.parameters())
+    assert scores.rmse.sel(shots=0).item() == validyna.evaluate(model, sea, **one_start).rmse.item()
+
+
+def test_a_suite_holds_seas_with_different_fields(sea, one_start):
+    cases = {"warmth": sea[["thetao"]], "flow": sea[["uo", "vo"]]}
+    scores = validyna.suite(None, cases, inits=one_start["inits"])
+    np.testing.assert_array_equal(scores.rmse.notnull(), np.eye(2, dtype=bool))
+
+
+def test_rollouts_of_an_ocean_stay_near_its_climate(sea):
+    scores = validyna.generate(None, sea, 20, variables=["uo", "vo"], inits=sea.time.values[[30]])
+    assert scores.diverged.item() == 0
+    assert 0 < scores.state_distance.item() < 0.7
+
+
+def test_refusals(sea):
+    with pytest.raises(InputError, match="before the end of `data`"):
+        validyna.transfer(None, sea, sea, [0], inits=sea.time.values[[30]])
+    with pytest.raises(InputError, match="No start has"):
+        validyna.transfer(None, sea, sea, [0])
+    with pytest.raises(InputError, match="to='noise'"):
+        validyna.sensitivity(None, sea, "starts")
+    with pytest.raises(InputError, match="separate dates"):
+        validyna.probe(None, sea.isel(time=slice(12)))

@@ -1,0 +1,180 @@
+"""An ocean model as a subject of evaluation."""
+
+import copy
+from collections.abc import Collection, Iterator
+from typing import Any
+
+import numpy as np
+import xarray as xr
+from torch import nn
+
+from xdyad.errors import InputError, ModelError
+from xdyad.forecast.runs import hindcast
+from xdyad.model.trained import Model, load_model
+from xdyad.nn.interface import Window
+from xdyad.ocean.sea import Field, Sea
+from xdyad.ocean.standard import as_sea
+from xdyad.storage import PathLike
+from xdyad.training.fit import fit
+from xdyad.validyna.ocean_examples import ocean_examples
+from xdyad.validyna.subject import Examples
+
+_STARTS = 24
+_ROLLOUT_STARTS, _ROLLOUT_STEPS = 4, 30
+_HISTORY = 20
+
+
+class OnOcean:
+    """Implements `Subject`. Probes look at the first of `variables`."""
+
+    def __init__(
+        self,
+        model: Model | PathLike | None,
+        variables: str | list[str] | None = None,
+        inits: Any = None,
+        steps: int = 10,
+        device: str | None = None,
+    ) -> None:
+        self.model = model if isinstance(model, Model) else load_model(model)
+        self.variables, self.inits, self.steps, self.device = variables, inits, steps, device
+
+    def network(self, data: xr.Dataset) -> Any:
+        return self.model.network_for(self._sea(data).fields[0])
+
+    def layers(self, network: nn.Module) -> list[str]:
+        if not hasattr(network, "encoder"):
+            raise ModelError("This model has no encoder; name the layers to probe with layers=.")
+        names = []
+        for name, part in network.get_submodule("encoder").named_children():
+            listed = isinstance(part, nn.Sequential | nn.ModuleList)
+            inner = {f"{name}.{i}": layer for i, layer in part.named_children()}
+            for path, layer in (inner if listed else {name: part}).items():
+                names += [f"encoder.{path}"] if list(layer.parameters()) else []
+        return names
+
+    def examples(self, data: xr.Dataset, count: int, seed: int) -> Iterator[Examples]:
+        field = self._sea(data).fields[0]
+        # Labels may come from fields that the network is not shown.
+        sea = self._sea(data) if field.kind == "scalar" else as_sea(data)
+        return ocean_examples(sea, field, self.model.network_for(field), count, seed)
+
+    def run(self, network: Any, inputs: Window, layers: Collection[str]) -> None:
+        z = network.encode(inputs).z
+        if not all(name.startswith("encoder") for name in layers):
+            network(inputs, z)
+
+    def misinformed(self, inputs: Window) -> Window:
+        scalar = inputs.frames.shape[2] == 1
+        return inputs._replace(
+            frames=2 * inputs.frames + scalar,
+            latitude=inputs.latitude / 2,
+            cell=2 * inputs.cell,
+            year=inputs.year + 0.4,
+        )
+
+    def fields(self, data: xr.Dataset) -> xr.Dataset:
+        return self._sea(data).data.compute()
+
+    def score(self, data: xr.Dataset, inputs: xr.Dataset | None = None) -> xr.Dataset:
+        sea = self._sea(data)
+        seen = sea if inputs is None else self._sea(inputs)
+        return self._score(self.model, sea, seen, self._starts(sea, self.steps, _STARTS))
+
+    def transferred(
+        self, data: xr.Dataset, test: xr.Dataset, shots: int, frozen: bool, **training: Any
+    ) -> xr.Dataset:
+        given, sea = self._sea(data), self._sea(test)
+        if shots > len(given.positions):
+            raise InputError(f"shots={shots} is more than the {len(given.positions)} frames given.")
+        end = given.data.indexes["time"][-1]
+        starts = self._starts(sea, self.steps, _STARTS, earliest=end)
+        model = self.model
+        if shots:
+            model = copy.deepcopy(model)
+            for network in model.networks:
+                if frozen and not hasattr(network, "encoder"):
+                    raise ModelError("This model has no encoder to freeze; pass frozen=False.")
+                getattr(network, "encoder", network).requires_grad_(not frozen)
+            options = {"variables": self.variables, "device": self.device} | training
+            model = fit(given.data.isel(time=slice(-shots, None)), start_from=model, **options)
+        return self._score(model, sea, sea, starts)
+
+    def rollouts(
+        self, data: xr.Dataset, steps: int | None, seed: int
+    ) -> Iterator[tuple[str, np.ndarray, np.ndarray]]:
+        sea, steps = self._sea(data), steps or _ROLLOUT_STEPS
+        starts = self._starts(sea, steps, _ROLLOUT_STARTS)
+        runs = self._hindcast(self.model, sea, starts, steps)
+        for field in sea.fields:
+            truth = np.stack([sea.read(field, start + 1, start + 1 + steps) for start in starts])
+            # Each sea cell of each start is one run.
+            made, true = (
+                np.moveaxis(values, (2, 3), (-2, -1)).reshape(-1, steps, len(field.names))
+                for values in (_arranged(runs, field, truth.shape), truth)
+            )
+            whole = np.isfinite(true).all((1, 2))
+            if not whole.any():
+                raise InputError(f"No cell has {steps} frames without a gap; lower steps.")
+            yield _label(field), made[whole], true[whole]
+
+    def _sea(self, data: xr.Dataset) -> Sea:
+        return as_sea(data, variables=self.variables)
+
+    def _starts(self, sea: Sea, steps: int, most: int, earliest: Any = None) -> np.ndarray:
+        """The positions of `inits`, or of a few starts that have a full window and a truth."""
+        allowed = sea.positions
+        if earliest is not None:
+            allowed = allowed[sea.data.indexes["time"] >= earliest]
+        if self.inits is not None:
+            starts = np.array([sea.position(init) for init in np.atleast_1d(self.inits)])
+            if earliest is not None and not (len(allowed) and starts.min() >= allowed[0]):
+                raise InputError(f"inits must not come before the end of `data`, {earliest}.")
+            return np.unique(starts)
+        allowed = allowed[(allowed >= _HISTORY - 1) & (allowed + steps <= sea.positions[-1])]
+        if not len(allowed):
+            after = "" if earliest is None else f", from {earliest} on"
+            raise InputError(
+                f"No start has {_HISTORY} frames before it and {steps} after it{after}; give a "
+                "longer record, or inits=."
+            )
+        return allowed[np.unique(np.linspace(0, len(allowed) - 1, most).astype(int))]
+
+    def _hindcast(self, model: Model | str, sea: Sea, starts: np.ndarray, steps: int) -> xr.Dataset:
+        options = {"model": model, "variables": self.variables, "device": self.device}
+        return hindcast(sea.data, sea.times(starts), steps, **options)
+
+    def _score(self, model: Model, sea: Sea, seen: Sea, starts: np.ndarray) -> xr.Dataset:
+        """Persistence reads the undisturbed record, so that the yardstick stays the same."""
+        runs = self._hindcast(model, seen, starts, self.steps)
+        held = self._hindcast("persistence", sea, starts, self.steps)
+        rows = []
+        for field in sea.fields:
+            truth = np.stack([sea.read(field, at + 1, at + 1 + self.steps) for at in starts])
+            made, still = (_arranged(one, field, truth.shape) - truth for one in (runs, held))
+            known = np.isfinite(still)
+            weights = (known & np.isfinite(made)) * sea.grid.area[:, None]
+            if not known.any():
+                raise InputError(f"{_label(field)} has no truth after these inits.")
+            rmse, reference = (
+                np.sqrt((np.nan_to_num(error) ** 2 * weights).sum() / weights.sum())
+                for error in (made, still)
+            )
+            rows.append((rmse, reference, rmse / reference, np.isnan(made[known]).mean()))
+        names = ("rmse", "persistence_rmse", "relative_rmse", "unforecast")
+        return xr.Dataset(
+            {
+                name: ("field", column)
+                for name, column in zip(names, np.transpose(rows), strict=True)
+            },
+            coords={"field": [_label(field) for field in sea.fields]},
+        )
+
+
+def _label(field: Field) -> str:
+    return "+".join(field.names)
+
+
+def _arranged(runs: xr.Dataset, field: Field, shape: tuple[int, ...]) -> np.ndarray:
+    """(start, task, step, component, y, x), as the truth is read."""
+    order = ("forecast_reference_time", ..., "forecast_period", *runs[field.names[0]].dims[-2:])
+    return np.stack([runs[name].transpose(*order) for name in field.names], -3).reshape(shape)
