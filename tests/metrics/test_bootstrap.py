@@ -2,11 +2,10 @@
 
 import numpy as np
 import pytest
-import xarray as xr
 from scipy.signal import lfilter
 
-from xdyad.metrics.table import METRICS, SYSTEMS
-from xdyad.metrics.views import intervals
+from xdyad.metrics.means import intervals
+from xdyad.metrics.table import METRICS
 
 TRIALS, CELLS = 600, 4
 FILTERS = {
@@ -23,13 +22,11 @@ def coverage(kind, starts):
     for seed in range(TRIALS // 10):
         noise = rng.normal(size=(2, starts + 100, 10, CELLS))
         baseline, own = lfilter(*FILTERS[kind], noise, axis=1)[:, 100:]
-        errors = np.stack([0.6 * baseline + 0.5 * own, baseline, 3 * baseline, 2 * baseline], 1)
-        squares = xr.Variable(("start", "system", "lead"), np.square(errors).mean(-1))
-        area = xr.ones_like(squares[:, 0])
-        sums = xr.Dataset({"squared_error": squares, "missing": 0 * squares, "area": area})
-        metrics = {name: METRICS[name] for name in truths}
-        found = intervals(sums.assign_coords(system=list(SYSTEMS)), "lead", metrics, 200, seed)
-        bounds = [found[f"{name}_interval"].values[:, 0] for name in truths]
+        errors = np.stack([0.6 * baseline + 0.5 * own, baseline, 3 * baseline, 2 * baseline])
+        squares = np.square(errors).mean(-1)
+        sums = {"squared_error": squares, "missing": 0 * squares, "area": np.ones_like(squares[:1])}
+        found = intervals(sums, {name: METRICS[name] for name in truths}, 200, seed)
+        bounds = [found[name, ""][0].T for name in truths]
         pairs = zip(bounds, truths.values(), strict=True)
         hits.append([(low < true) & (true < high) for (low, high), true in pairs])
     return np.mean(hits, axis=(0, 2))

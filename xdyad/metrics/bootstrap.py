@@ -48,7 +48,7 @@ class Resampling:
     def interval(
         self, estimate: np.ndarray, resampled: np.ndarray, memory: np.ndarray, perfect: float
     ) -> np.ndarray:
-        """The low and high bound (2, ...) of a metric, from its values (resample, ...).
+        """The low and high bound (..., 2) of a metric, from its values (resample, ...).
 
         Percentiles are widened by ratio, so that they never pass the `perfect` score.
         """
@@ -58,7 +58,7 @@ class Resampling:
         with np.errstate(invalid="ignore", divide="ignore", over="ignore"):
             tails = np.quantile(draws, [(1 - LEVEL) / 2, (1 + LEVEL) / 2], axis=0)
             bounds = middle * (tails / middle) ** self._widening(memory)
-        return np.where(middle == 0, 0, bounds) + perfect
+        return np.moveaxis(np.where(middle == 0, 0, bounds) + perfect, 0, -1)
 
     def _widening(self, memory: np.ndarray) -> np.ndarray:
         """Blocks cut the correlation at their ends, and few of them give an uncertain variance.

@@ -6,8 +6,8 @@ from dataclasses import dataclass, field
 import numpy as np
 from scipy import ndimage
 
-from xdyad.metrics.pairs import Pairs
-from xdyad.metrics.table import ENSEMBLE_STATISTICS, STATISTICS
+from xdyad.metrics.pairs import Pairs, Target
+from xdyad.metrics.table import ENSEMBLE_STATISTICS, STATISTICS, TRUTH_STATISTICS
 from xdyad.ocean.sea import Grid
 
 COASTS = ("coastal", "open")
@@ -18,30 +18,37 @@ CELLS_A_SUM = 1 << 14
 
 @dataclass
 class Sums:
-    """Named sums. Those in `by_start` keep the start as their first axis; `totals` add it up."""
+    """Named sums. An axis along which one does not vary has length 1."""
 
+    starts: np.ndarray
     by_start: dict[str, np.ndarray] = field(default_factory=dict)
-    totals: dict[str, np.ndarray] = field(default_factory=dict)
+    """(system, start, lead, component, coast)."""
+    spectra: dict[str, np.ndarray] = field(default_factory=dict)
+    """(system, lead, component, wavenumber), added over starts."""
+    by_cell: dict[str, np.ndarray] = field(default_factory=dict)
+    """(system, component, cell), added over starts and leads, and not yet weighted."""
 
 
 def merge(parts: Sequence[Sums]) -> Sums:
     """The sums of several chunks of starts, as if they had been one."""
-    first, *rest = parts = [part for part in parts if part.by_start]
+    first, *rest = parts
     return Sums(
-        {name: np.concatenate([part.by_start[name] for part in parts]) for name in first.by_start},
-        {
-            name: sum((part.totals[name] for part in rest), own)
-            for name, own in first.totals.items()
-        },
+        np.concatenate([part.starts for part in parts]),
+        {name: np.concatenate([p.by_start[name] for p in parts], 1) for name in first.by_start},
+        {name: sum((p.spectra[name] for p in rest), own) for name, own in first.spectra.items()},
+        {name: sum((p.by_cell[name] for p in rest), own) for name, own in first.by_cell.items()},
     )
 
 
 def side_by_side(systems: Sequence[Sums], shared: Sums) -> Sums:
-    """Give the systems' sums an axis, after any start, and put them with those that they share."""
-    first = systems[0]
-    by_start = {name: np.stack([s.by_start[name] for s in systems], 1) for name in first.by_start}
-    totals = {name: np.stack([s.totals[name] for s in systems]) for name in first.totals}
-    return Sums(by_start | shared.by_start, totals | shared.totals)
+    """Give the axis of systems to the sums of each, and to those that they share."""
+
+    def joined(group: str) -> dict[str, np.ndarray]:
+        each = [getattr(system, group) for system in systems]
+        own = {name: np.stack([sums[name] for sums in each]) for name in each[0]}
+        return own | {name: values[None] for name, values in getattr(shared, group).items()}
+
+    return Sums(shared.starts, joined("by_start"), joined("spectra"), joined("by_cell"))
 
 
 class Cells:
@@ -69,24 +76,25 @@ class Cells:
         return total.reshape(*values.shape[:-1], len(COASTS))
 
 
-def cell_sums(pairs: Pairs, cells: Cells, ensemble: bool) -> Sums:
-    """One system's sums, from arrays over (start, lead, component, cell).
+def shared_sums(starts: np.ndarray, target: Target, cells: Cells) -> Sums:
+    """What all systems share, from arrays over (start, lead, component, cell)."""
+    scored = (~target.unscored).astype(np.float32)
+    by_start = {name: cells.sum(statistic(target)) for name, statistic in TRUTH_STATISTICS.items()}
+    return Sums(starts, by_start | {"area": cells.sum(scored)}, {}, {"area": scored.sum((0, 1))})
 
-    Returns:
-        By start, each statistic and `missing` over (start, lead, component, coast). In total,
-        `squared_error` and `missing` over (component, cell).
-    """
-    statistics = STATISTICS | (ENSEMBLE_STATISTICS if ensemble else {})
-    sums = Sums()
-    for name, statistic in statistics.items():
+
+def system_sums(starts: np.ndarray, pairs: Pairs, cells: Cells, ensemble: bool) -> Sums:
+    """One system's sums, from arrays over (start, lead, component, cell)."""
+    sums = Sums(starts)
+    for name, statistic in (STATISTICS | (ENSEMBLE_STATISTICS if ensemble else {})).items():
         values = statistic(pairs)
         sums.by_start[name] = cells.sum(values)
         if name == "squared_error":
-            sums.totals[name] = values.sum(axis=(0, 1))
+            sums.by_cell[name] = values.sum(axis=(0, 1))
     if pairs.missing is None:
         sums.by_start["missing"] = np.zeros_like(sums.by_start["squared_error"])
-        sums.totals["missing"] = np.zeros_like(sums.totals["squared_error"])
+        sums.by_cell["missing"] = np.zeros_like(sums.by_cell["squared_error"])
     else:
         sums.by_start["missing"] = cells.sum(pairs.missing)
-        sums.totals["missing"] = pairs.missing.sum(axis=(0, 1), dtype=np.float32)
+        sums.by_cell["missing"] = pairs.missing.sum(axis=(0, 1), dtype=np.float32)
     return sums

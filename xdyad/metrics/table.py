@@ -8,15 +8,18 @@ new mean. It then appears in `verify`'s result, the CSV and the report.
 
 from collections.abc import Callable
 from dataclasses import dataclass
+from types import SimpleNamespace
 
 import numpy as np
-import xarray as xr
 
 from xdyad.metrics.pairs import Pairs, Target
 
 FORECAST = "forecast"
 REFERENCES = ("persistence", "climatology", "damped-persistence")
 SYSTEMS = (FORECAST, *REFERENCES)
+
+Means = SimpleNamespace
+"""Each statistic's mean as an attribute: an array with `SYSTEMS` first and any wavenumber last."""
 
 STATISTICS: dict[str, Callable[[Pairs], np.ndarray]] = {
     "error": lambda p: p.error,
@@ -44,7 +47,7 @@ class Metric:
 
     Attributes:
         title: What to call it in a picture or a table.
-        formula: From the statistics' means, which have a `system` dimension, to the metric.
+        formula: From the statistics' means to the metric.
         needs: A statistic without which the metric is left out.
         units: "{}" stands for the field's units.
         perfect: Its value for a forecast without error.
@@ -55,7 +58,7 @@ class Metric:
     """
 
     title: str
-    formula: Callable[[xr.Dataset], xr.DataArray]
+    formula: Callable[[Means], np.ndarray]
     needs: str = "squared_error"
     units: str = "{}"
     perfect: float = 0
@@ -64,33 +67,36 @@ class Metric:
     also: tuple[str, ...] = ()
 
 
-def _rmse(means: xr.Dataset) -> xr.DataArray:
+def _rmse(means: Means) -> np.ndarray:
     return means.squared_error**0.5
 
 
-def _ratio(error: xr.DataArray, reference: xr.DataArray) -> xr.DataArray:
+def _ratio(error: np.ndarray, reference: np.ndarray) -> np.ndarray:
     """Equal errors give 1, also when both are 0, as on a field that does not change."""
-    return (error / reference).where(error != reference, 1.0)
+    return np.where(error == reference, 1, error / reference)
 
 
-def _over_persistence(error: xr.DataArray) -> xr.DataArray:
-    return _ratio(error, error.sel(system="persistence", drop=True))
+def _over_persistence(error: np.ndarray) -> np.ndarray:
+    return _ratio(error, error[SYSTEMS.index("persistence")])
 
 
-def _skill(means: xr.Dataset) -> xr.DataArray:
+def _skill(means: Means) -> np.ndarray:
     rmse = _rmse(means)
-    return 1 - _ratio(rmse, rmse.sel(system=list(REFERENCES)).min("system", skipna=False))
+    return 1 - _ratio(rmse, rmse[1:].min(axis=0))
 
 
-def _anomaly_correlation(means: xr.Dataset) -> xr.DataArray:
+def _anomaly_correlation(means: Means) -> np.ndarray:
     # The climatology's own anomaly is rounding error, which must not pass for a pattern.
-    forecast = means.squared_anomaly.where(means.squared_anomaly > 1e-9 * means.squared_error)
+    forecast = np.where(
+        means.squared_anomaly > 1e-9 * means.squared_error, means.squared_anomaly, np.nan
+    )
     return means.anomaly_product / (forecast * means.squared_true_anomaly) ** 0.5
 
 
-def _spectrum_error(means: xr.Dataset) -> xr.DataArray:
-    truth = means.true_spectrum.where(means.true_spectrum > 0)
-    return (xr.ufuncs.log10(means.spectrum / truth) ** 2).mean("wavenumber") ** 0.5
+def _spectrum_error(means: Means) -> np.ndarray:
+    measured = means.true_spectrum > 0
+    squares = np.where(measured, np.log10(means.spectrum / means.true_spectrum) ** 2, 0)
+    return np.sqrt(squares.sum(axis=-1) / measured.sum(axis=-1))
 
 
 _EVERY_VIEW = ("overall", "season", "coast", "tile", "interval")
@@ -167,7 +173,9 @@ METRICS: dict[str, Metric] = {
 }
 
 
-def evaluate(metric: Metric, means: xr.Dataset) -> xr.DataArray:
+def evaluate(metric: Metric, means: Means) -> np.ndarray:
     """The metric, with its failure value wherever `means.missing` shows a hole in a forecast."""
     with np.errstate(divide="ignore", invalid="ignore"):
-        return metric.formula(means).where(~(means.missing > 0), metric.failed)
+        values = metric.formula(means)
+    failed = np.expand_dims(means.missing > 0, tuple(range(means.missing.ndim, values.ndim)))
+    return np.where(failed, metric.failed, values)

@@ -12,27 +12,16 @@ from xdyad.ocean.admission import Hints
 from xdyad.ocean.axes import find_axes
 from xdyad.ocean.clock import DAY, Calendar, show_time
 from xdyad.ocean.lazy import as_slice
-from xdyad.ocean.recognition import Field, Names, gridded_variables, recognised_fields
+from xdyad.ocean.recognition import Names
 from xdyad.ocean.sea import Sea
 from xdyad.ocean.standard import Units
-from xdyad.ocean.units import Conversion, conversion, stated_units
 from xdyad.verify.cells import on_common_cells
+from xdyad.verify.fields import Pairing, counterparts, forecast_units
 from xdyad.verify.runs import Runs, names_within
 
 OUTSIDE = -1
 """The position of a start that the record does not hold."""
 _SURFACE_METRES = 10
-
-
-@dataclass(frozen=True, eq=False)
-class Pairing:
-    """A forecast field and its truth."""
-
-    label: str
-    forecast: Field
-    truth: Field
-    units: Conversion
-    """The forecast's."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -79,8 +68,8 @@ def align(
 ) -> Alignment:
     """Match fields, cells and days. With `every_field`, one that has no truth is refused."""
     names = names_within(truth, names)
-    counterparts = _counterparts(runs, truth, names, every_field)
-    wanted = [name for field in counterparts.values() for name in field.names]
+    matched = counterparts(runs, truth, names, every_field)
+    wanted = [name for field in matched.values() for name in field.names]
     level = find_axes(truth, wanted[0], names).depth
     if depth is None and runs.metres is not None:
         layered = level is not None and truth.sizes[level] > 1
@@ -88,66 +77,11 @@ def align(
     hints = Hints(wanted, names, units, depth)
     sea, cells = on_common_cells(runs, truth, hints)
     pairings = tuple(
-        Pairing(runs.label(field), field, other, _forecast_units(runs, field, sea, other))
-        for field, other in counterparts.items()
+        Pairing(runs.label(field), field, other, forecast_units(runs, field, sea, other))
+        for field, other in matched.items()
     )
     leads, index, shift = _leads(runs, sea)
     return Alignment(runs, sea, pairings, cells, _starts(runs, sea, shift), leads, index)
-
-
-def _counterparts(
-    runs: Runs, truth: xr.Dataset, names: Names, every_field: bool
-) -> dict[Field, Field]:
-    """Each field's truth: of the same name, else the same standard name, else the same kind."""
-    offered, gridded = recognised_fields(truth, names), gridded_variables(truth)
-    known = {name for field in offered for name in field.names}
-    unknown = [Field("scalar", (name,)) for name in gridded if name not in known]
-    found = {}
-    for field in runs.fields:
-        stated = runs.variables[field.names[0]].attrs.get("standard_name", "")
-        kin = [other for other in offered if other.kind == field.kind != "scalar"]
-        options = (
-            [other for other in offered if other.names == field.names]
-            or [
-                other for other in kin if truth[other.names[0]].attrs.get("standard_name") == stated
-            ]
-            or kin
-            or [other for other in unknown if other.names == field.names]
-        )
-        if not options and len(gridded) == len(runs.variables) == 1:
-            lone = (*offered, *unknown)
-            options = [other for other in lone if "scalar" in (other.kind, field.kind)]
-        if len(options) > 1:
-            raise InputError(
-                f"The truth has several fields that could verify {runs.label(field)!r}: "
-                f"{[other.names for other in options]}. Keep one, as in "
-                f"truth[{list(options[0].names)}]."
-            )
-        if options:
-            found[field] = options[0]
-    if not found or (every_field and len(found) < len(runs.fields)):
-        lacking = [runs.label(field) for field in runs.fields if field not in found]
-        raise InputError(
-            f"The truth has no counterpart of {lacking} among {gridded}. Say what its variables "
-            "are, as in names={'temperature': 'T'}."
-        )
-    return found
-
-
-def _forecast_units(runs: Runs, field: Field, sea: Sea, truth: Field) -> Conversion:
-    """A forecast that states no units is taken to have the truth's."""
-    own = sea.origin.conversions[truth.names[0]]
-    stated = [stated_units(runs.variables[name].attrs) for name in field.names]
-    if len(set(stated)) > 1:
-        raise InputError(f"The forecast's {field.names} are in {stated}. Give both the same units.")
-    if stated[0] in (None, own.units):
-        return own
-    if truth.kind == "scalar" and field.kind != "salinity" and own.units is not None:
-        raise InputError(
-            f"The forecast of {field.names[0]!r} is in {stated[0]!r} and its truth in "
-            f"{own.units!r}. Convert one, or say what it is, as in names={{'temperature': 'T'}}."
-        )
-    return conversion(truth.kind, stated[0], field.names[0])
 
 
 def _leads(runs: Runs, sea: Sea) -> tuple[np.ndarray, np.ndarray, float]:

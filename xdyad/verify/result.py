@@ -1,18 +1,19 @@
 """Put the fields' scorecards together, with labels, units and the verdict."""
 
 from collections.abc import Sequence
+from typing import Any
 
 import numpy as np
 import xarray as xr
 
 from xdyad.errors import InputError
 from xdyad.forecast.output import LEAD, START
-from xdyad.metrics.sums import Sums
-from xdyad.metrics.table import METRICS
+from xdyad.metrics.sums import COASTS, Sums
+from xdyad.metrics.table import METRICS, SYSTEMS
 from xdyad.ocean.spectra import wavenumber_coord
 from xdyad.ocean.tiles import tile_coords, tile_corners
 from xdyad.verify.align import Alignment
-from xdyad.verify.scorecard import VIEWS, scorecards
+from xdyad.verify.scorecard import VIEWS, Card, scorecards, seasons_of
 from xdyad.verify.scorer import Scorer
 from xdyad.verify.training_overlap import trained_on
 from xdyad.verify.verdict import verdict
@@ -22,7 +23,6 @@ _OTHER_ATTRS = {
     "starts": {"long_name": "Starts that are scored"},
     "true_spectrum": {"long_name": "Spectrum of the truth"},
 }
-_ORDER = ("field", "system", "season", "coast", "tile", LEAD, "bound", "wavenumber")
 
 
 def assemble(
@@ -36,30 +36,38 @@ def assemble(
     sea = alignment.sea
     water = np.logical_or.reduce([scorer.water for scorer in scorers])
     corners = tile_corners(water, periodic=sea.grid.periodic)
-    cards: dict[str, xr.Dataset] = {}
-    about, reasons = [], []
-    for scorer, own in zip(scorers, sums, strict=True):
-        for label, card in scorecards(scorer, own, corners, resamples, seed):
-            cards[label] = card
-            about.append((scorer.pairing.units.units or "1", scorer.pairing.label))
-            reasons.append(_no_spectrum(scorer, card))
     scored = np.unique(np.concatenate([_scored_starts(own) for own in sums]))
     if not scored.size:
         raise InputError(
             "No cell has truth both at a start and at one of its leads. Check that the truth "
             "covers the forecast's days and sea."
         )
-    scores = _stacked(cards)
+    cards: dict[str, Card] = {}
+    about, reasons = [], []
+    for scorer, own in zip(scorers, sums, strict=True):
+        for label, card in scorecards(scorer, own, corners, resamples, seed):
+            cards[label] = card
+            about.append((scorer.pairing.units.units or "1", scorer.pairing.label))
+            reasons.append(_no_spectrum(scorer, card))
     units, wholes = np.array(about, object).T
-    coords = {"field": np.array(list(cards), object), "units": ("field", units)}
-    scores = scores.assign_coords(coords | {"part_of": ("field", wholes)} | _leads(alignment))
-    tiles = {
-        name if name == "tile" else f"tile_{name}": item
-        for name, item in tile_coords(sea, corners).items()
+    coords: dict[str, Any] = {
+        "field": np.array(list(cards), object),
+        "units": ("field", units),
+        "part_of": ("field", wholes),
+        "system": list(SYSTEMS),
+        **_leads(alignment),
+        "season": list(seasons_of(sea, sums[0].starts)),
+        "coast": list(COASTS),
+        "bound": ["low", "high"],
+        "wavenumber": wavenumber_coord(sea.grid),
+        **{dim: sea.data[dim].variable for dim in sea.data.indexes if dim != "time"},
     }
-    scores = _on_own_grid(scores.assign_coords(tiles), alignment)
+    for name, item in tile_coords(sea, corners).items():
+        coords[name if name == "tile" else f"tile_{name}"] = item
+    scores = xr.Dataset(_stacked(cards))
+    unused = {"season", "bound", "wavenumber"} - set(scores.dims)
+    scores = scores.assign_coords({name: coords[name] for name in coords if name not in unused})
     if "wavenumber" in scores.dims:
-        scores.coords["wavenumber"] = wavenumber_coord(sea.grid)
         scores["no_spectrum"] = "field", np.array(reasons, object), {"long_name": "Why it is NaN"}
 
     order = np.argsort(alignment.starts)
@@ -71,7 +79,7 @@ def assemble(
         f"; the model was trained on the days of {flags.sum()} of {len(flags)} starts, "
         "so this is no fair test"
     ) * bool(flags.any())
-    said = {label: verdict(scores.sel(field=label)) + caveat for label in cards}
+    said = {label: verdict(card, coords["lead"]) + caveat for label, card in cards.items()}
     scores["verdict"] = "field", np.array(list(said.values()), object)
     models = alignment.runs.notes.get("model_id", np.array([], str))
     scores.attrs = {
@@ -84,7 +92,7 @@ def assemble(
     return scores
 
 
-def _stacked(cards: dict[str, xr.Dataset]) -> xr.Dataset:
+def _stacked(cards: dict[str, Card]) -> dict[str, xr.Variable]:
     """The cards along `field`, with NaN for a metric that does not apply to one."""
     attrs = {
         name + view: {"long_name": metric.title + words}
@@ -94,23 +102,19 @@ def _stacked(cards: dict[str, xr.Dataset]) -> xr.Dataset:
     }
     found = {}
     for name, own in (attrs | _OTHER_ATTRS).items():
-        if held := [card.variables[name] for card in cards.values() if name in card]:
-            blank = held[0] * np.nan
-            parts = [card.variables.get(name, blank) for card in cards.values()]
-            whole = xr.Variable.concat(parts, "field").transpose(
-                *_ORDER, ..., missing_dims="ignore"
-            )
-            found[name] = whole.dims, whole.values, own
-    labels = {name: item.values for name, item in next(iter(cards.values())).coords.items()}
-    return xr.Dataset(found, labels)
+        if held := [card[name] for card in cards.values() if name in card]:
+            blank = np.broadcast_to(np.nan, held[0].shape)
+            parts = [card[name].data if name in card else blank for card in cards.values()]
+            found[name] = xr.Variable(("field", *held[0].dims), np.stack(parts), own)
+    return found
 
 
 def _scored_starts(sums: Sums) -> np.ndarray:
-    return sums.by_start["start"][sums.by_start["area"].any(axis=(1, 2))]
+    return sums.starts[sums.by_start["area"].any(axis=(0, 2, 3, 4))]
 
 
-def _no_spectrum(scorer: Scorer, card: xr.Dataset) -> str:
-    if not scorer.meters or card.true_spectrum.notnull().any():
+def _no_spectrum(scorer: Scorer, card: Card) -> str:
+    if not scorer.meters or np.isfinite(card["true_spectrum"].data).any():
         return ""
     return scorer.meters[0].reason or "in every frame, the truth has a gap inside a window"
 
@@ -130,13 +134,3 @@ def _leads(alignment: Alignment) -> dict[str, xr.Variable]:
 
 def _counted(unit: str) -> dict[str, str]:
     return {"long_name": f"{unit} ahead"}
-
-
-def _on_own_grid(scores: xr.Dataset, alignment: Alignment) -> xr.Dataset:
-    """Label the maps, which lie on the ascending cells that forecast and truth share."""
-    sea = alignment.sea
-    scores = scores.rename(dict(zip(("y", "x"), sea.grid.dims, strict=True)))
-    if "task" not in sea.data.dims:
-        scores = scores.isel(task=0)
-    labelled = [dim for dim in ("task", *sea.grid.dims) if dim in sea.data.indexes]
-    return scores.assign_coords({dim: sea.data[dim].variable for dim in labelled})

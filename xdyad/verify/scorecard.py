@@ -1,18 +1,22 @@
-"""From one field's sums to its metrics: by lead, overall, by season, coast and tile."""
+"""From one field's sums to its metrics: by lead, overall, by season, coast, tile and cell."""
 
 from collections.abc import Iterator
+from typing import NamedTuple
 
 import numpy as np
 import xarray as xr
 
-from xdyad.forecast.output import LEAD, START
+from xdyad.forecast.output import LEAD
 from xdyad.metrics.bootstrap import LEVEL
-from xdyad.metrics.sums import COASTS, Sums
-from xdyad.metrics.table import METRICS, SYSTEMS, TRUTH_STATISTICS, evaluate
-from xdyad.metrics.views import intervals, regrouped, weighted_means
+from xdyad.metrics.means import Arrays, intervals, means_of
+from xdyad.metrics.sums import Sums
+from xdyad.metrics.table import METRICS, Means, evaluate
 from xdyad.ocean.labels import tile_totals
+from xdyad.ocean.sea import Sea
 from xdyad.ocean.tiles import TILE
 from xdyad.verify.scorer import Scorer
+
+Card = dict[str, xr.Variable]
 
 SEASONS = ("DJF", "MAM", "JJA", "SON")
 VIEWS = {
@@ -27,138 +31,100 @@ VIEWS = {
 }
 """The suffix of each view of a metric, and what it adds to the title."""
 
-_CELL_DIMS = (LEAD, "component", "coast")
-_START_DIMS = {
-    "separation": (START, "system", LEAD),
-    "particles": (START, LEAD),
-    "area": (START, LEAD, "coast"),
-    **dict.fromkeys(TRUTH_STATISTICS, (START, *_CELL_DIMS)),
-}
+
+class _View(NamedTuple):
+    asked_by: str | None
+    """The word in a metric's `also`."""
+    dims: tuple[str, ...]
+    means: Means
 
 
 def scorecards(
     scorer: Scorer, sums: Sums, corners: np.ndarray, resamples: int, seed: int
-) -> Iterator[tuple[str, xr.Dataset]]:
-    """The scores of a field under its label, and then of each component of a pair."""
-    starts = sums.by_start["start"]
-    by_start = xr.Dataset(
-        {
-            name: (_START_DIMS.get(name, (START, "system", *_CELL_DIMS)), values)
-            for name, values in sums.by_start.items()
-            if name != "start"
-        },
-        {"system": list(SYSTEMS), "coast": list(COASTS)},
-    )
-    by_start = by_start.isel({START: np.argsort(starts)})
-    if (calendar := scorer.sea.clock.calendar) is not None:
-        quarters = (calendar.months(scorer.sea.times(np.sort(starts))) + 1) // 3 % 4
-        by_start.coords["season"] = START, np.array(SEASONS)[quarters]
-    spectra, maps = _spectra(scorer, sums), _maps(scorer, sums)
-
-    names = scorer.pairing.forecast.names
+) -> Iterator[tuple[str, Card]]:
+    """The scores of a field under its label, and then those of each component of a pair."""
+    names, order = scorer.pairing.forecast.names, np.argsort(sums.starts)
+    seasons = seasons_of(scorer.sea, sums.starts[order])
     parts = {scorer.pairing.label: ("pair" if len(names) > 1 else "variable", slice(None))}
     if len(names) > 1:
         parts |= {name: ("variable", slice(index, index + 1)) for index, name in enumerate(names)}
     for label, (kind, components) in parts.items():
-        own, own_spectra, own_maps = (
-            _pooled_components(each, components) for each in (by_start, spectra, maps)
+        by_coast, spectra, by_cell = (
+            {name: _pooled(values, components) for name, values in group.items()}
+            for group in (sums.by_start, sums.spectra, sums.by_cell)
         )
-        means = _views(own, own_spectra, own_maps, corners)
+        by_start = {name: values[:, order].sum(axis=-1) for name, values in by_coast.items()}
+        views = _views(by_start, by_coast, seasons) | _places(scorer, by_cell, corners)
+        by_lead = views[""].means
+        vars(by_lead).update(_mean_spectra(scorer, spectra))
         metrics = {
             name: metric
             for name, metric in METRICS.items()
-            if kind in metric.of and metric.needs in means[""]
+            if kind in metric.of and hasattr(by_lead, metric.needs)
         }
-        card = {
-            name + view: evaluate(metric, means[view])
-            for name, metric in metrics.items()
-            for view in means
-            if not view or _ASKED_BY[view] in metric.also
-        }
-        card |= (
-            intervals(own.sum("coast", skipna=False), LEAD, metrics, resamples, seed)
-            if resamples
-            else {}
-        )
-        card["missing"] = means[""].missing.sel(system=SYSTEMS[0], drop=True)
-        card["starts"] = (own.area.sum("coast") > 0).sum(START)
-        if "true_spectrum" in own_spectra:
-            card["true_spectrum"] = own_spectra.true_spectrum
-        yield label, xr.Dataset(card)
+        card = {}
+        for name, metric in metrics.items():
+            for suffix, view in views.items():
+                if view.asked_by in (None, *metric.also):
+                    values = evaluate(metric, view.means)
+                    dims = ("system", *view.dims, "wavenumber")[: values.ndim]
+                    card[name + suffix] = xr.Variable(dims, values)
+        bounds = intervals(by_start, metrics, resamples, seed) if resamples else {}
+        for key, values in bounds.items():
+            card["".join(key) + "_interval"] = xr.Variable(
+                (*card["".join(key)].dims, "bound"), values
+            )
+        card["missing"] = xr.Variable(LEAD, by_lead.missing[0])
+        card["starts"] = xr.Variable(LEAD, (by_start["area"][0] > 0).sum(axis=0))
+        if spectra:
+            card["true_spectrum"] = xr.Variable((LEAD, "wavenumber"), by_lead.true_spectrum[0])
+        yield label, card
 
 
-_ASKED_BY = {
-    "_overall": "overall",
-    "_by_season": "season",
-    "_by_coast": "coast",
-    "_by_tile": "tile",
-    "_map": "tile",
-}
+def seasons_of(sea: Sea, starts: np.ndarray) -> dict[str, np.ndarray]:
+    """For each season that has any, which of the starts lie in it."""
+    if sea.clock.calendar is None:
+        return {}
+    quarters = (sea.clock.calendar.months(sea.times(starts)) + 1) // 3 % 4
+    return {SEASONS[quarter]: quarters == quarter for quarter in np.unique(quarters)}
 
 
-def _pooled_components(sums: xr.Dataset, components: slice) -> xr.Dataset:
-    return xr.Dataset(
-        {
-            name: item.isel(component=components).mean("component", skipna=False)
-            if "component" in item.dims
-            else item
-            for name, item in sums.variables.items()
-            if name in sums.data_vars
-        },
-        sums.coords,
-    )
+def _pooled(sums: np.ndarray, components: slice) -> np.ndarray:
+    """The mean over some of the components, which are the last axis but one."""
+    return sums[..., components if sums.shape[-2] > 1 else slice(1), :].mean(axis=-2)
 
 
-def _views(
-    by_start: xr.Dataset, spectra: xr.Dataset, maps: xr.Dataset, corners: np.ndarray
-) -> dict[str, xr.Dataset]:
-    """The statistics' means for each view but the intervals."""
-    whole = by_start.sum("coast", skipna=False)
-    by_lead = whole.sum(START, skipna=False)
-    tiles = {
-        name: ((*item.dims[:-3], "tile"), tile_totals(item.values, corners, TILE))
-        for name, item in maps.data_vars.items()
-    }
+def _views(by_start: Arrays, by_coast: Arrays, seasons: Arrays) -> dict[str, _View]:
+    def seasonal(sums: np.ndarray) -> np.ndarray:
+        return np.stack([sums[:, starts].sum(axis=1) for starts in seasons.values()], axis=1)
+
+    coastal = means_of(by_coast, lambda sums: sums.sum(axis=1).swapaxes(1, 2))
     views = {
-        "": weighted_means(by_lead).assign(spectra.data_vars),
-        "_overall": weighted_means(by_lead.sum(LEAD, skipna=False)),
-        "_by_coast": weighted_means(by_start.sum(START, skipna=False)),
-        "_by_tile": weighted_means(xr.Dataset(tiles, maps.coords)),
-        "_map": weighted_means(maps),
+        "": _View(None, (LEAD,), means_of(by_start, lambda sums: sums.sum(axis=1))),
+        "_overall": _View("overall", (), means_of(by_start, lambda sums: sums.sum(axis=(1, 2)))),
+        "_by_coast": _View("coast", ("coast", LEAD), coastal),
     }
-    if "season" in whole.coords:
-        seasons = [name for name in SEASONS if name in whole.season.values]
-        member = np.equal.outer(seasons, whole.season.values)
-        views["_by_season"] = weighted_means(regrouped(whole, member, "season")).assign_coords(
-            season=seasons
-        )
+    if seasons:
+        views["_by_season"] = _View("season", ("season", LEAD), means_of(by_start, seasonal))
     return views
 
 
-def _spectra(scorer: Scorer, sums: Sums) -> xr.Dataset:
-    """Mean spectra over the wavenumbers that the windows span."""
-    if not scorer.meters:
-        return xr.Dataset()
-    dims = ("system", LEAD, "component", "wavenumber")
+def _places(scorer: Scorer, by_cell: Arrays, corners: np.ndarray) -> dict[str, _View]:
+    sea = scorer.sea
+    maps = {name: sums.reshape(-1, *scorer.water.shape) for name, sums in by_cell.items()}
+    tiles = means_of(maps, lambda sums: tile_totals(sums * sea.grid.area[:, None], corners, TILE))
+    tasks = ("task",) * ("task" in sea.data.dims)
+    cells = means_of(maps, lambda sums: sums if tasks else sums[:, 0])
+    return {
+        "_by_tile": _View("tile", ("tile",), tiles),
+        "_map": _View("tile", (*tasks, *sea.grid.dims), cells),
+    }
+
+
+def _mean_spectra(scorer: Scorer, spectra: Arrays) -> Arrays:
+    """NaN at the wavelengths that no window spans."""
+    if not spectra:
+        return {}
     resolved = np.logical_or.reduce([meter.resolved for meter in scorer.meters])
-    frames = np.where(resolved & (sums.totals["clear_frames"] > 0), 1, np.nan)
-    frames *= sums.totals["clear_frames"]
-    return xr.Dataset(
-        {
-            name: (dims[-sums.totals[name].ndim :], sums.totals[name] / frames)
-            for name in ("spectrum", "error_spectrum", "true_spectrum")
-        }
-    )
-
-
-def _maps(scorer: Scorer, sums: Sums) -> xr.Dataset:
-    """Each cell's area-weighted sums over all starts and leads."""
-    area = scorer.sea.grid.area[:, None].astype(np.float32)
-
-    def spread(values: np.ndarray) -> np.ndarray:
-        return values.reshape(*values.shape[:-1], *scorer.water.shape) * area
-
-    dims = ("system", "component", "task", "y", "x")
-    maps = {name: (dims, spread(sums.totals[name])) for name in ("squared_error", "missing")}
-    maps["area"] = dims[2:], spread(sums.totals["count"])
-    return xr.Dataset(maps, {"system": list(SYSTEMS)})
+    frames = np.where(resolved & (spectra["frames"] > 0), spectra["frames"], np.nan)
+    return {name: sums / frames for name, sums in spectra.items()}

@@ -6,18 +6,18 @@ from dataclasses import dataclass, field
 import numpy as np
 import xarray as xr
 
-from xdyad.classical.baselines import BASELINES
+from xdyad.classical.baselines import relaxed
 from xdyad.classical.normals import Normals
-from xdyad.errors import InputError
 from xdyad.metrics.drift import Drifters
 from xdyad.metrics.pairs import Pairs, Target
-from xdyad.metrics.sums import Cells, Sums, cell_sums, merge, side_by_side
-from xdyad.metrics.table import REFERENCES, TRUTH_STATISTICS
+from xdyad.metrics.sums import Cells, Sums, merge, shared_sums, side_by_side, system_sums
+from xdyad.metrics.table import REFERENCES
 from xdyad.ocean.gaps import LONGEST_BRIDGE, bridge
+from xdyad.ocean.lazy import as_slice
 from xdyad.ocean.sea import Sea
 from xdyad.ocean.spectrometer import Spectrometer
-from xdyad.ocean.units import STANDARD_UNITS
-from xdyad.verify.align import OUTSIDE, Pairing
+from xdyad.verify.align import OUTSIDE
+from xdyad.verify.fields import Pairing, refuse_mislabel
 from xdyad.verify.runs import stacked
 
 # Values in each array of a batch: enough to hide Python's overhead, few enough for the cache.
@@ -59,11 +59,12 @@ class Scorer:
     def __call__(self, components: Sequence[xr.Variable], starts: np.ndarray) -> Sums:
         """The sums of a chunk of forecasts, whose `starts` are positions in the sea."""
         components = [item.compute() for item in components]
-        total = Sums()
+        parts: list[Sums] = []
         for index in self._batches(starts, components[0].size // len(starts)):
-            chosen = [item.isel(start=index, missing_dims="ignore") for item in components]
-            total = merge([total, self._score(stacked(chosen), starts[index])])
-        return total
+            rows = as_slice(index)
+            chosen = [item.isel(start=rows, missing_dims="ignore") for item in components]
+            parts = [merge([*parts, self._score(stacked(chosen), starts[index], not parts)])]
+        return parts[0]
 
     def _batches(self, starts: np.ndarray, values_a_start: int) -> Iterator[np.ndarray]:
         """Runs of starts near enough in time to share one read of the truth."""
@@ -74,63 +75,67 @@ class Scorer:
         for run in np.split(order, np.flatnonzero(far) + 1):
             yield from (run[first : first + size] for first in range(0, len(run), size))
 
-    def _score(self, members: np.ndarray, starts: np.ndarray) -> Sums:
+    def _score(self, members: np.ndarray, starts: np.ndarray, check_units: bool) -> Sums:
         truth, baselines = self._truth_and_baselines(starts)
-        _refuse_mislabel(self.pairing, members[0, 0, 0], truth[0, 0])
+        if check_units:
+            refuse_mislabel(self.pairing, members[0, 0, 0], truth[0, 0])
         unscored = np.isnan(truth).any(axis=2, keepdims=True)
-        unscored |= np.isnan(baselines["persistence"][:, :1]).any(axis=2, keepdims=True)
+        unscored |= np.isnan(baselines["persistence"]).any(axis=2, keepdims=True)
         if self.excluded is not None:
             unscored |= self.excluded
         target = Target(_flat(truth), _flat(baselines["climatology"]), _flat(unscored))
-        scored = ~target.unscored[:, :, 0]
-        shared = Sums({"start": starts, "area": self.cells.sum(scored)})
-        shared.totals["count"] = scored.sum(axis=(0, 1), dtype=np.float32)
+        shared = shared_sums(starts, target, self.cells)
 
+        if self.meters or self.drifters:
+            np.copyto(truth, np.nan, where=unscored)
         if self.meters:
-            true_spectra = self._spectra(np.where(unscored, np.nan, truth))
+            true_spectra = self._spectra(truth)
             clear = np.isfinite(true_spectra)
-            shared.totals["true_spectrum"] = _frame_sum(true_spectra, clear)
-            shared.totals["clear_frames"] = _frame_sum(clear, clear)
+            shared.spectra["true_spectrum"] = _frame_sum(true_spectra, clear)
+            shared.spectra["frames"] = _frame_sum(clear, clear)
         if self.drifters:
-            true_paths = self._paths(self.drifters, np.where(unscored, np.nan, truth))
+            true_paths = self._paths(self.drifters, truth)
             afloat = self.drifters.weights(true_paths)
-            shared.by_start["particles"] = afloat.sum(axis=-1)
+            shared.by_start["particles"] = afloat.sum(axis=-1)[..., None, None]
 
         systems = []
         for values in (members, *(baselines[name][None] for name in REFERENCES)):
             pairs = Pairs(_flat(values), target)
-            sums = cell_sums(pairs, self.cells, ensemble=len(members) > 1)
+            sums = system_sums(starts, pairs, self.cells, ensemble=len(members) > 1)
+            error = pairs.error.reshape(truth.shape)
             if self.meters:
-                spectra = self._spectra(values).mean(axis=0)
-                sums.totals["spectrum"] = _frame_sum(spectra, clear)
-                errors = self._spectra(pairs.error.reshape(truth.shape))
-                sums.totals["error_spectrum"] = _frame_sum(errors, clear)
+                sums.spectra["spectrum"] = _frame_sum(self._spectra(values).mean(axis=0), clear)
+                sums.spectra["error_spectrum"] = _frame_sum(self._spectra(error), clear)
             if self.drifters:
-                mean = np.where(unscored, 0, truth + pairs.error.reshape(truth.shape))
-                km = self.drifters.separation_km(self._paths(self.drifters, mean), true_paths)
-                sums.by_start["separation"] = (np.where(afloat > 0, km, 0) * afloat).sum(axis=-1)
+                paths = self._paths(self.drifters, np.where(unscored, 0, truth + error))
+                km = np.where(afloat > 0, self.drifters.separation_km(paths, true_paths), 0)
+                sums.by_start["separation"] = (km * afloat).sum(axis=-1)[..., None, None]
             systems.append(sums)
-        for name, statistic in TRUTH_STATISTICS.items():
-            shared.by_start[name] = self.cells.sum(statistic(target))
         return side_by_side(systems, shared)
 
     def _truth_and_baselines(self, starts: np.ndarray) -> tuple[np.ndarray, dict[str, np.ndarray]]:
+        """Persistence has one lead, which stands for all."""
         first, steps = int(starts[0]) - LONGEST_BRIDGE, int(self.leads[-1])
         frames = self.sea.read(self.pairing.truth, first, int(starts[-1]) + steps + 1)
         truth = frames.transpose(1, 2, 0, 3, 4)[starts[:, None] - first + self.leads]
-        baselines = {name: np.empty(truth.shape, np.float32) for name in REFERENCES}
-        leads = slice(None) if steps == len(self.leads) else self.leads - 1
-        for index, start in enumerate(starts.tolist()):
+        made: dict[str, list[np.ndarray]] = {name: [] for name in REFERENCES}
+        for start in starts.tolist():
             window = frames[:, start - first - LONGEST_BRIDGE : start - first + 1]
             last = window[:, -1]
-            if (np.isnan(last) & np.isfinite(window).any(axis=1)).any():
+            if (np.isnan(last) & ~np.isnan(window).all(axis=1)).any():
                 last = bridge(window).frames[:, -1]
-            for name, values in baselines.items():
-                made = BASELINES[name](last, self.normals, start, steps)
-                values[index] = made[:, leads].transpose(1, 2, 0, 3, 4)
+            normals = self.normals.covering(start)
+            normal = normals.at(start, np.r_[start, start + self.leads])
+            damping = normals.damping(start, steps)[:, self.leads - 1]
+            made["persistence"].append(last[:, None])
+            made["climatology"].append(relaxed(last, normal, 0 * damping))
+            made["damped-persistence"].append(relaxed(last, normal, damping))
         # In the forecast's own units and precision, a baseline given as the forecast ties exactly.
         convert = self.pairing.units.from_standard
-        return convert(truth), {name: convert(values) for name, values in baselines.items()}
+        return convert(truth), {
+            name: convert(np.stack([each.transpose(1, 2, 0, 3, 4) for each in runs]))
+            for name, runs in made.items()
+        }
 
     def _spectra(self, values: np.ndarray) -> np.ndarray:
         """From (..., task, y, x) to (..., task, wavenumber)."""
@@ -150,25 +155,3 @@ def _flat(values: np.ndarray) -> np.ndarray:
 def _frame_sum(spectra: np.ndarray, clear: np.ndarray) -> np.ndarray:
     """Add over starts and tasks the frames in which the truth's windows are free of cloud."""
     return np.where(clear, spectra, 0).sum(axis=(0, 3), dtype=float)
-
-
-def _refuse_mislabel(pairing: Pairing, forecast: np.ndarray, truth: np.ndarray) -> None:
-    """Refuse a first frame that is the truth in other units than its label says."""
-    both = (np.abs(forecast) < 1e6) & np.isfinite(truth)
-    if pairing.truth.kind not in STANDARD_UNITS or not both.any():
-        return
-    forecast, truth = forecast[both].astype(float), truth[both].astype(float)
-    if pairing.truth.kind == "temperature":
-        mislabelled = abs(abs(np.mean(forecast - truth)) - 273.15) < 15
-    else:
-        power, true_power = forecast @ forecast, truth @ truth
-        alike = forecast @ truth > 0.7 * np.sqrt(power * true_power)
-        mislabelled = alike and 1.8 < abs(np.log10(power / true_power)) / 2 < 2.2
-    if mislabelled:
-        name = pairing.forecast.names[0]
-        raise InputError(
-            f"The forecast of {name!r} is taken to be in {pairing.units.units!r}, but it runs from "
-            f"{forecast.min():.4g} to {forecast.max():.4g} where the truth runs from "
-            f"{truth.min():.4g} to {truth.max():.4g}. Arithmetic keeps old labels: give its real "
-            f"units in forecast[{name!r}].attrs['units']."
-        )

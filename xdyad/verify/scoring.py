@@ -15,8 +15,9 @@ from xdyad.ocean.mesh import find_mesh
 from xdyad.ocean.recognition import Field, Names
 from xdyad.ocean.sea import Sea
 from xdyad.ocean.standard import Units
-from xdyad.verify.align import OUTSIDE, Alignment, Pairing, align
+from xdyad.verify.align import OUTSIDE, Alignment, align
 from xdyad.verify.chunks import score_chunks
+from xdyad.verify.fields import Pairing
 from xdyad.verify.result import assemble
 from xdyad.verify.runs import read_runs, stacked
 from xdyad.verify.scorer import Scorer

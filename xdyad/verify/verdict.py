@@ -1,9 +1,11 @@
 """The scores in a sentence."""
 
+from collections.abc import Mapping
+
 import numpy as np
 import xarray as xr
 
-from xdyad.metrics.table import FORECAST, REFERENCES
+from xdyad.metrics.table import REFERENCES
 
 # Smaller skill than this can come from the rounding of a stored forecast.
 LEAST_SKILL = 1e-4
@@ -14,43 +16,41 @@ def spoken(system: object) -> str:
     return str(system).replace("-", " ")
 
 
-def verdict(scores: xr.Dataset) -> str:
+def verdict(scores: Mapping[str, xr.Variable], leads: xr.Variable) -> str:
     """Where one field's forecast beats the best baseline at each lead, beyond chance."""
-    scores = scores.isel(forecast_period=scores.starts.values > 0)
-    if not scores.sizes["forecast_period"]:
+    scored = scores["starts"].data > 0
+    if not scored.any():
         return "cannot be judged: the truth has no value at its leads"
-    if (failed := scores.missing.values > 0).any():
-        return (
-            f"fails: up to {scores.missing.max().item() * 100:.2g}% of the sea has no forecast "
-            f"{_when(scores, failed)}"
-        )
-    rmse = scores.rmse.sel(system=list(REFERENCES))
-    ahead = scores.skill.sel(system=FORECAST).values > LEAST_SKILL
-    low = np.full(ahead.shape, np.nan)
-    if "skill_interval" in scores:
-        low = scores.skill_interval.sel(system=FORECAST, bound="low").values
+    missing = scores["missing"].data
+    if (missing > 0).any():
+        share = f"{np.nanmax(missing) * 100:.2g}%"
+        return f"fails: up to {share} of the sea has no forecast {_when(leads, missing > 0)}"
+    rivals = scores["rmse"].data[1:]
+    ahead = scores["skill"].data[0] > LEAST_SKILL
     if not ahead.any():
-        best = list(dict.fromkeys(map(spoken, rmse.idxmin("system").values)))
+        best = [spoken(REFERENCES[n]) for n in dict.fromkeys(rivals[:, scored].argmin(axis=0))]
         rival = best[0] if len(best) == 1 else f"the best of {' and '.join(best)}"
         return f"does not beat {rival} at any lead"
+    tested = "skill_interval" in scores
+    low = scores["skill_interval"].data[0, :, 0] if tested else np.full(len(ahead), np.nan)
     sure = ahead & (low > 0)
-    leads = sure if sure.any() else ahead
     # It beats every baseline at these leads, so name the hardest.
-    rival = spoken((rmse[:, leads] ** 2).sum("forecast_period").idxmin("system").item())
+    squares = np.square(rivals[:, sure if sure.any() else ahead])
+    rival = spoken(REFERENCES[squares.sum(axis=1).argmin()])
     if sure.any():
-        return f"beats {rival} {_when(scores, sure)}"
-    if not np.isnan(low).all():
-        doubt = "by no more than chance could give"
-    elif "skill_interval" in scores:
+        return f"beats {rival} {_when(leads, sure)}"
+    if not tested:
+        doubt = "untested against chance"
+    elif np.isnan(low).all():
         doubt = "but too few starts are scored to rule out chance"
     else:
-        doubt = "untested against chance"
-    return f"is ahead of {rival} {_when(scores, ahead)}, {doubt}"
+        doubt = "by no more than chance could give"
+    return f"is ahead of {rival} {_when(leads, ahead)}, {doubt}"
 
 
-def _when(scores: xr.Dataset, chosen: np.ndarray) -> str:
+def _when(ahead: xr.Variable, chosen: np.ndarray) -> str:
     """Runs of leads in words: "to day 7", or "on day 2 and from day 5 to day 9"."""
-    unit, leads = scores.lead.attrs["long_name"].split()[0].removesuffix("s"), scores.lead.values
+    unit, leads = ahead.attrs["long_name"].split()[0].removesuffix("s"), ahead.values
     index = np.flatnonzero(chosen)
     phrases = []
     for run in np.split(index, np.flatnonzero(np.diff(index) > 1) + 1):
