@@ -17,10 +17,10 @@ from xdyad.sources.axes import time_name, time_units
 from xdyad.storage import PathLike
 
 NETCDF_SUFFIXES = (".nc", ".nc4", ".cdf", ".netcdf")
-# A prepared store names its format in this attribute, and keeps unfinished work in this folder.
+# A prepared store names its format in this attribute, and bears this suffix until it is whole.
 PREPARED_ATTRIBUTE = "xdyad_prepared_format"
 PREPARED_FORMAT = 1
-JOURNAL = ".unfinished"
+UNFINISHED = ".unfinished"
 
 
 def find(patterns: Sequence[PathLike]) -> list[str]:
@@ -36,6 +36,8 @@ def _expand(pattern: str) -> list[str]:
         return [pattern]
     path = Path(pattern).expanduser().absolute()
     matches = [str(path)] if path.exists() else sorted(glob.glob(str(path), recursive=True))  # noqa: PTH207
+    if path.suffix == UNFINISHED or (not matches and Path(f"{path}{UNFINISHED}").exists()):
+        raise StoreError(f"{pattern} is unfinished. Run the same `prepare` again to complete it.")
     if not matches:
         raise SourceError(f"No file matches {pattern}.")
     return [found for match in matches for found in _within(Path(match))]
@@ -44,8 +46,6 @@ def _expand(pattern: str) -> list[str]:
 def _within(path: Path) -> list[str]:
     if not path.is_dir() or is_zarr(str(path)):
         return [str(path)]
-    if (path / JOURNAL).is_dir():
-        raise StoreError(f"{path} is unfinished. Run the same `prepare` again to complete it.")
     held = [
         str(file)
         for file in sorted(path.rglob("*"))
@@ -77,6 +77,7 @@ def _naming(path: str) -> Iterator[None]:
 
 def open_file(path: str) -> xr.Dataset:
     """One file or store, decoded and lazy. Time that cannot be decoded stays as numbers."""
+    check_whole(path)
     with _naming(path), warnings.catch_warnings():
         warnings.simplefilter("ignore", xr.SerializationWarning)
         try:
@@ -92,6 +93,20 @@ def open_file(path: str) -> xr.Dataset:
     if name in ds.coords:
         ds.coords[name] = as_dates(ds.variables[name])
     return ds
+
+
+def check_whole(path: str) -> None:
+    """A NetCDF-3 file that was cut short opens as usual, and reads zeros past its end."""
+    if not Path(path).is_file():
+        return
+    with _naming(path):
+        with Path(path).open("rb") as file:
+            if file.read(3) != b"CDF":
+                return
+        with stored(path) as variables:
+            needed = sum(v.array.size * v.array.dtype.itemsize for v in variables.values())
+        if (size := Path(path).stat().st_size) < needed:
+            raise OSError(f"it has {size:,} bytes, and its variables take {needed:,}")
 
 
 def _open(path: str, **decoding: Any) -> xr.Dataset:

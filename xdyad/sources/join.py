@@ -2,7 +2,6 @@
 
 from collections import Counter, defaultdict
 from dataclasses import dataclass
-from datetime import datetime
 from itertools import groupby
 from pathlib import Path
 from typing import Any
@@ -13,7 +12,7 @@ import xarray as xr
 
 from xdyad.errors import InputError, SourceError
 from xdyad.sources.axes import CELL_TOLERANCE, position_kind, time_name, time_units
-from xdyad.sources.files import as_dates, open_file, stored
+from xdyad.sources.files import as_dates, check_whole, open_file, stored
 from xdyad.sources.stack import Frame, Stack
 
 
@@ -67,6 +66,7 @@ def join(paths: list[str], date_format: str | None = None) -> xr.Dataset:
 
 
 def _header(path: str, date_format: str | None) -> Header:
+    check_whole(path)
     with stored(path) as variables:
         name = time_name(variables)
         dim = variables[name].dims[0] if name and variables[name].dims else None
@@ -100,7 +100,7 @@ def _date_in_name(path: str, date_format: str) -> np.ndarray:
     except ValueError:
         raise InputError(
             f"The name of {path} holds no date in the form {date_format}. Give date_format= in "
-            f'strftime codes: "%Y%m%d" reads {datetime(2020, 6, 30):%Y%m%d}.'
+            'strftime codes: "%Y%m%d" reads 20200630.'
         ) from None
     return np.array([date], "datetime64[ns]")
 

@@ -1,0 +1,53 @@
+"""`xdyad prepare`."""
+
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from xdyad.cli import options
+
+
+def prepare(
+    source: options.Input,
+    output: Annotated[Path, typer.Option("--output", "-o", help="The Zarr store to write.")],
+    region: options.Region = None,
+    time: options.Time = None,
+    date_format: options.DateFormat = None,
+    variables: options.Variables = None,
+    names: options.Names = None,
+    units: options.Units = None,
+    depth: options.Depth = None,
+    resolution: Annotated[
+        float | None, typer.Option(metavar="DEGREES", help="Regrid to this spacing.")
+    ] = None,
+    scheduler: Annotated[
+        str | None, typer.Option(metavar="ADDRESS", help="A Dask scheduler. Default: a local one.")
+    ] = None,
+    workers: Annotated[int | None, typer.Option(help="Processes of the local cluster.")] = None,
+    memory_limit: Annotated[
+        str | None, typer.Option(metavar="SIZE", help="For each of them, such as 2GB.")
+    ] = None,
+    max_size: Annotated[
+        str | None, typer.Option(metavar="SIZE", help="Refuse a larger request. Default: 10TiB.")
+    ] = None,
+    overwrite: Annotated[
+        bool, typer.Option("--overwrite", help="Replace the store instead of extending it.")
+    ] = False,
+    quiet: Annotated[bool, typer.Option("--quiet", help="Show no size and no progress.")] = False,
+) -> None:
+    """Write the input to a store for training. Run it again to resume, or to add new days."""
+    from xdyad.preparation import run
+
+    run.prepare(
+        options.open_input(source, region, time, date_format),
+        output,
+        resolution=resolution,
+        client=scheduler,
+        workers=workers,
+        memory_limit=memory_limit,
+        overwrite=overwrite,
+        max_size=max_size or run.MAX_SIZE,
+        progress=not quiet,
+        **options.reading(variables, names, units, depth),
+    )

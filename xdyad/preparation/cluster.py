@@ -1,0 +1,140 @@
+"""Find or start a Dask cluster, and feed it the parts a few at a time."""
+
+import logging
+import sys
+import warnings
+from collections import deque
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, suppress
+from functools import partial
+from importlib.machinery import ModuleSpec
+from typing import Any
+
+import dask
+import xarray as xr
+from dask.system import CPU_COUNT
+from distributed import Client, KilledWorker, LocalCluster, as_completed, default_client, wait
+
+from xdyad.errors import InputError, SourceError
+from xdyad.preparation.parts import Job, Part
+
+# Below this, starting worker processes takes longer than they save.
+PROCESS_BYTES = 2**30
+_MOST_WORKERS = 8
+
+
+@contextmanager
+def connected(
+    client: Client | str | None, workers: int | None, memory_limit: str | None, size: int
+) -> Iterator[Client]:
+    """The caller's client, one for an address, the session's own, or a new local cluster."""
+    if client is None and workers is None and memory_limit is None:
+        with suppress(ValueError):
+            client = default_client()
+    if isinstance(client, Client):
+        yield client
+    elif client is not None:
+        with _client_for(client) as remote:
+            yield remote
+    else:
+        with (
+            _without_rerunning_main(),
+            _local_cluster(workers, memory_limit, size) as cluster,
+            _client_for(cluster) as local,
+        ):
+            yield local
+
+
+def _client_for(address: Any) -> Client:
+    try:
+        return Client(address, set_as_default=False)
+    except (OSError, ValueError) as error:
+        raise InputError(
+            f"No Dask scheduler answers at {address} ({error}). Give its address, such as "
+            "tcp://127.0.0.1:8786, or none for a local cluster."
+        ) from error
+
+
+def _local_cluster(workers: int | None, memory_limit: str | None, size: int) -> LocalCluster:
+    processes = workers is not None or memory_limit is not None or size > PROCESS_BYTES
+    cores = min(CPU_COUNT, _MOST_WORKERS)
+    return LocalCluster(
+        n_workers=(workers or cores) if processes else 1,
+        threads_per_worker=1 if processes else cores,
+        processes=processes,
+        memory_limit=(memory_limit or "auto") if processes else None,
+        host="127.0.0.1",
+        protocol="tcp://",
+        dashboard_address=None,
+        # The scheduler serves a few status pages even without a dashboard, by default on port 8787.
+        scheduler_kwargs={"dashboard": False, "dashboard_address": "127.0.0.1:0"},
+        silence_logs=logging.CRITICAL,
+    )
+
+
+@contextmanager
+def _without_rerunning_main() -> Iterator[None]:
+    """A spawned process runs the calling script again, unless that is named `__main__`.
+
+    Without this, a script that lacks the usual guard would call `prepare` in every worker.
+    """
+    main = sys.modules["__main__"]
+    spec = getattr(main, "__spec__", None)
+    main.__spec__ = ModuleSpec("__main__", None)
+    try:
+        yield
+    finally:
+        main.__spec__ = spec
+
+
+def run_blocks(
+    client: Client,
+    job: Job,
+    blocks: list[list[Part]],
+    frames_of: Callable[[Part], xr.Dataset],
+    fetched: Callable[[Part], object],
+) -> None:
+    """Fetch the parts that are missing, and write each block once it is complete.
+
+    Few parts are in flight, so that memory, the task graph and waiting frames stay bounded.
+    """
+    missing = [{part for part in block if not job.sums_file(part).exists()} for block in blocks]
+    queue = deque((at, part) for at, parts in enumerate(missing) for part in sorted(parts))
+    flying: dict[Any, tuple[int, Part] | None] = {}
+    finished = as_completed(loop=client.loop)
+
+    def launch(future: Any, purpose: tuple[int, Part] | None = None) -> None:
+        flying[future] = purpose
+        finished.add(future)
+
+    def write_if_complete(at: int) -> None:
+        if not missing[at]:
+            launch(client.submit(partial(job.write, blocks[at]), pure=False, priority=1))
+
+    for at in range(len(blocks)):
+        write_if_complete(at)
+    try:
+        while queue or flying:
+            while queue and len(flying) <= max(sum(client.nthreads().values()), 1):
+                at, part = queue.popleft()
+                task = dask.delayed(partial(job.fetch, part))(frames_of(part))
+                with warnings.catch_warnings():
+                    warnings.filterwarnings("ignore", "Sending large graph")
+                    launch(client.compute(task), (at, part))
+            future = next(finished)
+            future.result()
+            if purpose := flying.pop(future):
+                at, part = purpose
+                fetched(part)
+                missing[at].remove(part)
+                write_if_complete(at)
+    except KilledWorker as error:
+        raise SourceError(
+            "Workers died repeatedly on the same part, most likely out of memory. Give them more "
+            "(memory_limit=) or the source smaller chunks, and run this again to resume."
+        ) from error
+    except Exception:
+        wait(list(flying))  # What is on its way is kept, and nothing writes once we have returned.
+        raise
+    finally:
+        client.cancel(list(flying))

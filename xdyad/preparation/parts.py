@@ -1,0 +1,148 @@
+"""The two kinds of task: fetch a part of the record, and write a block of parts as chunks.
+
+A source delivers whole frames, while a chunk is 128 frames of one tile. Parts wait on disk in
+between, so a worker never holds more than one part or one strip of a block.
+"""
+
+import hashlib
+import math
+from dataclasses import dataclass, replace
+from itertools import pairwise, product
+from pathlib import Path
+from typing import NamedTuple
+from uuid import uuid4
+
+import numpy as np
+import xarray as xr
+
+from xdyad.errors import StoreError
+from xdyad.ocean.clock import Clock
+from xdyad.ocean.labels import label_sums, labelled_fields
+from xdyad.ocean.sea import Sea
+from xdyad.ocean.tiles import TILE
+from xdyad.preparation import layout
+
+PART_BYTES = 48 * 2**20
+_PART_FRAMES = 32
+_STRIP_VALUES = 2**23
+
+
+class Part(NamedTuple):
+    """Frames [start, stop) of the store."""
+
+    start: int
+    stop: int
+    name: str
+    """Also depends on the frames' dates, so that a changed request never reuses it."""
+
+
+def plan_blocks(new: xr.Dataset, names: list[str], held: int) -> list[list[Part]]:
+    """Cut the frames that follow `held` stored ones into parts, grouped so as to share no chunk.
+
+    Parts end where the source's chunks do, wherever that keeps them small enough.
+    """
+    count, field = new.sizes["time"], new[names[0]]
+    lengths = field.chunksizes.get("time", (1,) * count)
+    edges = held + np.cumsum(lengths)
+    fitting = max(PART_BYTES // (len(names) * field.nbytes // count), 1)
+    longest = min(max(_PART_FRAMES, *lengths), fitting)
+    span = layout.FRAMES * max(longest // layout.FRAMES, 1)
+    times = new["time"].values
+
+    def part(start: int, stop: int) -> Part:
+        dates = hashlib.sha256(",".join(map(str, times[start - held : stop - held])).encode())
+        return Part(start, stop, f"{start}-{stop}-{dates.hexdigest()[:12]}")
+
+    blocks = []
+    for first, last in pairwise(
+        [held, *range(held // span * span + span, held + count, span), held + count]
+    ):
+        cuts = [first]
+        while (limit := cuts[-1] + longest) < last:
+            within = edges[(edges > cuts[-1]) & (edges <= limit)]
+            cuts.append(int(within[-1]) if within.size else limit)
+        blocks.append([part(start, stop) for start, stop in pairwise([*cuts, last])])
+    return blocks
+
+
+@dataclass(frozen=True)
+class Job:
+    """What every task of one `prepare` knows.
+
+    A part leaves two files in the journal. Its label sums say that it was fetched; its frames are
+    there until they have been written as chunks. Either task can be repeated after a kill.
+    """
+
+    folder: Path
+    sea: Sea
+    """Without its data."""
+    corners: np.ndarray
+    shape: tuple[int, ...]
+    """Of each field in the finished store."""
+
+    @property
+    def journal(self) -> Path:
+        return self.folder / layout.JOURNAL
+
+    def sums_file(self, part: Part) -> Path:
+        return self.journal / f"{part.name}.sums.npy"
+
+    def frames_file(self, part: Part) -> Path:
+        return self.journal / f"{part.name}.frames.npy"
+
+    def first_frame(self, part: Part) -> list[np.ndarray]:
+        """Each variable at the start of a part that was fetched."""
+        if self.frames_file(part).exists():
+            return list(np.load(self.frames_file(part), "r")[:, :, 0])
+        names = layout.field_names(self.sea)
+        arrays = (layout.growing_array(self.folder, name, self.shape) for name in names)
+        return [np.asarray(array[..., part.start, :, :]) for array in arrays]
+
+    def fetch(self, part: Part, data: xr.Dataset) -> None:
+        """Keep a part's frames, as (variable, task, time, y, x), and their label sums."""
+        if not self.journal.is_dir():
+            raise StoreError(
+                f"A worker cannot see {self.folder}. Put the store on a file system that the "
+                "workers share."
+            )
+        count = part.stop - part.start
+        sea = replace(self.sea, data=data, clock=Clock.of(np.arange(count)))
+        frames = {field: sea.read(field, 0, count) for field in sea.fields}
+        sums = [label_sums(frames[f], f, sea.grid, self.corners) for f in labelled_fields(sea)]
+        variables = [each for field in frames.values() for each in np.moveaxis(field, 2, 0)]
+        _save(self.frames_file(part), np.stack(variables))
+        _save(self.sums_file(part), np.array(sums))
+
+    def write(self, block: list[Part]) -> None:
+        """Turn the block's waiting frames into chunks."""
+        waiting = [part for part in block if self.frames_file(part).exists()]
+        gaps = [at for at in range(1, len(waiting)) if waiting[at].start != waiting[at - 1].stop]
+        for first, last in pairwise([0, *gaps, len(waiting)] if waiting else []):
+            self._write_run(waiting[first:last])
+        for part in waiting:
+            self.frames_file(part).unlink(missing_ok=True)
+
+    def _write_run(self, parts: list[Part]) -> None:
+        frames = slice(parts[0].start, parts[-1].stop)
+        tiles = max(_STRIP_VALUES // ((frames.stop - frames.start) * TILE**2), 1)
+        width = TILE * min(tiles, -(-self.shape[-1] // TILE))
+        height = TILE * (tiles * TILE // width)
+        for index, name in enumerate(layout.field_names(self.sea)):
+            array = layout.growing_array(self.folder, name, self.shape)
+            for task, row, col in product(
+                range(math.prod(self.shape[:-3])),
+                range(0, self.shape[-2], height),
+                range(0, self.shape[-1], width),
+            ):
+                cells = slice(row, row + height), slice(col, col + width)
+                strip = [
+                    np.load(self.frames_file(part), "r")[index, task, :, *cells] for part in parts
+                ]
+                array[(task, frames, *cells)[-len(self.shape) :]] = np.concatenate(strip)
+
+
+def _save(path: Path, values: np.ndarray) -> None:
+    # Unlike `whole_file`, this does not wait for the disk: most parts are gone within seconds.
+    scratch = path.with_name(f"{uuid4().hex}.npy")
+    np.save(scratch, values)
+    scratch.replace(path)
