@@ -4,8 +4,17 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field
 from typing import Any
 
+from xdyad.nn.baselines.fno import FNO
+from xdyad.nn.baselines.maml import MAML
+from xdyad.nn.baselines.metanet import MetaNet
+from xdyad.nn.baselines.modular import ModularAttention, ModularWeights
+from xdyad.nn.baselines.plain import Plain
+from xdyad.nn.baselines.predrnn import PredRNN
+from xdyad.nn.baselines.varsep import VarSepNet
 from xdyad.nn.interface import Network
 from xdyad.nn.lean import LeanDyAd
+from xdyad.nn.paper.carried import CarriedDyAd
+from xdyad.nn.paper.dyad import PaperDyAd
 
 
 @dataclass(frozen=True)
@@ -24,7 +33,25 @@ class Preset:
     """Decay of the running mean of the weights; 0 for none."""
 
 
+_RESNET = {"backbone": "resnet", "widths": (64, 64, 128, 128, 256, 256, 512, 512, 512)}
+_UNET = {"backbone": "unet", "widths": (60, 120, 240, 480)}
+
 DEFAULT_PRESET = "dyad"
 PRESETS = {
     DEFAULT_PRESET: Preset(LeanDyAd, steps=10, batch_size=8, weight_decay=0.01, average=0.98),
+    "paper": Preset(PaperDyAd),
+    "paper-unet": Preset(PaperDyAd, {"backbone": "unet", "widths": (64, 128, 256, 512)}),
+    "smoke": Preset(CarriedDyAd, steps=20, learning_rate=3e-3, weight_decay=0.01, muon=True),
+    "smoke-buoyant": Preset(CarriedDyAd, {"buoyant": True, "widths": (32, 48, 64, 64)}, steps=20),
+    "resnet": Preset(Plain, _RESNET),
+    "resnet-c": Preset(Plain, _RESNET | {"supervised": True}),
+    "u-net": Preset(Plain, _UNET),
+    "unet-c": Preset(Plain, _UNET | {"supervised": True}),
+    "predrnn": Preset(PredRNN),
+    "varsepnet": Preset(VarSepNet),
+    "mod-attn": Preset(ModularAttention),
+    "mod-wt": Preset(ModularWeights),
+    "metanet": Preset(MetaNet),
+    "maml": Preset(MAML),
+    "fno": Preset(FNO),
 }

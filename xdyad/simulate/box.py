@@ -44,9 +44,9 @@ def carry_itself(velocity: Tensor) -> Tensor:
     )
 
 
-def lift(buoyancy: Tensor) -> Tensor:
-    """The upward push of a buoyancy (batch, 1, y, x), as a velocity."""
-    return pad(avg_pool2d(buoyancy, (2, 1), 1), (0, 0, 1, 0, 1, 0))
+def on_faces(push: Tensor) -> Tensor:
+    """A push (batch, 2, y, x) at the cells' centres, as a velocity."""
+    return _between_walls(avg_pool2d(push[:, :1], (1, 2), 1), avg_pool2d(push[:, 1:], (2, 1), 1))
 
 
 def divergence(velocity: Tensor) -> Tensor:

@@ -7,7 +7,7 @@ import torch
 import xarray as xr
 
 from xdyad.errors import InputError
-from xdyad.simulate.box import Projection, carry, carry_itself, lift
+from xdyad.simulate.box import Projection, carry, carry_itself, on_faces
 
 SIZE = 64
 GRAVITY = 9.81
@@ -52,14 +52,14 @@ def _simulate(factors: torch.Tensor, frames: int) -> torch.Tensor:
     centres = torch.arange(SIZE) + 0.5
     puff = torch.hypot(centres[:, None] - PUFF_Y, centres - PUFF_X) <= PUFF_RADIUS
     project = Projection(SIZE)
-    weight = GRAVITY * factors[:, None, None, None]
+    weight = torch.outer(factors, torch.tensor([0, GRAVITY]))[..., None, None]
     density = torch.zeros(len(factors), 1, SIZE, SIZE) + puff
     velocity = torch.zeros(len(factors), 2, SIZE, SIZE)
     record = torch.empty(2, len(factors), frames, SIZE, SIZE)
     for frame in range(frames):
         carried = carry(density, velocity)
         carried *= density.sum((2, 3), keepdim=True) / carried.sum((2, 3), keepdim=True)
-        velocity = project(carry_itself(velocity) + lift(weight * density))
+        velocity = project(carry_itself(velocity) + on_faces(weight * density))
         density = carried + puff if frame + 1 < PUFF_STEPS else carried
         record[:, :, frame] = velocity.transpose(0, 1)
     return record

@@ -6,8 +6,9 @@ from typing import Any, NamedTuple
 from torch import Tensor
 
 from xdyad.nn.interface import Batch
+from xdyad.training import paper_losses as paper
 from xdyad.training.lean_loss import lean_loss
-from xdyad.training.losses import encoder_loss, forecast_loss
+from xdyad.training.losses import forecast_loss
 
 
 class Stage(NamedTuple):
@@ -29,14 +30,19 @@ def _in_encoder(name: str) -> bool:
     return name.startswith("encoder.")
 
 
+def _outside_encoder(name: str) -> bool:
+    return not _in_encoder(name)
+
+
+_ENCODER = Stage(paper.task_loss, _in_encoder, share=0.25, forecasts=False, steps=1)
 STAGES = {
     "lean": Stage(lean_loss),
-    "encoder": Stage(
-        lambda network, batch: encoder_loss(network.encode(batch.window), batch),
-        trains=_in_encoder,
-        share=0.25,
-        forecasts=False,
-        steps=1,
-    ),
-    "forecast": Stage(forecast_loss, trains=lambda name: not _in_encoder(name)),
+    "encoder": _ENCODER,
+    "misled encoder": _ENCODER._replace(loss=paper.misled_loss),
+    "forecast": Stage(forecast_loss, _outside_encoder),
+    "end to end": Stage(paper.end_to_end_loss),
+    "joint": Stage(paper.joint_loss),
+    "separation": Stage(paper.separation_loss),
+    "short carry": Stage(paper.carry_loss, _outside_encoder, share=2.0, steps=5),
+    "carry": Stage(paper.carry_loss, _outside_encoder, share=2.0),
 }
