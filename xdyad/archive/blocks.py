@@ -44,9 +44,11 @@ def is_lazy(runs: xr.Dataset) -> bool:
 
 def _split(runs: xr.Dataset, wanted: np.ndarray, size: int) -> list[np.ndarray]:
     """Blocks of about `size` positions that cut no Dask chunk, which would be computed twice."""
-    fields = [field for field in runs.data_vars.values() if field.chunks and START in field.dims]
-    chunks = max(fields, key=lambda f: f.nbytes).chunksizes[START] if fields else (1,)
-    chunk_of = np.searchsorted(np.cumsum(chunks), wanted, side="right") if fields else wanted
+    lazy = [item for item in runs.variables.values() if item.chunks and START in item.dims]
+    chunk_of = wanted
+    if lazy:
+        chunks = max(lazy, key=lambda item: item.nbytes).chunksizes[START]
+        chunk_of = np.searchsorted(np.cumsum(chunks), wanted, side="right")
     cuts = [0]
     for edge in np.flatnonzero(np.diff(chunk_of)) + 1:
         if edge - cuts[-1] >= size:

@@ -12,10 +12,10 @@ import xarray as xr
 
 from xdyad.archive import dialects
 from xdyad.archive.blocks import is_lazy
-from xdyad.archive.layout import with_cf_encoding
+from xdyad.archive.layout import EXPORT_KEY, with_cf_encoding
 from xdyad.archive.reading import whole_runs
 from xdyad.errors import InputError, StoreError
-from xdyad.forecast.output import MEMBER, START, single_start
+from xdyad.forecast.output import LEAD, MEMBER, START, single_start
 from xdyad.ocean.clock import Calendar, show_time, step_number
 from xdyad.ocean.recognition import Names, find_fields
 from xdyad.storage import PathLike, whole_file
@@ -26,7 +26,6 @@ LAYOUTS: dict[str, Callable[[dialects.Selection], xr.Dataset]] = {
     "weatherbench": dialects.weatherbench,
     "oceanbench": dialects.oceanbench,
 }
-EXPORT_KEY = "xdyad_layout"
 
 
 def export(
@@ -59,7 +58,7 @@ def export(
         raise InputError(f"There is no layout {layout!r}. Choose from {[*LAYOUTS, 'cf']}.")
     target = _target(path, layout, runs)
     one_start = init is not None or START not in runs.dims
-    runs = _with_member(_from_start(whole_runs(runs), init), member)
+    runs = _with_member(_from_start(_with_durations(whole_runs(runs)), init), member)
     if layout == "cf":
         if variables is not None:
             runs = runs[dialects.Selection(runs, find_fields(runs, variables, names)).names]
@@ -105,6 +104,12 @@ def _is_exported_store(target: Path) -> bool:
     if target.suffix != ".zarr" or not attrs.is_file():
         return False
     return f'"{EXPORT_KEY}"'.encode() in attrs.read_bytes()
+
+
+def _with_durations(runs: xr.Dataset) -> xr.Dataset:
+    """Some readers leave leads as numbers of days."""
+    leads = xr.coders.CFTimedeltaCoder(decode_via_units=True).decode(runs.variables[LEAD])
+    return runs.assign_coords({LEAD: leads})
 
 
 def _from_start(runs: xr.Dataset, init: Any) -> xr.Dataset:

@@ -16,6 +16,8 @@ from xdyad.forecast.output import LEAD, MEMBER, START
 
 VERSION = 1
 VERSION_KEY = "xdyad_archive_version"
+EXPORT_KEY = "xdyad_layout"
+"""Marks an export, which a later one may replace. No archive has it."""
 CAPACITY = 2**16
 
 FLAG = "complete"
@@ -28,6 +30,8 @@ TIME_UNITS = "seconds since 1970-01-01"
 NOTES_PER_CHUNK = 128
 CHUNK_VALUES = 2**20
 CHUNK_SIDE = 1024
+TEXT = np.dtype(object, metadata={"element_type": str})
+"""How xarray marks text of any length."""
 
 
 def is_note(dims: Sequence[Hashable]) -> bool:
@@ -62,7 +66,10 @@ def empty_archive(runs: xr.Dataset, zarr_format: ZarrFormat) -> dict[str, bytes]
         "flag_values": [0, 1],
         "flag_meanings": "empty complete",
     }
-    empty = runs.isel({START: slice(0)})
+    empty = runs.isel({START: slice(0)}).copy()
+    for variable in empty.variables.values():
+        if START in variable.dims and variable.dtype.kind == "O":
+            variable.data = np.empty(variable.shape, TEXT)
     empty = empty.assign_coords({FLAG: (START, np.zeros(0, "int8"), flag)})
     empty = empty.assign_attrs({VERSION_KEY: VERSION})
     encoding = {
@@ -109,8 +116,6 @@ def _encoding(name: Hashable, variable: xr.Variable, zarr_format: ZarrFormat) ->
     else:
         encoding["compressors"] = [BloscCodec(cname="zstd", clevel=1, shuffle="shuffle")]
         encoding["chunk_key_encoding"] = {"name": "default", "configuration": {"separator": "."}}
-    if variable.dtype.kind == "O":
-        encoding["dtype"] = np.dtypes.StringDType()
     return encoding
 
 

@@ -7,9 +7,9 @@ import xarray as xr
 import zarr
 
 from xdyad.archive.catalog import Catalog
-from xdyad.archive.layout import FLAG, VERSION_KEY, is_note, with_cf_encoding
+from xdyad.archive.layout import EXPORT_KEY, FLAG, VERSION_KEY, is_note, with_cf_encoding
 from xdyad.archive.places import Place, locate
-from xdyad.errors import InputError, StoreError
+from xdyad.errors import StoreError
 from xdyad.forecast.output import START, many_starts
 from xdyad.storage import PathLike
 
@@ -34,27 +34,30 @@ def open_archive(store: PathLike, *, storage_options: dict[str, Any] | None = No
     runs = with_cf_encoding(xr.decode_cf(runs))
     start_bytes = max(runs.nbytes // max(runs.sizes[START], 1), 1)
     chunks = {START: max(DASK_CHUNK_BYTES // start_bytes, 1)}
+    large = [
+        name
+        for name, item in runs.data_vars.items()
+        if START in item.dims and not is_note(item.dims)
+    ]
     for name, variable in runs.variables.items():
-        if START not in variable.dims or is_note(variable.dims):
+        if name not in large:
             variable.load()
-        else:
-            runs[name] = runs[name].chunk(chunks).variable
-    return runs
+        if variable.dtype.kind == "T":
+            variable.data = variable.values.astype(object)
+    return runs.assign(runs[large].chunk(chunks).data_vars.variables)
 
 
 def whole_runs(runs: xr.Dataset) -> xr.Dataset:
     """Runs laid out as many starts, less the empty slots of an archive that xarray opened."""
-    if START not in runs.coords:
-        raise InputError(
-            f"The data has no {START}, so it is not a forecast. "
-            "Give what forecast, hindcast or open_archive returned."
-        )
     if FLAG in runs.coords:
         if START in runs.dims:
             runs = runs.isel({START: runs[FLAG].values == 1})
         runs = runs.drop_vars(FLAG)
-        runs.attrs = {key: value for key, value in runs.attrs.items() if key != VERSION_KEY}
-    return many_starts(runs)
+    runs = many_starts(runs).copy()
+    runs.attrs = {
+        key: runs.attrs[key] for key in runs.attrs if key not in (VERSION_KEY, EXPORT_KEY)
+    }
+    return runs
 
 
 def _listed_slots(place: Place) -> xr.Dataset:

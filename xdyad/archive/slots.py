@@ -141,7 +141,8 @@ class Slots:
         """Make arrays for notes that earlier runs did not have. The next catalog lists them."""
         if new := set(runs.variables) - set(self.arrays):
             files, catalog = _blueprint(runs, self.catalog.zarr_format)
-            self.place.write({key: files[key] for key in files if key.split("/")[0] in new})
+            keys = sorted(files, reverse=True)  # .zattrs before .zarray, which makes an array seen
+            self.place.write({key: files[key] for key in keys if key.split("/")[0] in new})
             self.catalog.include(catalog)
             self._open_arrays()
 
