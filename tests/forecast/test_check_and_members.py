@@ -1,0 +1,91 @@
+from copy import deepcopy
+
+import numpy as np
+import pandas as pd
+import pytest
+import xarray as xr
+
+import xdyad
+from xdyad.forecast.check import TRIALS
+
+
+def flat_sea(values):
+    days, height, width = values.shape
+    return xr.Dataset(
+        {"sst": (("time", "lat", "lon"), values.astype("f4"), {"units": "degC"})},
+        {
+            "time": pd.date_range("2001-01-01", periods=days),
+            "lat": 40 + 0.25 * np.arange(height),
+            "lon": 0.25 * np.arange(width),
+        },
+    )
+
+
+def test_a_network_that_fails_on_the_past_gives_way_to_the_baseline(ocean, tiny_model):
+    networks = deepcopy(list(tiny_model.networks))
+    networks[0].heads[0].bias.data += 8
+    broken, sea = xdyad.Model(tiny_model.card, networks), ocean.thetao
+    checked, unchecked = (sea.dyad.forecast(model=broken, check=check) for check in (True, False))
+    assert (checked.thetao_recent_skill < -1).all()
+    assert (checked.thetao_network_weight < 0.2).all()
+    last = sea[-1].values
+    assert abs(checked.thetao - last).mean() < 0.25 * abs(unchecked.thetao - last).mean()
+
+
+def test_one_window_leaves_nothing_to_check(ocean, tiny_model):
+    forecast = ocean.isel(time=slice(20)).dyad.forecast(model=tiny_model)
+    assert forecast.thetao_recent_skill.isnull().all()
+    assert (forecast.thetao_network_weight == 1).all()
+
+
+@pytest.mark.parametrize(("shape", "tiles"), [((400, 8, 8), 1), ((90, 64, 400), 8)])
+def test_the_check_costs_a_bounded_number_of_tiles(tiny_model, shape, tiles):
+    calls = []
+    hook = tiny_model.networks[0].unet.register_forward_hook(
+        lambda _, __, output: calls.append(len(output) // 2)
+    )
+    flat_sea(15 + np.random.default_rng(0).normal(size=shape)).dyad.forecast(model=tiny_model)
+    hook.remove()
+    assert sum(calls) == tiles + TRIALS
+
+
+def test_years_of_history_teach_a_seasonal_cycle_that_no_window_shows():
+    day = np.arange(1106)
+    cycle = 15 + 3 * np.sin(2 * np.pi * 3 * (day - 1095) / 365.25 + np.pi / 2)
+    sea = flat_sea(cycle[:, None, None] + 0.05 * np.random.default_rng(0).normal(size=(1106, 8, 8)))
+    long, short = (
+        abs(sea.isel(time=slice(first, 1096)).dyad.forecast().sst - sea.sst).mean()
+        for first in (0, 1076)
+    )
+    assert long < 0.08
+    assert short > 2 * long
+
+
+@pytest.fixture(scope="module")
+def ensemble(_ocean):
+    return _ocean.dyad.forecast(init=_ocean.time[-11], members=24, seed=3)
+
+
+def test_members_are_seeded_and_centred_on_the_plain_forecast(ocean, ensemble):
+    options = {"init": ocean.time[-11], "variables": "thetao"}
+    same, other = (ocean.dyad.forecast(members=2, seed=seed, **options).thetao for seed in (3, 4))
+    np.testing.assert_array_equal(same, ensemble.thetao[:2])
+    assert abs(same - other).mean() > 0.05
+    offset = ensemble.thetao.mean("realization") - ocean.dyad.forecast(**options).thetao
+    assert abs(offset).mean() < 0.35 * ensemble.thetao.std("realization").mean()
+
+
+def test_spread_grows_with_lead_and_is_near_the_error(ocean, ensemble):
+    spread = np.sqrt(ensemble.uo.var("realization", ddof=1).mean(["latitude", "longitude"]))
+    error = np.sqrt(((ensemble.uo.mean("realization") - ocean.uo) ** 2).mean())
+    assert spread[-1] > 2 * spread[0]
+    assert 0.5 < np.sqrt((spread**2).mean()) / error < 2
+
+
+def test_members_keep_the_small_scales_that_the_mean_loses(ocean, ensemble):
+    truth = ocean.isel(time=slice(-4, None)).dyad.spectra().thetao_spectrum.mean("time")
+    mean = ocean.thetao.dyad.forecast(init=ocean.time[-11]).thetao_spectrum.isel(time=-1)
+    members = ensemble.thetao_spectrum.isel(time=-1).mean("realization")
+    own, smooth = (abs(np.log(power / truth))[5:].mean() for power in (members, mean))
+    assert own < np.log(2)
+    assert own < smooth

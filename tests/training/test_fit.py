@@ -1,0 +1,172 @@
+import subprocess
+import sys
+import time
+
+import numpy as np
+import pytest
+import torch
+
+import xdyad
+from xdyad.training import loop
+from xdyad.training.optimizer import Muon
+from xdyad.training.schedule import Schedule, to_seconds
+
+TINY = {
+    "options": {"widths": (8, 8), "depths": (1, 1), "latent": 8},
+    "batch_size": 2,
+    "progress": False,
+}
+
+
+def test_training_lowers_the_validation_error(tiny_model):
+    (stage,) = tiny_model.card.training
+    assert stage["best_loss"] < 0.99 * stage["checks"][0]["loss"]
+
+
+def test_a_seed_repeats_exactly_and_leaves_the_caller_s_randomness_alone(ocean):
+    state = torch.get_rng_state()
+    first, again, other = (
+        ocean.uo.to_dataset().assign(vo=ocean.vo).dyad.fit(max_steps=3, seed=seed, **TINY)
+        for seed in (1, 1, 2)
+    )
+    assert first.id == again.id != other.id
+    assert torch.equal(state, torch.get_rng_state())
+
+
+def test_garbage_in_the_validation_period_changes_no_statistic_or_label(ocean):
+    spoiled = ocean.where(ocean.time < np.datetime64("2024-04-15"), 3 * ocean)
+    options = {"preset": "resnet", "options": {"widths": (4, 4)}, "validate_from": "2024-04-15"}
+    clean, dirty = (
+        ds.dyad.fit(max_steps=2, progress=False, batch_size=2, **options).card
+        for ds in (ocean, spoiled)
+    )
+    assert clean.variables == dirty.variables
+    assert clean.architectures == dirty.architectures
+    assert (
+        clean.training[0]["checks"][-1]["train_loss"]
+        == dirty.training[0]["checks"][-1]["train_loss"]
+    )
+
+
+def test_a_killed_run_resumes_to_the_same_weights(ocean, tmp_path, monkeypatch):
+    sea, options = ocean.thetao, {"max_steps": 6, "learning_rate": 0.01, **TINY}
+    unbroken, rates = sea.dyad.fit(**options), []
+    rate = Schedule.rate
+
+    def dying(self, step, seconds):
+        rates.append(step)
+        if rates == [0, 1, 2, 3]:
+            raise RuntimeError("killed")
+        return rate(self, step, seconds)
+
+    monkeypatch.setattr(Schedule, "rate", dying)
+    with pytest.raises(RuntimeError, match="killed"):
+        sea.dyad.fit(checkpoint=tmp_path, **options)
+    assert sea.dyad.fit(checkpoint=tmp_path, **options).id == unbroken.id
+    assert rates == [0, 1, 2, 3, 3, 4, 5]
+    with pytest.raises(xdyad.InputError, match="belongs to something else"):
+        (sea + 1).dyad.fit(checkpoint=tmp_path, **options)
+
+
+def test_a_ruinous_run_stops_early_and_returns_its_starting_weights(ocean, tiny_model):
+    model = ocean.dyad.fit(
+        start_from=tiny_model,
+        max_steps=24,
+        learning_rate=30.0,
+        patience=2,
+        batch_size=2,
+        progress=False,
+    )
+    assert model.id == tiny_model.id
+    assert model.card.training[0]["steps"] < 24
+
+
+@pytest.mark.slow
+def test_fit_starts_from_the_bundled_weights(ocean):
+    model = ocean[["uo", "vo"]].dyad.fit(max_steps=1, batch_size=1, progress=False)
+    assert model.card.training[0]["checks"][0]["loss"] < 0.8
+    assert len(model.card.trained_spans) == 5
+
+
+def test_the_user_s_labels_are_learned_and_estimated(ocean):
+    model = ocean.thetao.dyad.fit(max_steps=1, labels={"depth": [120.0]}, **TINY)
+    assert ocean.thetao.dyad.encode(model=model).depth.item() == pytest.approx(120, abs=2)
+
+
+def test_the_loop_ends_before_its_time_is_up(monkeypatch):
+    clock = [0.0]
+    monkeypatch.setattr(loop, "time", type("Clock", (), {"monotonic": lambda: clock[0]}))
+    line = torch.nn.Linear(1, 1)
+
+    def taking(seconds, result):
+        clock[0] += seconds
+        return result
+
+    history = loop.train(
+        line,
+        lambda batch: taking(1, line(batch).sum()),
+        lambda _: iter(lambda: torch.ones(1), None),
+        lambda: taking(3, {"loss": line.bias.item()}),
+        Schedule(max_seconds=30, checks=3, progress=None),
+    )
+    assert 27 <= clock[0] <= 30
+    assert history.best_step == history.steps
+
+
+def test_a_batch_with_a_nan_gradient_does_not_spoil_the_weights():
+    line = torch.nn.Linear(1, 1)
+    batches = [torch.ones(1), torch.full((1,), torch.nan), torch.ones(1)]
+    schedule = Schedule(max_steps=3, progress=None)
+    loop.train(line, lambda batch: line(batch).sum(), lambda _: batches, None, schedule)
+    assert line.weight.isfinite().all()
+
+
+def test_muon_steps_equally_far_in_weak_and_strong_directions():
+    weight = torch.nn.Parameter(torch.zeros(32, 32))
+    weight.grad = torch.diag(torch.logspace(0, -1.5, 32))
+    Muon([weight], lr=1.0, weight_decay=0.0).step()
+    assert weight.diag().max() < 0
+    assert weight.diag().min() / weight.diag().max() < 2
+
+
+@pytest.mark.parametrize(
+    ("given", "seconds"), [("10min", 600), ("1.5h", 5400), ("90", 90), (2.5, 2.5)]
+)
+def test_durations(given, seconds):
+    assert to_seconds(given) == seconds
+
+
+@pytest.mark.parametrize(
+    ("frames", "options", "cause"),
+    [
+        (15, {}, "Too few frames"),
+        (60, {"preset": "dyadd"}, "preset="),
+        (60, {"max_time": "soon"}, "max_time="),
+        (60, {"max_steps": 0}, "max_steps="),
+        (60, {"options": {"width": 3}}, "options="),
+        (60, {"validate_from": "2024-04-28"}, "to validate on"),
+    ],
+)
+def test_refusals_name_their_cause(ocean, frames, options, cause):
+    with pytest.raises(xdyad.XdyadError, match=cause):
+        ocean.isel(time=slice(frames)).dyad.fit(**options)
+
+
+@pytest.mark.slow
+def test_two_processes_train_one_model(ocean, tmp_path):
+    ocean.thetao.to_netcdf(tmp_path / "sea.nc")
+    (tmp_path / "train.py").write_text(
+        "import os, pathlib, xarray, xdyad\n"
+        f"options = {TINY} | dict(max_steps=6, learning_rate=0.01, device='cpu', devices=2)\n"
+        "model = xarray.load_dataset('sea.nc').dyad.fit(checkpoint='state', **options)\n"
+        "best = model.card.training[0]['best_step']\n"
+        "pathlib.Path('rank' + os.environ['LOCAL_RANK']).write_text(f'{model.id} {best}')\n"
+    )
+    subprocess.run([sys.executable, "train.py"], cwd=tmp_path, check=True, timeout=300)
+    for _ in range(100):  # the second process may outlive the first
+        if (tmp_path / "rank1").exists() and (tmp_path / "rank1").read_text():
+            break
+        time.sleep(0.1)
+    first, second = ((tmp_path / f"rank{rank}").read_text().split() for rank in (0, 1))
+    assert first == second
+    assert int(first[1]) > 0
