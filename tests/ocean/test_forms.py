@@ -1,5 +1,7 @@
 """The same sea, however it is written, is the same sea."""
 
+from functools import cache
+
 import numpy as np
 import pytest
 import xarray as xr
@@ -110,8 +112,10 @@ def rewritten(ds, forms):
     return ds
 
 
+STEP = 1 / 7  # float32 cannot hold it
+RUN = {"steps": 3, "check": False}
 FORMS = {
-    "west": st.sampled_from([10.0, -2.0, 177.5, 200.0]),
+    "west": st.sampled_from([10.0, -1.9, 178.2, 200.0]),
     "kept": some([*KEPT, usual_names]),
     "land": st.sampled_from(list(LAND)),
     "dropped": some(DROPPED),
@@ -120,12 +124,12 @@ FORMS = {
 
 @given(**FORMS)
 def test_every_form_standardises_to_the_same_values_and_back(west, kept, land, dropped):
-    tidy = island_sea(west=west)
+    tidy = island_sea(west=west, step=STEP)
     written = rewritten(tidy, kept)
     sea = as_sea(rewritten(written, [LAND[land], *dropped]))
     found = sea.data.rename({USUAL[name]: name for name in FIELDS if usual_names in kept})
     assert_same_values(found, tidy)
-    np.testing.assert_allclose(found.longitude % 360, tidy.longitude % 360)
+    np.testing.assert_allclose(found.longitude % 360, tidy.longitude % 360, atol=1e-4)
     assert (np.diff(found.longitude) > 0).all()
 
     back = sea.restore(sea.data)
@@ -136,11 +140,17 @@ def test_every_form_standardises_to_the_same_values_and_back(west, kept, land, d
     xr.testing.assert_identical(standardize(once), once)
 
 
+@cache
+def tidy_forecast(west):
+    return island_sea(west=west, step=STEP).dyad.forecast(**RUN)[list(FIELDS)]
+
+
+@pytest.mark.slow
 @given(**FORMS)
 def test_every_form_gives_the_same_physical_forecast(west, kept, land, dropped):
-    tidy = island_sea(west=west)
-    expected = rewritten(tidy.dyad.forecast(steps=3)[list(FIELDS)], kept)
-    found = rewritten(tidy, [*kept, LAND[land], *dropped]).dyad.forecast(steps=3)
+    tidy = island_sea(west=west, step=STEP)
+    expected = rewritten(tidy_forecast(west), kept)
+    found = rewritten(tidy, [*kept, LAND[land], *dropped]).dyad.forecast(**RUN)
     xr.align(found, expected, join="exact")
     for name, item in expected.items():
         assert found[name].dims == item.dims

@@ -48,6 +48,16 @@ def test_garbage_after_the_cut_changes_nothing():
     xr.testing.assert_equal(*(as_sea(ds, until=tidy.time[2]).data for ds in (tidy, spoilt)))
 
 
+def test_a_hindcast_start_equals_a_forecast_from_it_despite_zeros_and_gaps():
+    ds = island_sea(60).fillna(0).drop_isel(time=[29, 30])
+    ds.thetao[:25, 9:12, :4] = 0
+    starts = xr.date_range("2021-03-02", periods=4, freq="10D")
+    many = ds.dyad.hindcast(starts, steps=2, model="persistence")
+    for start in starts:
+        one = ds.dyad.forecast(steps=2, init=start, model="persistence")
+        np.testing.assert_array_equal(one.thetao, many.thetao.sel(forecast_reference_time=start))
+
+
 def test_each_variable_keeps_its_own_mask():
     ds = island_sea()
     ds.thetao[:, :2] = np.nan

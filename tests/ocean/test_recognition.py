@@ -127,6 +127,26 @@ def test_kelvin_without_a_label_is_told_by_its_size():
     assert_same_values(sst.dyad.standardize(), island_sea()[["thetao"]])
 
 
+def test_a_data_array_counts_as_named_and_a_false_friend_can_be_a_scalar():
+    values = island_sea().thetao * 5
+    assert_same_values(
+        values.rename("chl").drop_attrs().dyad.standardize(), values.to_dataset(name="chl")
+    )
+    assert as_sea(values.to_dataset(), names={"scalar": "thetao"}).fields[0].kind == "scalar"
+
+
+@pytest.mark.parametrize("units", ["degrees_C", "Celsius", "degree Celsius", "deg C", "C"])
+def test_results_spell_their_units_as_cf_reads_them(needs, units):
+    needs("cf_units")
+    from cf_units import Unit
+
+    ds = island_sea()
+    sea = as_sea(relabel(ds, "thetao", ds.thetao, units=units))
+    spelt = sea.restore(sea.data).thetao.units
+    assert Unit(spelt).convert(0, "K") == 273.15
+    assert spelt == (units if units in ("degrees_C", "Celsius") else "degC")
+
+
 def test_depth_is_chosen_by_value_and_recorded():
     levels = xr.DataArray([5000.0, 100, 2000], dims="z_t", attrs={"units": "centimeters"})
     ds = (island_sea()[["thetao"]] - levels / 1000).assign_coords(z_t=levels)
@@ -145,6 +165,10 @@ def test_depth_is_chosen_by_value_and_recorded():
         (lambda ds: ds.expand_dims(depth=[1.0, 5.0]), {"depth": 500}, "below the deepest"),
         (lambda ds: ds, {"depth": 50}, "vertical axis"),
         (lambda ds: ds.drop_attrs().rename(thetao="a", uo="b", vo="c"), {}, "names="),
+        (lambda ds: ds[["thetao"]].drop_attrs().rename(thetao="a"), {}, "variables="),
+        (lambda ds: ds, {"names": ["thetao"]}, "not a mapping"),
+        (lambda ds: ds, {"depth": "top"}, "not a number"),
+        (lambda ds: relabel(ds, "thetao", ds.thetao * 5), {}, "names={'scalar': 'thetao'}"),
         (lambda ds: ds, {"variables": ["chl"]}, "No gridded variable 'chl'"),
         (lambda ds: ds, {"names": {"temperature": "T"}}, "maps a role"),
         (lambda ds: ds, {"units": {"theato": "K"}}, "units= names 'theato'"),

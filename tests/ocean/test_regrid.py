@@ -126,6 +126,12 @@ def test_uneven_rows_are_evened_without_esmf(without_esmf):
     assert abs(found.thetao - slope(found.latitude, found.longitude)).max() < 1e-4
 
 
+def test_no_sea_is_invented_between_two_boxes():
+    ds = island_sea(shape=(14, 60))
+    found = standardize(ds.drop_isel(longitude=range(10, 30)))
+    assert_same_values(found, ds.where((ds.longitude < 12.5) | (ds.longitude >= 17.5)))
+
+
 @pytest.mark.parametrize("resolution", [0, -1, np.nan, 1e-5, 40])
 def test_unusable_resolutions_are_refused(resolution):
     with pytest.raises(InputError, match="resolution="):

@@ -1,6 +1,6 @@
 """The steps from a user's Dataset to a Sea, in their order."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
 from typing import Any
 
@@ -51,29 +51,11 @@ def admit(
     axes = {name: source.axes for name, source in sources.items()}
     placer = Placer(ds, fields, axes, hints.names, centre_globe)
     mesh = placer.target(resolution, like)
-
-    labels = first.dates(mesh.geographic)
-    values, labels, cut = in_order({name: sources[name].variable for name in axes}, labels, until)
     told = given_units(ds, fields, hints.units)
-    conversions: dict[str, Conversion] = {}
-    for field in fields:
-        # The components of a current are judged together wherever they share their points.
-        for group in (
-            [(name,) for name in field.names] if placer.staggered(field) else [field.names]
-        ):
-            name = group[0]
-            plane = placer.plane(field, name, axes[name])
-            results = cleaned(
-                field.kind,
-                {name: values[name] for name in group},
-                [*(["task"] if first.axes.task else []), "time", *plane],
-                [told.get(name) or stated_units(ds.variables[name].attrs) for name in group],
-                geographic=mesh.geographic,
-                trust_units=name in told or UNITS_ATTRIBUTE in ds.variables[name].attrs,
-                sea=masked_sea(sources[name].mask, values[name], plane),
-            )
-            for name, result in zip(group, results, strict=True):
-                values[name], conversions[name] = result
+
+    values = {name: source.variable for name, source in sources.items()}
+    values, labels, cut = in_order(values, first.dates(mesh.geographic), until)
+    values, conversions = _cleaned(ds, values, sources, placer, told)
     values, labels, averaged = daily_means(values, labels)
     values = placer.placed(values, mesh)
 
@@ -102,6 +84,34 @@ def admit(
     origin = Origin(dims, places, mesh.coords | level, conversions, attrs)
     grid = Grid.of(mesh.y, mesh.x, mesh.geographic)
     return Sea(data, fields, grid, Clock.of(labels, until if cut else None), origin)
+
+
+def _cleaned(
+    ds: xr.Dataset,
+    raw: Mapping[str, xr.Variable],
+    sources: Mapping[str, Surface],
+    placer: Placer,
+    told: Mapping[str, str],
+) -> tuple[dict[str, xr.Variable], dict[str, Conversion]]:
+    values, conversions = {}, {}
+    for field, home in placer.homes.items():
+        # The components of a current are judged together wherever they share their points.
+        apart = placer.staggered(field)
+        for group in [(name,) for name in field.names] if apart else [field.names]:
+            lead, source = group[0], sources[group[0]]
+            plane = placer.plane(field, lead, source.axes)
+            results = cleaned(
+                field.kind,
+                {name: raw[name] for name in group},
+                [*(["task"] if source.axes.task else []), "time", *plane],
+                [told.get(name) or stated_units(ds.variables[name].attrs) for name in group],
+                geographic=home.geographic,
+                trust_units=lead in told or UNITS_ATTRIBUTE in ds.variables[lead].attrs,
+                sea=masked_sea(source.mask, raw[lead], plane),
+            )
+            for name, result in zip(group, results, strict=True):
+                values[name], conversions[name] = result
+    return values, conversions
 
 
 def _axis_coordinates(mesh: Mesh) -> dict[str, xr.Variable]:

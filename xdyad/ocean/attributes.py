@@ -7,7 +7,7 @@ from typing import Any
 from xdyad.ocean.origin import lasting
 from xdyad.ocean.recognition import Field
 from xdyad.ocean.surface import Surface
-from xdyad.ocean.units import STANDARD_UNITS, Conversion
+from xdyad.ocean.units import STANDARD_UNITS, Conversion, cf_spelling
 from xdyad.ocean.vocabulary import ALONG_COMPASS, ALONG_GRID, QUANTITIES, ROLE_ATTRIBUTE, quantity
 
 UNITS_ATTRIBUTE = "xdyad_units"
@@ -38,7 +38,7 @@ def user_attrs(
         if along_grid and re.search(ALONG_GRID, str(attrs.get("long_name"))):
             del result["long_name"]
     if conversion.units:
-        result["units"] = conversion.units
+        result["units"] = conversion.units if role == "scalar" else cf_spelling(conversion.units)
     if source.level and source.axes.depth:
         result["source_level"] = source.level.record
     if averaged:

@@ -11,7 +11,7 @@ from xdyad.ocean.units import Conversion
 
 # Attributes that describe the input's storage, values or neighbours, and are false of any result.
 _STALE = {
-    *("scale_factor", "add_offset", "_FillValue", "missing_value", "_Unsigned", "_ChunkSizes"),
+    *("scale_factor", "add_offset", "missing_value"),
     *("valid_min", "valid_max", "valid_range", "actual_range", "unit", "Unit", "Units"),
     *("bounds", "coordinates", "grid_mapping", "ancillary_variables", "cell_measures"),
     *("cell_methods", "formula_terms", "grid", "location", "axis"),
@@ -20,7 +20,7 @@ _STALE = {
 
 def lasting(attrs: Mapping[Any, Any]) -> dict[Any, Any]:
     """The attributes that stay true of standardised data and of forecasts."""
-    return {key: value for key, value in attrs.items() if key not in _STALE}
+    return {key: value for key, value in attrs.items() if key not in _STALE and str(key)[:1] != "_"}
 
 
 @dataclass(frozen=True, eq=False)

@@ -65,8 +65,6 @@ def find_fields(
     """
     fields = recognised_fields(ds, names)
     gridded = gridded_variables(ds)
-    if variables is None and not fields and len(gridded) == 1:
-        variables = gridded
     if variables is None:
         if not fields:
             raise InputError(
@@ -136,11 +134,12 @@ def gridded_variables(ds: xr.Dataset) -> list[str]:
 def variable_roles(ds: xr.Dataset, names: Names | None = None) -> dict[str, str]:
     """The role of each gridded variable that has one: a key of `QUANTITIES`, or "scalar"."""
     given = given_roles(ds, names)
+    taken = set(given.values()) - {"scalar"}
     roles = {}
     for name in gridded_variables(ds):
         if name in given:
             roles[name] = given[name]
-        elif (role := quantity(name, ds.variables[name].attrs)) and role not in given.values():
+        elif (role := quantity(name, ds.variables[name].attrs)) and role not in taken:
             roles[name] = role
     # A mean sea level beside a record, or a forecast's initial state, is not itself a field.
     clocks = [ds[name].dims for name in find_within(ds, "time", ds.dims, names)]

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterable
 from dataclasses import dataclass
+from numbers import Real
 
 import numpy as np
 import xarray as xr
@@ -39,6 +40,8 @@ def surfaces(
     ds: xr.Dataset, fields: Iterable[Field], names: Names | None, depth: float | None
 ) -> dict[str, Surface]:
     """Every variable of the fields, once they are known to share their times and tasks."""
+    if depth is not None and not (isinstance(depth, Real) and np.isfinite(depth)):
+        raise InputError(f"depth={depth!r} is not a number of metres, such as 50.")
     found = {name: surface(ds, name, names, depth) for field in fields for name in field.names}
     (first, lead), *rest = found.items()
     for name, source in rest:

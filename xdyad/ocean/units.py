@@ -35,6 +35,16 @@ _USUAL = {
     "sea_level": {_METRE: (1.0, 0.0), _CENTIMETRE: (0.01, 0.0)},
 }
 
+# Spellings that CF's readers reject or misread ("C" is a coulomb), and what results say instead.
+_RESPELT = {
+    r"(?i)c|deg(rees?)? c(elsius)?|.*(celcius|centigrade)": "degC",
+    r"(?i)k|deg(rees?)? k(elvins?)?": "K",
+    r"(?i)f|deg(rees?)? f(ahrenheit)?": "degF",
+    r"ms-1|M/S": "m s-1",
+    r"cms-1|CM/S": "cm s-1",
+    r"(?i)psu|pss(-?78)?": "1e-3",
+}
+
 # Bounds, in standard units, on the size that nine values in ten stay under. They are wide
 # enough for any sea and narrow enough to catch an offset of 273 or a factor of 100.
 _PLAUSIBLE = {"temperature": 45.0, "currents": 6.0, "sea_level": 12.0}
@@ -70,6 +80,11 @@ def stated_units(attrs: Mapping[Any, Any]) -> str | None:
     return next((str(attrs[key]) for key in keys if str(attrs.get(key, "")).strip()), None)
 
 
+def cf_spelling(units: str) -> str:
+    """The user's own spelling, unless CF's readers would not understand it."""
+    return next((good for bad, good in _RESPELT.items() if re.fullmatch(bad, units)), units)
+
+
 def given_units(ds: xr.Dataset, fields: Sequence[Field], units: Units | None) -> dict[str, str]:
     """`units=` by variable. Its keys are variables or kinds; bare text suits a single kind."""
     known = [name for field in fields for name in field.names]
@@ -83,7 +98,7 @@ def given_units(ds: xr.Dataset, fields: Sequence[Field], units: Units | None) ->
     told: dict[str, str] = {}
     for key, unit in (units or {}).items():
         role = None if key in ds.variables else role_called(key)
-        if not (key in ds.variables or role or key in ("currents", "scalar")):
+        if not (key in ds.variables or role or key == "currents"):
             raise InputError(f"units= names {key!r}, which is not one of {known}.")
         meant = [item for item in fields if key in (item.kind, *item.names) or role in item.roles]
         # Units given for one component of a current hold for the other, unless it has its own.
@@ -137,10 +152,13 @@ def checked_conversion(kind: str, units: str | None, name: str, sample: np.ndarr
     if too_large or too_small:
         if too_large and kind != "temperature":
             likely = "c" + likely
+        mend = f"Give the real units, as in units={{{name!r}: {likely!r}}}"
+        if conversion(kind, likely, name).to_standard(1.0) == found.to_standard(1.0):
+            mend = f"Give the real units with units=, or mark it with names={{'scalar': {name!r}}}"
         label = f"is labelled {units!r}" if units else "has no units"
         raise InputError(
             f"{name!r} {label}, but its values run from {sample.min():.4g} to "
             f"{sample.max():.4g}, which no sea has in {found.units}. Arithmetic keeps old "
-            f"labels. Give the real units, as in units={{{name!r}: {likely!r}}}."
+            f"labels. {mend}."
         )
     return found

@@ -98,6 +98,8 @@ ROLE_ATTRIBUTE = "xdyad_role"
 
 def given_roles(ds: xr.Dataset, names: Names | None) -> dict[str, str]:
     """`names=` as {variable: role}. It may be written either way round."""
+    if not isinstance(names, Mapping | None):
+        raise InputError(f"names={names!r} is not a mapping such as {{'temperature': 'T'}}.")
     present = {*ds.variables, *ds.dims}
     given: dict[str, str] = {}
     for key, value in (names or {}).items():
@@ -119,7 +121,7 @@ def given_roles(ds: xr.Dataset, names: Names | None) -> dict[str, str]:
 
 def role_called(word: str) -> str | None:
     """The role that a user means by this word: the role itself, or any name for it."""
-    if word in QUANTITIES or word in AXES:
+    if word in (*QUANTITIES, "scalar", *AXES):
         return word
     axes = (role for role, pattern in AXES.items() if is_named(pattern, word))
     return quantity(word, {}) or quantity("", {"standard_name": word}) or next(axes, None)

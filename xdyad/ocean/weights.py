@@ -51,7 +51,8 @@ class Weights:
 def along_axis(old: np.ndarray, new: np.ndarray, period: float = 0) -> sparse.csr_array:
     """(new, old) weights between ascending axes: linear, or cell averages when coarsening.
 
-    The old axis covers half a cell beyond its ends, or goes round if it has a `period`.
+    The old axis covers half a cell beyond its ends, or goes round if it has a `period`. It does
+    not cover a stretch that was cut out of it.
     """
     size = len(old)
     if period:
@@ -76,6 +77,10 @@ def along_axis(old: np.ndarray, new: np.ndarray, period: float = 0) -> sparse.cs
         weight = np.stack([left + 1 - place, place - left], 1)
     slack = SAME_PLACE * np.diff(old).min()
     weight[(new < edges[0] - slack) | (new > edges[-1] + slack)] = 0
+    gaps = np.diff(old)
+    around = np.pad(gaps, 1, "reflect")
+    for hole in np.flatnonzero(gaps > 2.5 * np.maximum(around[:-2], around[2:])):
+        weight[(new > old[hole] + slack) & (new < old[hole + 1] - slack)] = 0
     rows = np.arange(len(new)).repeat(index.shape[1])
     return sparse.csr_array((weight.ravel(), (rows, index.ravel() % size)), (len(new), size))
 
