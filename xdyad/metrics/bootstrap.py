@@ -73,4 +73,4 @@ class Resampling:
         starts, tail = self.counts.shape[1], (1 + LEVEL) / 2
         true = variance_of_mean(starts)
         resampled = (variance_of_mean(self.block) - true) * self.block / starts
-        return np.sqrt(true / resampled) * stdtrit(1.5 * starts / self.block, tail) / ndtri(tail)
+        return np.sqrt(true / resampled) * stdtrit(starts / self.block - 1, tail) / ndtri(tail)

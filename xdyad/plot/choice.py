@@ -7,7 +7,7 @@ import xarray as xr
 from matplotlib.figure import Figure
 
 from xdyad.errors import InputError
-from xdyad.ocean.recognition import Names
+from xdyad.ocean.recognition import Names, gridded_variables
 from xdyad.ocean.spectra import spectra
 from xdyad.ocean.standard import Units
 from xdyad.ocean.tiles import tiles
@@ -67,9 +67,7 @@ def plot(
     if kind == "spectra":
         return curves.spectra(ds if "wavenumber" in ds.dims else spectra(ds, **reading), lead)
     if kind == "tiles":
-        return mosaic.tiles(
-            ds if "tile" in ds.dims else tiles(ds, units=units, **reading), variables
-        )
+        return mosaic.tiles(ds if _is_tiled(ds) else tiles(ds, units=units, **reading), variables)
     if truth is not None:
         return maps.against_truth(ds, truth, init, lead, units=units, **reading)
     if has_start(ds):
@@ -81,12 +79,17 @@ def _is_scores(ds: xr.Dataset) -> bool:
     return "system" in ds.dims and "part_of" in ds.coords
 
 
+def _is_tiled(ds: xr.Dataset) -> bool:
+    """A prepared store is not: it has labels over `tile`, beside whole fields."""
+    return "tile" in ds.dims and all("tile" in ds[name].dims for name in gridded_variables(ds))
+
+
 def _usual_kind(ds: xr.Dataset) -> Kind:
     if _is_scores(ds):
         return "scores"
     if all("wavenumber" in variable.dims for variable in ds.data_vars.values()) and ds.data_vars:
         return "spectra"
-    return "tiles" if "tile" in ds.dims else "map"
+    return "tiles" if _is_tiled(ds) else "map"
 
 
 def _of_scores(scores: xr.Dataset, kind: Kind, metric: str, lead: float | None) -> Figure:
