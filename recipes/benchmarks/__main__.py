@@ -1,0 +1,91 @@
+"""Time each public call and command beside its reference, with peak memory.
+
+python -m recipes.benchmarks               every area, each in a process of its own
+python -m recipes.benchmarks forecast      some areas
+
+Run it on a quiet machine. Each area's table is kept under runs/benchmarks and not timed again.
+"""
+
+import subprocess
+import sys
+import tempfile
+import threading
+import time
+from collections.abc import Callable
+from contextlib import suppress
+from importlib import import_module
+from pathlib import Path
+from statistics import median
+from typing import Annotated
+
+import pandas as pd
+import psutil
+import typer
+
+from recipes.benchmarks.case import Case
+from xdyad.storage import whole_file
+
+AREAS = ("forecast", "training", "inputs", "grids", "sources", "archive", "verify", "validyna")
+"""`globe` and `paper` take minutes, and run only when named."""
+_SAMPLE_SECONDS = 0.05
+
+
+def resident_bytes() -> int:
+    """Of this process and its children."""
+    process, total = psutil.Process(), 0
+    for each in (process, *process.children(recursive=True)):
+        with suppress(psutil.Error):
+            total += each.memory_info().rss
+    return total
+
+
+def measured(call: Callable[[], object]) -> tuple[float, int]:
+    """Seconds, and the most memory that the call added."""
+    sizes, done = [resident_bytes()], threading.Event()
+
+    def watch() -> None:
+        while not done.wait(_SAMPLE_SECONDS):
+            sizes.append(resident_bytes())
+
+    threading.Thread(target=watch, daemon=True).start()
+    began = time.perf_counter()
+    try:
+        call()
+        return time.perf_counter() - began, max(sizes) - sizes[0]
+    finally:
+        done.set()
+
+
+def row(case: Case) -> dict[str, object]:
+    """Medians of runs that take turns with the reference, so that both meet the same machine."""
+    calls = [case.run, case.reference] if case.reference else [case.run]
+    runs = [[measured(call) for call in calls] for _ in range(case.repeats)]
+    own, *reference = (median(seconds for seconds, _ in turns) for turns in zip(*runs, strict=True))
+    result = {"case": case.name, "seconds": own, "peak MB": max(run[0][1] for run in runs) >> 20}
+    if reference:
+        result |= {"reference": case.reference_name, "its seconds": reference[0]}
+        result |= {"times faster": reference[0] / own}
+    return result | {"target": case.target}
+
+
+def main(
+    areas: Annotated[list[str] | None, typer.Argument()] = None,
+    folder: Path = Path("runs/benchmarks"),
+) -> None:
+    for area in areas or AREAS:
+        kept = folder / f"{area}.csv"
+        if not areas or len(areas) > 1:
+            command = [sys.executable, "-m", "recipes.benchmarks", area, "--folder", folder]
+            subprocess.run(command, check=True)
+            continue
+        if not kept.exists():
+            with tempfile.TemporaryDirectory() as scratch:
+                cases = import_module(f"recipes.benchmarks.{area}").cases(Path(scratch))
+                table = pd.DataFrame(map(row, cases))
+            with whole_file(kept) as path:
+                table.to_csv(path, index=False, float_format="%.3g")
+        print(f"\n{area}\n{pd.read_csv(kept, dtype=str).fillna('').to_string(index=False)}")
+
+
+if __name__ == "__main__":
+    typer.run(main)

@@ -1,0 +1,104 @@
+"""Forecasts, ensembles and hindcasts with the bundled model, and the cost of starting up."""
+
+import subprocess
+import sys
+from collections.abc import Callable, Iterator
+from functools import partial
+from pathlib import Path
+
+import torch
+import xarray as xr
+from distributed import Client
+
+from recipes.benchmarks.case import Case
+from recipes.benchmarks.grids import record
+from xdyad.model.trained import bundled_model
+
+
+def run(*arguments: object) -> Callable[[], object]:
+    command = [sys.executable, *map(str, arguments)]
+    return partial(subprocess.run, command, check=True, capture_output=True)
+
+
+def bare_calls(ds: xr.Dataset) -> Callable[[], object]:
+    """The network's calls in one forecast, made again on a tile that is already cut."""
+    network, calls = bundled_model().networks[0], []
+    hook = network.register_forward_pre_hook(
+        lambda _, inputs: calls.append(calls[0] if calls else inputs[0])
+    )
+    ds.dyad.forecast()
+    hook.remove()
+
+    @torch.inference_mode()
+    def again() -> None:
+        for window in calls:
+            network(window, network.encode(window).z)
+
+    return again
+
+
+def looped(ds: xr.Dataset, starts: xr.DataArray) -> None:
+    for start in starts:
+        ds.dyad.forecast(init=start)
+
+
+def on_workers(client: Client, workers: int, ds: xr.Dataset, starts: xr.DataArray) -> None:
+    hindcast = ds.dyad.hindcast(starts, lazy=True)
+    client.gather(client.compute(hindcast, workers=list(client.nthreads())[:workers]))
+
+
+def cases(folder: Path) -> Iterator[Case]:
+    bare_import, limit = run("-c", "import xarray"), "at most 1.5 times the time"
+    yield Case("import xdyad", run("-c", "import xdyad"), bare_import, "import xarray", limit, 7)
+    yield Case("xdyad --help", run("-m", "xdyad", "--help"), bare_import, "import xarray", limit, 7)
+    yield Case("xdyad demo", run("-m", "xdyad", "demo", "-o", folder), target="30 s", repeats=1)
+
+    for side in (64, 256):
+        ds, size = record(20, side), f"{side} x {side} currents, 20 frames"
+        yield Case(f"forecast, {size}", ds.dyad.forecast)
+    yield Case(f"forecast with 16 members, {size}", partial(ds.dyad.forecast, members=16))
+    yield Case(f"encode, {size}", ds.dyad.encode)
+    large = record(20, 1024)
+    yield Case(
+        "forecast, 1,024 x 1,024 currents, 20 frames",
+        large.dyad.forecast,
+        bare_calls(large),
+        "the bare network calls",
+        "at most 1.4 times the time",
+        repeats=1,
+    )
+    years = record(1100, 256)
+    yield Case(
+        "forecast, 256 x 256 currents, 3 years and a ready climatology",
+        partial(years.dyad.forecast, climatology=years.dyad.climatology()),
+        ds.dyad.forecast,
+        "the same with 20 frames",
+        "at most 3 times the time",
+    )
+    yield Case("the same, fitting its own climatology", years.dyad.forecast)
+
+    small = record(1100, 32)
+    starts = small.time[-365:]
+    yield Case(
+        "hindcast, 36 starts, 32 x 32", partial(small.dyad.hindcast, starts[-36:]), repeats=1
+    )
+    yield Case(
+        "hindcast, 365 starts, 32 x 32",
+        partial(small.dyad.hindcast, starts),
+        partial(looped, small, starts[::10]),
+        "a loop over forecast, on a tenth of the starts",
+        "0.5, which is 5 times faster",
+        repeats=1,
+    )
+    with Client(
+        n_workers=2, threads_per_worker=1, host="127.0.0.1", dashboard_address=None
+    ) as client:
+        client.run(lambda: __import__("xdyad.forecast.network") and None)
+        yield Case(
+            "hindcast, 365 starts, two single-threaded workers",
+            partial(on_workers, client, 2, small, starts),
+            partial(on_workers, client, 1, small, starts),
+            "one worker",
+            "1.7 times faster",
+            repeats=1,
+        )

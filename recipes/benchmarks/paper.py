@@ -1,0 +1,30 @@
+"""The default forecast beside the paper's DyAd+ResNet at its published size."""
+
+from collections.abc import Iterator
+from functools import partial
+from pathlib import Path
+
+import torch
+
+from recipes.benchmarks.case import Case
+from recipes.benchmarks.grids import record
+from xdyad.model.card import Architecture
+from xdyad.model.rollout import predict
+from xdyad.model.trained import build_network
+from xdyad.training.beginning import OCEAN_LABELS
+
+
+def cases(folder: Path) -> Iterator[Case]:
+    ds = record(30, 256)
+    window = next(iter(ds.dyad.batches(batch_size=16, shuffle=False))).window
+    network = build_network(Architecture(preset="paper", components=2, labels=OCEAN_LABELS)).eval()
+    recent = ds.isel(time=slice(20))
+    recent.dyad.forecast()
+    yield Case(
+        "forecast, 256 x 256 currents, 20 frames, whole call",
+        recent.dyad.forecast,
+        torch.inference_mode(partial(predict, network, window, 10)),
+        f"the paper's network on {len(window.frames)} tiles, ten steps",
+        "100 times faster",
+        repeats=1,
+    )
