@@ -154,3 +154,10 @@ def test_land_is_found_on_a_large_grid(land):
     written = ds.fillna(land)
     written.thetao[..., :20] = np.nan
     xr.testing.assert_equal(standardize(written), ds)
+
+
+def test_the_mask_sees_through_clouds_and_empty_days():
+    ds = island_sea(50)
+    cloudy = ds.where((ds.uo < 0.3) & (ds.time < ds.time[25]))
+    sea = as_sea(cloudy)
+    np.testing.assert_array_equal(sea.mask(sea.fields[0])[0], ds.thetao[0].notnull())

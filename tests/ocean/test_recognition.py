@@ -7,7 +7,8 @@ import xarray as xr
 
 from tests.ocean.seas import assert_same_values, island_sea, relabel
 from xdyad import InputError
-from xdyad.ocean.recognition import Field, find_axes, find_fields, only_field
+from xdyad.ocean.axes import find_axes
+from xdyad.ocean.recognition import Field, find_fields, only_field
 from xdyad.ocean.standard import as_sea, standardize
 from xdyad.ocean.units import conversion
 

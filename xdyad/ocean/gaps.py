@@ -48,15 +48,14 @@ def bridge(frames: np.ndarray, limit: int = LONGEST_BRIDGE, name: str = "the fie
         )
     held = present.any((0, 2, 3))
     first = int(held.argmax())
-    gaps = sea[:, None] & ~present
-    gaps[:, :first] = False
-    steps = np.flatnonzero(gaps.any((0, 2, 3)))
-    if not steps.size:
+    if np.array_equal(present[:, first:].all(1), sea):
         return Bridged(frames, 0, 0, 0)
 
+    gaps = sea[:, None] & ~present
+    gaps[:, :first] = False
     filled = frames.copy()
     carried = np.zeros_like(gaps)
-    for step in steps:
+    for step in np.flatnonzero(gaps.any((0, 2, 3))):
         carried[:, step] = gaps[:, step] & present[:, max(step - limit, 0) : step].any(1)
         np.copyto(filled[:, step], np.nan, where=gaps[:, step, None])
         np.copyto(filled[:, step], filled[:, step - 1], where=carried[:, step, None])

@@ -28,8 +28,9 @@ def lazily(
     core = [list(each) for each in consumes or [()] * len(inputs)]
     made = dict(makes or {})
     if all(item.chunks is None for item in inputs):
-        array = _Derived(function, inputs, dims, core, made)
-        return xr.Variable(dims, indexing.LazilyIndexedArray(array))
+        array: Any = indexing.LazilyIndexedArray(_Derived(function, inputs, dims, core, made))
+        # The wrappers of `xarray.open_dataset`, so that the result behaves like any opened file.
+        return xr.Variable(dims, indexing.MemoryCachedArray(indexing.CopyOnWriteArray(array)))
     loop = [dim for dim in dims if dim not in made]
     whole = [
         item.transpose(*loop, *own, missing_dims="ignore").chunk(dict.fromkeys(own, -1))

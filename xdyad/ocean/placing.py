@@ -92,7 +92,7 @@ class Placer:
         if not ((u and v) or centres):
             raise _unshared(field.names)
         self._faces |= dict(zip(field.names, faces, strict=True))
-        if u and v and (centres is None or centres in (axes[0].plane, axes[1].plane)):
+        if u and v and (not u.curved or centres in (None, axes[0].plane, axes[1].plane)):
             from xdyad.ocean.currents import centres_between
 
             return centres_between(u, v)

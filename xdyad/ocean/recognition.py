@@ -10,7 +10,7 @@ from dataclasses import dataclass
 import xarray as xr
 
 from xdyad.errors import InputError
-from xdyad.ocean.axes import Axes, find_axes, find_beside, find_within
+from xdyad.ocean.axes import find_within
 from xdyad.ocean.vocabulary import (
     AXES,
     PARTNERS,
@@ -22,20 +22,6 @@ from xdyad.ocean.vocabulary import (
     is_named,
     quantity,
 )
-
-__all__ = [
-    "Axes",
-    "Field",
-    "Names",
-    "find_axes",
-    "find_beside",
-    "find_fields",
-    "gridded_variables",
-    "named_dataset",
-    "only_field",
-    "recognised_fields",
-    "variable_roles",
-]
 
 
 @dataclass(frozen=True)

@@ -92,9 +92,9 @@ class Sea:
         return frames
 
     def mask(self, field: Field) -> np.ndarray:
-        """(task, y, x): cells with a value in any of the last 20 frames that hold data."""
+        """(task, y, x): cells with a value in any of up to 20 of the last frames that hold data."""
         cells = np.zeros((self.tasks, *self.grid.shape), bool)
-        block = int(np.clip(_MASK_VALUES // cells.size, 1, _MASK_FRAMES))
+        block = int(np.clip(_MASK_VALUES // cells.size, 2, _MASK_FRAMES))
         seen = 0
         for stop in range(len(self.positions), 0, -block)[: 3 * _MASK_FRAMES // block]:
             frames = slice(max(stop - block, 0), stop)
@@ -103,7 +103,8 @@ class Sea:
             present = present.reshape(self.tasks, -1, *self.grid.shape)
             cells |= present.any(1)
             seen += present.any((0, 2, 3)).sum()
-            if seen >= _MASK_FRAMES:
+            # Frames that agree show that there are no clouds to see through.
+            if seen >= _MASK_FRAMES or (seen > 1 and (present == cells[:, None]).all()):
                 break
         return cells
 

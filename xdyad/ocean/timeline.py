@@ -34,7 +34,7 @@ def time_labels(time: xr.Variable, name: str, geographic: bool) -> np.ndarray:
     try:
         if labels.dtype.kind in "fiu" and units and " since " in units:
             attrs = {"units": units, "calendar": time.attrs.get("calendar", "standard")}
-            labels = xr.coders.CFDatetimeCoder().decode(xr.Variable(name, labels, attrs)).values
+            labels = xr.decode_cf(xr.Dataset({name: (name, labels, attrs)}))[name].values
         elif labels.dtype.kind in "OU" and not isinstance(labels[0], cftime.datetime):
             labels = pd.to_datetime(labels, utc=True).tz_convert(None).values
     except (ValueError, TypeError, OverflowError) as error:
