@@ -64,6 +64,11 @@ def test_arrows_point_downstream_and_land_is_drawn(truth):
     assert land.contains_point((3.5, 44)) and not land.contains_point((-5, 50))
 
 
+def test_a_mean_needs_no_time(truth):
+    mean = truth.thetao.mean("time", keep_attrs=True)
+    assert_shows(images(mean.dyad.plot())[0], mean)
+
+
 def test_starts_and_leads_are_chosen_by_value(truth):
     runs = perfect(truth[["thetao"]]).expand_dims(realization=2)
     assert len(images(runs.dyad.plot())) == 3
@@ -113,7 +118,7 @@ def test_tiles_carry_their_labels():
 @pytest.mark.parametrize("kind", ["map", "scores", "spectra"])
 def test_names_and_units_stay_text(truth, kind):
     odd = truth.thetao.rename(ODD).assign_attrs(units=r"$\bad{$")
-    figure = noisy(odd.to_dataset(), starts=[30]).dyad.plot(kind, truth=odd)
+    figure = noisy(odd.to_dataset(), starts=[30])[ODD].dyad.plot(kind, truth=odd)
     assert figure._repr_png_()  # mathtext would fail to parse
     assert any(ODD in text for text in words(figure))
 

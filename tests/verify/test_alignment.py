@@ -7,6 +7,7 @@ from numpy.testing import assert_allclose
 
 from tests.verify.cases import LEAD, QUICK, START, noisy, one_run, own, perfect, record
 from xdyad import InputError, LateDataError
+from xdyad.verify.files import open_forecast
 
 HOUR = np.timedelta64(1, "h")
 REVERSED = slice(None, None, -1)
@@ -156,6 +157,20 @@ def test_starts_and_fields_without_truth_are_left_out(truth, sst):
         noisy(truth).dyad.verify(sst, variables=["thetao", "uo"])
 
 
+def test_one_component_of_a_current(truth):
+    runs = noisy(truth)
+    both = runs.dyad.verify(truth, **QUICK).sel(field="vo")
+    assert_allclose(own(runs.vo.dyad.verify(truth), "vo").rmse, both.rmse[0], rtol=1e-6)
+
+
+@pytest.mark.parametrize("layout, name", [("climpred", "runs.nc"), ("weatherbench", "runs.zarr")])
+def test_exports_score_as_they_did_before(sst, tmp_path, layout, name):
+    runs = sst.dyad.hindcast(sst.time[30:33], 3, model="persistence")
+    runs.dyad.export(tmp_path / name, layout)
+    scores = open_forecast(str(tmp_path / name)).dyad.verify(sst, **QUICK)
+    assert_allclose(scores.rmse, runs.dyad.verify(sst, **QUICK).rmse)
+
+
 def test_unknown_names_are_settled_by_names(sst, runs, expected):
     odd = sst.rename(thetao="T").assign(other=sst.thetao * 0)
     scores = runs.dyad.verify(odd, names={"temperature": "T"}, **QUICK)
@@ -172,6 +187,7 @@ REFUSED = {
     "dimension 'model'": lambda f, t: (f.expand_dims(model=2), t),
     "several fields": lambda f, t: (f, xr.Dataset({"sst": t.thetao, "tos": t.thetao})),
     "no forecast_reference_time": lambda f, t: (t, f),
+    "in its calendar": lambda f, t: (f, t.convert_calendar("all_leap", missing=15.0)),
     "has dates": lambda f, t: (f.assign_coords({START: range(14), LEAD: range(1, 6)}), t),
 }
 

@@ -5,13 +5,12 @@ from html.parser import HTMLParser
 
 import pandas as pd
 import pytest
-import typer
 from numpy.testing import assert_allclose
 from typer.testing import CliRunner
 
 from tests.verify.cases import QUICK, START, noisy, own
 from xdyad import InputError
-from xdyad.cli.verify import verify
+from xdyad.cli import app
 from xdyad.verify.files import open_forecast
 from xdyad.verify.report import write_report
 from xdyad.verify.spreadsheet import write_csv
@@ -32,9 +31,7 @@ class Page(HTMLParser):
 
 
 def command(*arguments):
-    app = typer.Typer()
-    app.command()(verify)
-    return CliRunner().invoke(app, list(map(str, arguments)), catch_exceptions=False).output
+    return CliRunner().invoke(app, ["verify", *map(str, arguments)], catch_exceptions=False).output
 
 
 def test_the_command_reports_on_an_archive(truth, tmp_path):
@@ -71,6 +68,19 @@ def test_a_folder_of_daily_runs_is_one_forecast(sst, tmp_path):
         open_forecast(str(tmp_path))
 
 
+def test_the_command_takes_a_bare_run_and_a_saved_climatology(sst, tmp_path):
+    normal = sst.dyad.climatology(until="2021-02-15")
+    run = sst.dyad.forecast(3, init="2021-02-19", model="climatology", climatology=normal)
+    paths = [tmp_path / name for name in ("run.nc", "truth.nc", "normal.nc")]
+    bare = run[["thetao"]].reset_coords(drop=True).where(sst.longitude > -18)
+    for ds, path in zip((bare, sst, normal), paths, strict=True):
+        ds.to_netcdf(path)
+    options = ["--init", "2021-02-19", "--own-coast", "--no-spectra", "-o", tmp_path / "a.html"]
+    command(*paths[:2], "--climatology", paths[2], *options)
+    table = pd.read_csv(tmp_path / "a.csv").query("metric == 'rmse'").set_index("system")
+    assert table.value["forecast"].tolist() == table.value["climatology"].tolist()
+
+
 def test_a_report_never_replaces_data(sst, tmp_path):
     sst.to_netcdf(path := tmp_path / "truth.nc")
     before = path.read_bytes()
@@ -84,7 +94,7 @@ def test_names_and_attributes_stay_text(sst, tmp_path):
     odd = sst.thetao.rename(name).assign_attrs(units=units)
     runs = noisy(odd.to_dataset(), starts=[30]).assign_coords(model_id="<iframe>")
     runs[name][2, 0, 9, 9] = float("nan")
-    scores = runs.dyad.verify(odd, **QUICK)
+    scores = runs[name].dyad.verify(odd, **QUICK)
     write_report(scores, tmp_path / "report.html")
     page = Page(tmp_path / "report.html")
     assert not page.tags & {"script", "i", "iframe"}

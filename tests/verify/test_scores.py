@@ -152,7 +152,8 @@ def test_one_lost_sea_cell_fails_its_lead(truth, bad):
 
 def test_another_coast_fails_unless_every_system_is_masked_alike(sst, runs):
     sea = sst.longitude > -18
-    assert np.isinf(own(runs.where(sea).dyad.verify(sst, **QUICK)).rmse).all()
+    failed = own(runs.where(sea).dyad.verify(sst, **QUICK))
+    assert np.isinf(failed.rmse).all() and "mask='forecast'" in failed.verdict.item()
     expected = runs.dyad.verify(sst.where(sea), **QUICK).rmse
     given = (sea & (sst.latitude > 0)).isel(latitude=slice(None, None, -1))
     for mask in ("forecast", given):

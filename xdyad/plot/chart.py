@@ -1,6 +1,7 @@
 """One map panel: a field in colour, currents as arrows, and land."""
 
 from dataclasses import dataclass
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -16,7 +17,7 @@ from xdyad.plot.style import COAST, INK, LAND, OCEAN_COLOURS
 _COLOURS = {
     "temperature": OCEAN_COLOURS.thermal,
     "salinity": OCEAN_COLOURS.haline,
-    "sea_level": OCEAN_COLOURS.delta,
+    "sea_level": OCEAN_COLOURS.deep_r,
     "currents": OCEAN_COLOURS.ice,
     "scalar": OCEAN_COLOURS.matter,
 }
@@ -36,7 +37,7 @@ class Shading:
     def of(cls, kind: str, frames: list[np.ndarray]) -> "Shading":
         """For frames (component, y, x) of a kind of field."""
         low, high = _limits([shown(frame) for frame in frames])
-        return cls(_COLOURS[kind], 0 if kind == "currents" else low, high)
+        return cls(_COLOURS[kind], 0 if len(frames[0]) == 2 else low, high)
 
     @classmethod
     def of_error(cls, error: np.ndarray, least: float) -> "Shading":
@@ -132,7 +133,12 @@ class Chart:
             length = np.sqrt(np.minimum(speed / fastest, 1)) / speed
             u, v = np.ma.masked_invalid(u * length), np.ma.masked_invalid(v * length)
         shade = np.where((speed > 0.62 * fastest).ravel(), INK, "white")
-        style = {"width": 0.0028, "headwidth": 4, "headlength": 4.5, "headaxislength": 4}
+        style: dict[str, Any] = {
+            "width": 0.0028,
+            "headwidth": 4,
+            "headlength": 4.5,
+            "headaxislength": 4,
+        }
         place = self.x[cols], self.y[rows]
         axes.quiver(
             *place, u, v, color=shade, alpha=0.85, pivot="mid", scale=across * 0.85, **style
@@ -142,7 +148,7 @@ class Chart:
         for axis, sides in ((axes.xaxis, "EW"), (axes.yaxis, "NS")):
             axis.set_major_locator(MaxNLocator(5, steps=[1, 2, 3, 5, 10]))
             if self.geographic:
-                axis.set_major_formatter(lambda value, _, sides=sides: _degrees(value, sides))
+                axis.set_major_formatter(partial(_degrees, sides))
 
 
 def _with_edges(centres: np.ndarray) -> np.ndarray:
@@ -150,6 +156,6 @@ def _with_edges(centres: np.ndarray) -> np.ndarray:
     return np.concatenate([[centres[0] - half], centres, [centres[-1] + half]])
 
 
-def _degrees(value: float, sides: str) -> str:
+def _degrees(sides: str, value: float, _: int) -> str:
     value = round((value + 180) % 360 - 180, 6)
     return f"{abs(value):g}°{'' if value in (0, -180) else sides[int(value < 0)]}"

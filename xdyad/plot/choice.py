@@ -7,7 +7,7 @@ import xarray as xr
 from matplotlib.figure import Figure
 
 from xdyad.errors import InputError
-from xdyad.ocean.recognition import Names, gridded_variables
+from xdyad.ocean.recognition import Names, gridded_variables, named_dataset
 from xdyad.ocean.spectra import spectra
 from xdyad.ocean.standard import Units
 from xdyad.ocean.tiles import tiles
@@ -56,10 +56,10 @@ def plot(
         raise InputError(f"There is no picture of kind {kind!r}. Choose from {get_args(Kind)}.")
     reading: dict[str, Any] = {"variables": variables, "names": names, "depth": depth}
     if isinstance(truth, xr.DataArray):
-        truth = truth.to_dataset(name=truth.name or "field")
+        truth = named_dataset(truth)
     if truth is not None and kind in ("scores", "spectra") and not _is_scores(ds):
-        extras = {"spectra": kind == "spectra" or metric == "ese", "drift": "drift" in metric}
-        ds, variables = verify(ds, truth, units=units, init=init, **reading, **extras), None
+        reading |= {"spectra": kind == "spectra" or metric == "ese", "drift": "drift" in metric}
+        ds, variables = verify(ds, truth, units=units, init=init, **reading), None
     if _is_scores(ds):
         return _of_scores(curves.chosen_fields(ds, variables), kind, metric, lead)
     if kind == "scores":
@@ -76,7 +76,7 @@ def plot(
 
 
 def _is_scores(ds: xr.Dataset) -> bool:
-    return "system" in ds.dims and "part_of" in ds.coords
+    return {"system", "part_of"} <= set(ds.coords)
 
 
 def _is_tiled(ds: xr.Dataset) -> bool:
@@ -93,6 +93,7 @@ def _usual_kind(ds: xr.Dataset) -> Kind:
 
 
 def _of_scores(scores: xr.Dataset, kind: Kind, metric: str, lead: float | None) -> Figure:
+    scores = scores if "system" in scores.dims else scores.expand_dims("system")
     if kind == "spectra":
         return curves.scored_spectra(scores, lead)
     if kind != "scores":

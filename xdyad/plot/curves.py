@@ -1,6 +1,7 @@
 """Scores against lead, and spectra."""
 
 from collections.abc import Iterable
+from typing import Any
 
 import numpy as np
 import xarray as xr
@@ -60,13 +61,16 @@ def against_lead(scores: xr.Dataset, metric: str) -> Picture:
     """One panel for each field, with the forecast's interval where there is one."""
     if metric not in _CURVES or metric not in scores or LEAD not in scores.dims:
         held = [name for name in _CURVES if name in scores and LEAD in scores.dims]
-        raise InputError(f"There is no {metric!r} by lead in these scores. Choose from {held}.")
+        raise InputError(
+            f"There is no {metric!r} by lead to draw. Plot all of the scores, with kind='map', "
+            f"kind='spectra' or a metric= from {held or _CURVES}."
+        )
     figure, panels = _panels(scores.sizes["field"])
     for index, axes in enumerate(panels):
         own = scores.isel(field=index)
         for system in own.system.values:
             values = _finite(own[metric].sel(system=system))
-            marks = (
+            marks: dict[str, Any] = (
                 {"marker": "o", "markersize": 4} if system == FORECAST or len(values) < 2 else {}
             )
             axes.plot(own.lead, values, label=spoken(system), **SYSTEM_LINES[system], **marks)
@@ -89,8 +93,8 @@ def against_lead(scores: xr.Dataset, metric: str) -> Picture:
 
 def scored_spectra(scores: xr.Dataset, lead: float | None) -> Picture:
     """The spectra of truth, forecast and error at one lead. Blur shows as a gap below the truth."""
-    if "true_spectrum" not in scores or LEAD not in scores.dims:
-        raise InputError("These scores hold no spectra by lead. Verify with spectra=True.")
+    if "true_spectrum" not in scores or LEAD not in scores.dims or scores.sizes["system"] < 2:
+        raise InputError("This needs all of the scores, from verify(..., spectra=True).")
     scored = scores.isel({LEAD: scores.starts.values.any(axis=0)})
     scores = scored.isel({LEAD: lead_index(scored.lead.values, lead)})
     figure, panels = _panels(scores.sizes["field"])
@@ -171,6 +175,11 @@ def _spectral_axes(axes: Axes, wavenumber: xr.DataArray, why_empty: str) -> None
 
 
 def _with_legend(figure: Picture, axes: Axes) -> Picture:
-    style = {"frameon": False, "fontsize": 8.5, "labelcolor": INK, "columnspacing": 1.3}
+    style: dict[str, Any] = {
+        "frameon": False,
+        "fontsize": 8.5,
+        "labelcolor": INK,
+        "columnspacing": 1.3,
+    }
     figure.legend(*axes.get_legend_handles_labels(), loc="outside lower center", ncols=5, **style)
     return finished(figure)

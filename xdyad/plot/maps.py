@@ -1,6 +1,7 @@
 """Maps of a record, of a forecast, of its error and of its skill: one row for each field."""
 
 from contextlib import suppress
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -10,8 +11,9 @@ from matplotlib.image import AxesImage
 
 from xdyad.errors import InputError
 from xdyad.metrics.table import FORECAST
+from xdyad.ocean.axes import find_axes, find_beside
 from xdyad.ocean.clock import Calendar, show_time, step_number
-from xdyad.ocean.recognition import Field
+from xdyad.ocean.recognition import Field, find_fields
 from xdyad.ocean.sea import Sea
 from xdyad.ocean.standard import as_sea
 from xdyad.ocean.units import stated_units
@@ -33,17 +35,23 @@ _PANEL_INCHES = 3.7
 
 
 def record(ds: xr.Dataset, day: Any, **reading: Any) -> Picture:
-    """Each field on one day, side by side."""
-    sea = as_sea(ds, **reading)
+    """Each field on one day, side by side. A mean or a climatology has no day, and needs none."""
+    name, names = (
+        find_fields(ds, reading["variables"], reading["names"])[0].names[0],
+        reading["names"],
+    )
+    timed = find_axes(ds, name, names).time or find_beside(ds, name, "time", names)
+    sea = as_sea(ds if timed else ds.expand_dims(time=[np.datetime64(0, "s")]), **reading)
     position, chart = sea.position(day), _chart(sea)
     figure, grid = _panels(chart, 1, len(sea.fields), bars=len(sea.fields))
     for axes, field in zip(grid[0], sea.fields, strict=True):
         own = sea.origin.conversions[field.names[0]]
         frame = own.from_standard(sea.read(field, position, position + 1, tasks=slice(1))[0, 0])
-        image = chart.draw(axes, frame, Shading.of(field.kind, [frame]))
+        land = np.isnan(frame[0]) & ~sea.mask(field)[0]  # the rest is cloud
+        image = chart.draw(axes, frame, Shading.of(field.kind, [frame]), land)
         _bar(figure, image, axes, _caption(field, own.units))
         heading(axes, " and ".join(field.names))
-    return finished(figure, _time(sea.times(position)))
+    return finished(figure, _time(sea.times(position)) if timed else "")
 
 
 def forecast(ds: xr.Dataset, init: Any, lead: float | None, **reading: Any) -> Picture:
@@ -111,7 +119,7 @@ def skill(scores: xr.Dataset) -> Picture:
     for index, (left, right) in enumerate(grid):
         own = scores.isel(field=index)
         rmse, gain = own.rmse_map.values[None], own.skill_map.values[None]
-        shading = Shading(OCEAN_COLOURS.amp, 0, Shading.of_error(rmse, 0).high)
+        shading = replace(Shading.of("scalar", [rmse]), colours=OCEAN_COLOURS.amp)
         _bar(figure, chart.draw(left, rmse, shading), left, captioned("RMSE", own["units"].item()))
         size = min(Shading.of_error(gain, 0.1).high, 1)
         image = chart.draw(
@@ -200,7 +208,7 @@ def _summary(
         np.sqrt(np.average(np.square(each - actual)[:, cells].mean(axis=0), weights=area))
         for each in (made, initial)
     )
-    return f"RMSE {own:.3g} {spoken_units(units)}" + f", persistence {other:.3g}" * persists
+    return f"RMSE {own:.3g} {spoken_units(units)}".strip() + f", persistence {other:.3g}" * persists
 
 
 def _caption(field: Field, units: Any) -> str:

@@ -81,7 +81,24 @@ def align(
         for field, other in matched.items()
     )
     leads, index, shift = _leads(runs, sea)
-    return Alignment(runs, sea, pairings, cells, _starts(runs, sea, shift), leads, index)
+    alignment = Alignment(runs, sea, pairings, cells, _starts(runs, sea, shift), leads, index)
+    _refuse_other_days(alignment)
+    return alignment
+
+
+def _refuse_other_days(alignment: Alignment) -> None:
+    """Two calendars may differ, as long as no run crosses a day that only one of them has."""
+    times, sea = alignment.runs.times, alignment.sea
+    if sea.step_days != 1 or Calendar.of(times.starts).name == Calendar.of(sea.clock.labels).name:
+        return
+    for start in np.flatnonzero(alignment.starts != OUTSIDE).tolist():
+        own = show_time(times.valid(start, alignment.lead_index[-1]))
+        other = show_time(sea.times(alignment.starts[start] + alignment.leads[-1]))
+        if own != other:
+            raise InputError(
+                f"The run from {show_time(times.starts[start])} ends on {own} in its calendar and "
+                f"on {other} in the truth's. Convert the truth with convert_calendar()."
+            )
 
 
 def _leads(runs: Runs, sea: Sea) -> tuple[np.ndarray, np.ndarray, float]:

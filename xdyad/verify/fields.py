@@ -28,8 +28,8 @@ def counterparts(
 ) -> dict[Field, Field]:
     """Each field's truth: of the same name, else the same standard name, else the same kind."""
     offered, gridded = recognised_fields(truth, names), gridded_variables(truth)
-    known = {name for field in offered for name in field.names}
-    unknown = [Field("scalar", (name,)) for name in gridded if name not in known]
+    kinds = {name: field.kind for field in offered for name in field.names}
+    singles = [Field(kinds.get(name, "scalar"), (name,)) for name in gridded]
     found = {}
     for field in runs.fields:
         stated = runs.variables[field.names[0]].attrs.get("standard_name", "")
@@ -40,11 +40,10 @@ def counterparts(
                 other for other in kin if truth[other.names[0]].attrs.get("standard_name") == stated
             ]
             or kin
-            or [other for other in unknown if other.names == field.names]
+            or [other for other in singles if other.names == field.names]
         )
         if not options and len(gridded) == len(runs.variables) == 1:
-            lone = (*offered, *unknown)
-            options = [other for other in lone if "scalar" in (other.kind, field.kind)]
+            options = [other for other in singles if "scalar" in (other.kind, field.kind)]
         if len(options) > 1:
             raise InputError(
                 f"The truth has several fields that could verify {runs.label(field)!r}: "

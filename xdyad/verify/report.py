@@ -13,7 +13,7 @@ from xdyad.forecast.output import LEAD, START
 from xdyad.metrics.sums import COASTAL_CELLS
 from xdyad.metrics.table import FORECAST, METRICS
 from xdyad.ocean.clock import show_time
-from xdyad.plot import plot
+from xdyad.plot.choice import Kind, plot
 from xdyad.plot.style import captioned
 from xdyad.storage import PathLike, whole_file
 from xdyad.verify.verdict import spoken
@@ -48,8 +48,10 @@ def write_report(scores: xr.Dataset, path: PathLike) -> None:
 
 
 def _section(scores: xr.Dataset, name: str) -> dict[str, Any]:
-    kinds = ("scores", "spectra", "map") if "true_spectrum" in scores else ("scores", "map")
-    pictures = {kind: _png(plot(scores, kind, variables=name)) for kind in kinds}  # type: ignore[arg-type]
+    kinds: list[Kind] = ["scores", "map"]
+    if "true_spectrum" in scores:
+        kinds.append("spectra")
+    pictures = {kind: _png(plot(scores, kind, variables=name)) for kind in kinds}
     count = scores.sizes[LEAD]
     shown = np.linspace(0, count - 1, min(count, MOST_LEADS)).round().astype(int)
     parts = scores.isel({"field": scores.part_of.values == name, LEAD: shown})

@@ -93,7 +93,7 @@ def read_runs(
     task = first.task or "task"
     tasks = np.ravel(ds[task].values) if task in ds.variables else None
     notes = {
-        name: np.broadcast_to(np.ravel(ds[name].values), times.starts.shape)
+        name: np.resize([str(text) for text in ds[name].values.flat], len(times.starts))
         for name in ("model_id", "trained_spans")
         if name in ds.variables and ds[name].size in (1, len(times.starts))
     }

@@ -51,7 +51,7 @@ class Scorer:
         self.cells = Cells(self.water, grid)
         scored = self.water if self.excluded is None else self.water & ~self.excluded
         self.meters = [Spectrometer(mask, grid) for mask in scored] if self.spectra else []
-        moves = self.drift and self.pairing.truth.kind == "currents" and grid.geographic
+        moves = self.drift and len(self.pairing.truth.names) == 2 and grid.geographic
         dated = np.isfinite(self.sea.step_days)
         days = self.leads * self.sea.step_days
         self.drifters = Drifters(scored, grid, days) if moves and dated else None

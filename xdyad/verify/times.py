@@ -50,21 +50,26 @@ class RunTimes:
 
 def has_start(ds: xr.Dataset) -> bool:
     """Whether a Dataset says when it was started, as only a forecast does."""
-    return _find(ds, START) is not None
+    return _roles(ds)[0] is not None
 
 
 def run_times(ds: xr.Dataset, init: Any = None) -> RunTimes:
     """Read a forecast's times; `init` dates the start of one that does not say."""
-    start, lead, member, valid = (_find(ds, role) for role in _NAMES)
-    if start is None and lead in ds.dims and "time" in ds.dims and ds["time"].dims != (lead,):
-        start, valid = "time", _find(ds.drop_vars("time").drop_dims("time"), "time")
-    valid = valid if valid in ds.variables else None
+    start, lead, member, valid = _roles(ds)
     starts = _starts(ds, start, valid, init)
     periods = _periods(ds, starts, lead if lead in ds.variables else None, valid)
     found = {"start": starts.dims, "lead": periods.dims, "member": [member]}
     dims = {role: str(dim) for role, own in found.items() for dim in own if dim in ds.dims}
     labels = frozenset(name for name in (start, lead, member, valid) if name)
     return RunTimes(dims, np.ravel(starts.values), np.ravel(periods.values), labels)
+
+
+def _roles(ds: xr.Dataset) -> tuple[str | None, ...]:
+    """The names of the start, the lead, the member and the valid time."""
+    start, lead, member, valid = (_find(ds, role) for role in _NAMES)
+    if start is None and lead in ds.dims and "time" in ds.dims:
+        return "time", lead, member, None  # beside a lead, WeatherBench's time is the start
+    return start, lead, member, valid if valid in ds.variables else None
 
 
 def _find(ds: xr.Dataset, role: str) -> str | None:

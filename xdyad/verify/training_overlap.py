@@ -15,7 +15,7 @@ def trained_on(alignment: Alignment, index: np.ndarray) -> np.ndarray:
     flags = np.zeros(len(index), bool)
     if "trained_spans" not in alignment.runs.notes:
         return flags
-    sea, texts = alignment.sea, alignment.runs.notes["trained_spans"][index].astype(str)
+    sea, texts = alignment.sea, alignment.runs.notes["trained_spans"][index]
     ends = sea.times(alignment.starts[index] + alignment.leads[[0, -1], None])
     if dated := sea.clock.calendar is not None:
         ends = np.array([[show_time(label) for label in row] for row in ends])

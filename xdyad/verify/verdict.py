@@ -23,8 +23,10 @@ def verdict(scores: Mapping[str, xr.Variable], leads: xr.Variable) -> str:
         return "cannot be judged: the truth has no value at its leads"
     missing = scores["missing"].data
     if (missing > 0).any():
-        share = f"{np.nanmax(missing) * 100:.2g}%"
-        return f"fails: up to {share} of the sea has no forecast {_when(leads, missing > 0)}"
+        share = np.format_float_positional(100 * np.nanmax(missing), 2, fractional=False, trim="-")
+        said = f"fails: up to {share}% of the sea has no forecast {_when(leads, missing > 0)}"
+        lasting = bool((missing[scored] > 0).all() and np.nanmax(missing) < 1)
+        return said + "; if that is its land, score with mask='forecast' or --own-coast" * lasting
     rivals = scores["rmse"].data[1:]
     ahead = scores["skill"].data[0] > LEAST_SKILL
     if not ahead.any():
