@@ -14,17 +14,17 @@ import typer
 
 from recipes.protocol import SERIES
 from recipes.weights.mixture import Mixture
+from recipes.weights.phases import GENERAL, REAL, run_phase
 from recipes.weights.validation import Validation
 from xdyad.model.card import Architecture, Card, Span, Variable
 from xdyad.model.device import choose_device
 from xdyad.model.trained import Model, build_network
-from xdyad.nn.interface import KINDS, Network
+from xdyad.nn.interface import KINDS
 from xdyad.nn.presets import DEFAULT_PRESET
 from xdyad.ocean.standard import as_sea
 from xdyad.ocean.units import STANDARD_UNITS
 from xdyad.training.beginning import OCEAN_LABELS
-from xdyad.training.lean_loss import lean_loss
-from xdyad.training.loop import History, train
+from xdyad.training.loop import History
 from xdyad.training.schedule import Schedule, to_seconds
 
 # Written out, so that a later change of defaults cannot change what the file means.
@@ -39,20 +39,6 @@ ARCHITECTURE = Architecture(
         "ocean_labels": True,
     },
 )
-
-
-def pretrain(
-    network: Network, mixture: Mixture, validation: Validation, batch_size: int, schedule: Schedule
-) -> History:
-    def validate() -> dict[str, float]:
-        with torch.compiler.set_stance("force_eager"):  # its many shapes are not worth compiling
-            return validation(network)
-
-    if mixture.device.type == "cuda":
-        torch.backends.cudnn.benchmark = True
-        network.get_submodule("unet").compile(dynamic=False)
-    stream = partial(mixture.batches, size=batch_size)
-    return train(network, partial(lean_loss, network), stream, validate, schedule)
 
 
 def card(histories: Sequence[History]) -> Card:
@@ -79,30 +65,25 @@ def main(
     folder: Path = Path("runs/weights"),
     seas: int | None = None,
     batch_size: int | None = None,
-    learning_rate: float = 2e-3,
     seed: int = 0,
 ) -> None:
     """Writes bundled.safetensors in `folder`; copy it to xdyad/model/ to ship it."""
     device = choose_device()
-    default_seas, default_batch = (4096, 192) if device.type == "cuda" else (512, 32)
+    default_seas, default_batch = (4096, 384) if device.type == "cuda" else (512, 32)
     torch.manual_seed(seed)
     network = build_network(ARCHITECTURE)
-    schedule = Schedule(
-        max_seconds=to_seconds(max_time),
-        learning_rate=learning_rate,
-        weight_decay=0.05,
-        muon=True,
-        average=0.998,
-        check_every=10**9,
-        checks=10,
-        patience=None,
-        seed=seed,
-        checkpoint=folder / "state.ckpt",
-    )
     mixture = Mixture(seas or default_seas, seed, device)
-    history = pretrain(network, mixture, Validation(device), batch_size or default_batch, schedule)
-    Model(card([history]), [network]).save(folder / "bundled.safetensors", half=True)
-    for check in history.checks:
+    validate, histories = partial(Validation(device), network), []
+    for index, phase in enumerate((GENERAL, REAL)):
+        budget = Schedule(
+            max_seconds=to_seconds(max_time) * phase.time_share,
+            seed=seed,
+            checkpoint=folder / f"phase-{index}.ckpt",
+        )
+        size = batch_size or default_batch
+        histories.append(run_phase(phase, network, mixture, validate, size, budget))
+    Model(card(histories), [network]).save(folder / "bundled.safetensors", half=True)
+    for check in histories[-1].checks:
         print(json.dumps({name: round(value, 4) for name, value in check.items()}))
 
 

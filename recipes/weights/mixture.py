@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Iterator
 from functools import partial
-from itertools import count
+from itertools import accumulate, count, pairwise
 
 import torch
 
@@ -14,20 +14,12 @@ from xdyad.nn.interface import Batch
 from xdyad.simulate.draws import Draws
 from xdyad.training.loop import Place
 
-# Parts of a batch. A batch holds scalars or current pairs, since their shapes differ.
-SCALARS = {
-    "temperature": 10,
-    "sea_level": 8,
-    "salinity": 2,
-    "tasman": 2,
-    "azores": 2,
-    "tasman transplanted": 2,
-    "azores transplanted": 4,
-    "med": 2,
-}
-PAIRS = {"currents": 27, "agulhas": 4, "med currents": 1}
-_PAIRS_EVERY = 3
-_BATCHES_AT_ONCE = 4
+Shares = tuple[dict[str, int], dict[str, int]]
+"""The parts of a batch of scalars and of a batch of current pairs; the two take turns."""
+
+_BATCHES_AT_ONCE = 2  # small kernels leave a GPU idle
+_POOL = 16
+_ECHOES = 3  # making a batch costs about as much as learning from it
 
 
 class Mixture:
@@ -40,36 +32,44 @@ class Mixture:
             kind: partial(simulated.examples, kind=kind)
             for kind in ("temperature", "sea_level", "salinity", "currents")
         }
-        for series in SERIES.values():
-            if series.learn_to:
-                name, sea = series.name.split("_")[0], RealSea(series, device)
-                self.sources[name] = sea.examples
-                coasts = simulated.sea[simulated.usable]
-                if sea.kind == "temperature":
-                    self.sources[f"{name} transplanted"] = partial(sea.transplanted, coasts=coasts)
-        self.sources["med currents"] = RealSea(SERIES["med_ssh"], device, geostrophic=True).examples
+        coasts = simulated.sea[simulated.usable]
+        for name in ("tasman", "azores"):
+            sea = RealSea(SERIES[f"{name}_sst"], device)
+            self.sources[name] = sea.examples
+            self.sources[f"{name} transplanted"] = partial(sea.transplanted, coasts=coasts)
+        for name, series, geostrophic in (
+            ("agulhas", "agulhas_currents", False),
+            ("med", "med_ssh", False),
+            ("med currents", "med_ssh", True),
+        ):
+            for suffix, backward in (("", False), (" backward", True)):
+                sea = RealSea(SERIES[series], device, geostrophic, backward)
+                self.sources[name + suffix] = sea.examples
 
-    def batches(self, place: Place, size: int) -> Iterator[Batch]:
-        """Batches of about `size` from `place.step` on; a step always gets the same one."""
-        cycle = _PAIRS_EVERY * _BATCHES_AT_ONCE
+    def batches(self, place: Place, size: int, shares: Shares) -> Iterator[Batch]:
+        """Batches of `size` from `place.step` on; a step always gets the same one."""
+        cycle = _POOL * _ECHOES
         for turn in count(place.step // cycle):
-            # Several batches are made at once, since small kernels leave a GPU idle.
             groups = [
-                self._group(SCALARS if index else PAIRS, size, (turn, index, place.rank))
-                for index in range(_PAIRS_EVERY)
+                self._group(shares[index % 2], size, (turn, index, place.rank))
+                for index in range(_POOL // _BATCHES_AT_ONCE)
             ]
-            made = [batch for batches in zip(*groups, strict=True) for batch in batches]
-            yield from made[max(place.step - turn * cycle, 0) :]
-            del groups, made
+            pool = [batch for batches in zip(*groups, strict=True) for batch in batches]
+            yield from (pool * _ECHOES)[max(place.step - turn * cycle, 0) :]
+            del groups, pool
 
     def _group(self, shares: dict[str, int], size: int, key: tuple[int, ...]) -> list[Batch]:
         def draws(examples: int, index: int) -> Draws:
             return Draws(examples * _BATCHES_AT_ONCE, hash((self.seed, *key, index)), self.device)
 
-        counts = [max(size * share // sum(shares.values()), 1) for share in shares.values()]
+        ends = [
+            size * end // sum(shares.values()) for end in accumulate(shares.values(), initial=0)
+        ]
+        counts = [stop - start for start, stop in pairwise(ends)]
         parts = [
             self.sources[name](draws(examples, index))
             for index, (name, examples) in enumerate(zip(shares, counts, strict=True))
+            if examples
         ]
         window, *rest = as_batch(parts, draws(sum(counts), -1))
         return [

@@ -28,8 +28,16 @@ _FEWEST = 8
 class RealSea:
     """One series on the device, as its climatology and the anomalies from it."""
 
-    def __init__(self, series: Series, device: torch.device, geostrophic: bool = False) -> None:
-        """With `geostrophic`, the currents that balance the series' sea level."""
+    def __init__(
+        self,
+        series: Series,
+        device: torch.device,
+        geostrophic: bool = False,
+        backward: bool = False,
+    ) -> None:
+        """With `geostrophic`, the currents that balance the series' sea level. With `backward`,
+        the series played in reverse with its sign turned, which eddies without friction allow.
+        """
         ds = series.open().sel(time=slice(None, series.learn_to))
         sea = as_sea(ds)
         field, days = sea.fields[0], len(sea.positions)
@@ -37,7 +45,9 @@ class RealSea:
         values = np.stack(
             [sea.read(field, 0, days)[0], Normals(sea, field, given).at(days, sea.positions)[0]]
         )
+        values = -values[:, ::-1] if backward else values
         water = np.isfinite(values).all((0, 1, 2))
+        self.upright = 0.0 if backward else 0.4
         self.kind = field.kind
         self.cell = torch.tensor([sea.grid.dy_km, sea.grid.dx_km.mean()], device=device).float()
         self.latitude = float(sea.grid.latitude.mean())
@@ -59,7 +69,7 @@ class RealSea:
 
     def examples(self, draws: Draws) -> Examples:
         """This sea, with its own coast, mean state and seasons."""
-        last, view = self._start(draws), self._view(draws, upright=0.4, magnified=0.35, most=2)
+        last, view = self._start(draws), self._view(draws, self.upright, magnified=0.35, most=2)
         days = days_up_to(last).clamp(min=0)
         anomaly = self._anomaly(draws, last, view)
         frames = anomaly + view.of(self.normal[days], self.kind == "currents")

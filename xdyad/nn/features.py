@@ -1,6 +1,7 @@
 """A window as the lean network sees it: free of units and of the mean."""
 
 import math
+from collections.abc import Sequence
 from typing import NamedTuple
 
 import torch
@@ -42,6 +43,11 @@ class Features(NamedTuple):
     """(batch,) the mean of the last frame."""
     frames: Tensor
     """(batch,) how many frames hold data."""
+
+
+def constant(values: Sequence, beside: Tensor) -> Tensor:
+    """A few numbers on another tensor's device, without waiting for that device."""
+    return torch.tensor(values).to(beside.device, non_blocking=True)
 
 
 def _known(values: Tensor) -> Tensor:
@@ -130,7 +136,7 @@ def extract(window: Window) -> Features:
 @torch.no_grad()
 def facts(window: Window, features: Features) -> Tensor:
     """(batch, FACTS): what the encoder is told and could not infer. Unknown facts are 0."""
-    usual = features.unit.new_tensor([_USUAL[kind] for kind in KINDS])[window.kind]
+    usual = constant([_USUAL[kind] for kind in KINDS], window.kind)[window.kind]
     physical = window.kind != KINDS.index("scalar")
     size = (features.unit / usual[:, 1]).log().clamp(-4, 3) * physical
     warmth = (features.level - usual[:, 0]) / 10 * (window.kind == KINDS.index("temperature"))

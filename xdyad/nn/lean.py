@@ -15,6 +15,7 @@ from xdyad.nn.features import (
     SHARED_MAPS,
     STATISTICS,
     Features,
+    constant,
     extract,
     facts,
 )
@@ -153,7 +154,7 @@ class LeanDyAd(Network):
         if self.ocean_labels:
             metres = (1e3 * window.cell.prod(1).sqrt()).where(window.latitude.isfinite(), 1)
             suggested = torch.stack([(features.unit / metres).log(), features.level], 1)
-            labels = labels + suggested / suggested.new_tensor(OCEAN_LABEL_STD)
+            labels = labels + suggested / constant(OCEAN_LABEL_STD, suggested)
         return Code(z, labels, season)
 
     def forecast_one(self, features: Features, z: Tensor) -> tuple[Tensor, Tensor]:

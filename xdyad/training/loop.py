@@ -216,12 +216,10 @@ class _Run(LightningModule):
 
     def _clip_gradients(self) -> None:
         """Clip to norm 1; a batch with a gradient that is not finite contributes nothing."""
-        gradients = [weight.grad for weight in self.weights if weight.grad is not None]
-        norm = nn.utils.get_total_norm(gradients)
-        if norm.isfinite():
-            nn.utils.clip_grads_with_norm_(self.weights, 1.0, norm)
-        else:
-            torch._foreach_zero_(gradients)
+        nn.utils.clip_grad_norm_(self.weights, 1.0)
+        for weight in self.weights:  # not a branch on the norm, which would make a GPU wait
+            if weight.grad is not None:
+                weight.grad.nan_to_num_(0.0, 0.0, 0.0)
 
     @torch.no_grad()
     def _update_averages(self) -> None:
