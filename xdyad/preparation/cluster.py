@@ -13,7 +13,7 @@ from typing import Any
 import dask
 import xarray as xr
 from dask.system import CPU_COUNT
-from distributed import Client, KilledWorker, LocalCluster, as_completed, default_client, wait
+from distributed import Client, KilledWorker, LocalCluster, as_completed, default_client
 
 from xdyad.errors import InputError, SourceError
 from xdyad.preparation.parts import Job, Part
@@ -134,7 +134,7 @@ def run_blocks(
             "(memory_limit=) or the source smaller chunks, and run this again to resume."
         ) from error
     except Exception:
-        wait(list(flying))  # What is on its way is kept, and nothing writes once we have returned.
+        list(finished)  # What is on its way is kept, and nothing writes once we have returned.
         raise
     finally:
         client.cancel(list(flying))

@@ -36,9 +36,13 @@ def open_copernicus(
         login = _login()
     parts = []
     for name, variables in datasets.items():
-        request = {"dataset_id": name, "variables": list(variables), "end_datetime": end, **login}
+        request: dict[str, Any] = {"dataset_id": name, "variables": list(variables), **login}
         with _client_errors(name):
-            maps = _open(request, MAPS, box)
+            try:
+                maps = _open(request, MAPS, box)  # all dates, for the coverage and the sea mask
+            except copernicusmarine.DatasetUpdating:
+                request["end_datetime"] = end
+                maps = _open(request, MAPS, box)
             _check_period(name, maps.indexes["time"], start, end if span.stop else None)
             service, ds = _cheaper(request, maps, box, slice(start, end))
         parts.append(in_frames(watched(ds, maps, name, ice_gaps), _FRAMES[service]))

@@ -85,13 +85,13 @@ def _between(values: np.ndarray, low: float, high: float, slack: float = 0) -> n
 def _columns(lon: xr.DataArray, box: Box) -> tuple[np.ndarray, np.ndarray | None]:
     """Columns in the box and, if they lie on both sides of the file's seam, continuous labels."""
     slack = _slack(lon)
-    eastward = (lon.values.astype(float) - box.west + slack) % 360 - slack
-    cols = np.flatnonzero(eastward <= box.east - box.west + slack)
+    turned = lon.values - 360 * ((lon.values.astype(float) - box.west + slack) // 360)
+    cols = np.flatnonzero(turned <= box.east + slack)
     if cols.size == lon.size or (np.diff(cols) == 1).all():
         return cols, None
-    cols = cols[np.argsort(eastward[cols], kind="stable")]
-    cols = cols[np.diff(eastward[cols], prepend=-np.inf) > slack]  # a repeated end column
-    return cols, (box.west + eastward[cols]).astype(lon.dtype)
+    cols = cols[np.argsort(turned[cols], kind="stable")]
+    cols = cols[np.diff(turned[cols], prepend=-np.inf) > slack]  # a repeated end column
+    return cols, turned[cols]
 
 
 def _as_slice(indices: np.ndarray) -> slice | np.ndarray:

@@ -1,0 +1,73 @@
+"""open_dataset and prepare on a folder of daily files, beside plain xarray."""
+
+import shutil
+import subprocess
+import sys
+from collections.abc import Iterator
+from functools import partial
+from pathlib import Path
+
+import netCDF4
+import numpy as np
+import xarray as xr
+
+import xdyad
+from recipes.benchmarks.case import Case
+
+SHAPE = (128, 128)
+
+
+def daily_files(folder: Path, days: int) -> list[Path]:
+    """Temperature and currents, one NetCDF-4 file a day."""
+    folder.mkdir(parents=True, exist_ok=True)
+    sample = xdyad.samples.ocean(days=10, shape=SHAPE)
+    encoding = {"time": {"units": "days since 2001-01-01", "dtype": "float64"}}
+    sample.isel(time=[0]).to_netcdf(folder / "template", encoding=encoding)
+    paths = [folder / f"{day:04}.nc" for day in range(days)]
+    for day, path in enumerate(paths):
+        with netCDF4.Dataset(shutil.copy(folder / "template", path), "a") as file:
+            file["time"][0] = day
+            for name, field in sample.data_vars.items():
+                file[name][0] = field.values[day % 10] * np.float32(1 + day / 1e4)
+    return paths
+
+
+def with_prepare(paths: list[Path], store: Path) -> None:
+    shutil.rmtree(store, ignore_errors=True)
+    xdyad.prepare(paths, store, progress=False)
+
+
+def with_xarray(paths: list[Path], store: Path) -> None:
+    with xr.open_mfdataset(paths) as ds:
+        chunks = {"time": 128, "latitude": 64, "longitude": 64}
+        ds.chunk(chunks).to_zarr(store, mode="w", consolidated=False)
+
+
+def with_command(paths: list[Path], store: Path) -> None:
+    shutil.rmtree(store, ignore_errors=True)
+    command = [sys.executable, "-c", "from xdyad.cli import main; main()", "prepare"]
+    subprocess.run([*command, *paths, "-o", store, "--quiet"], check=True)
+
+
+def cases(folder: Path) -> Iterator[Case]:
+    every = daily_files(folder / "days", 1000)
+    ours, theirs = folder / "prepared.zarr", folder / "plain.zarr"
+    with_prepare(every[:2], ours)  # imports
+    for paths in (every[:100], every):
+        files = f"{len(paths):,} daily files"
+        yield Case(
+            f"open_dataset, {files}",
+            partial(xdyad.open_dataset, paths),
+            lambda paths=paths: xr.open_mfdataset(paths).close(),
+            "open_mfdataset",
+            repeats=1,
+        )
+        yield Case(
+            f"prepare, {files}",
+            partial(with_prepare, paths, ours),
+            partial(with_xarray, paths, theirs),
+            "open_mfdataset, chunk, to_zarr",
+            "2 times faster" if paths is every else "",
+            repeats=1,
+        )
+        yield Case(f"xdyad prepare, {files}", partial(with_command, paths, ours), repeats=1)

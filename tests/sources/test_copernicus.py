@@ -1,0 +1,179 @@
+"""The real copernicusmarine client against a stand-in server."""
+
+import logging
+import sys
+import traceback
+
+import copernicusmarine
+import numpy as np
+import pandas as pd
+import pytest
+from copernicusmarine.core_functions import credentials_utils
+
+import xdyad
+from tests.sources.stand_in import PASSWORD, USERNAME, waves
+from xdyad.sources.catalog import load_catalog
+
+OSTIA = "METOFFICE-GLO-SST-L4-REP-OBS-SST"
+JANUARY = pd.date_range("2020-01-01T12", periods=12)
+BOX = (10, 100, -10, 10)
+
+
+@pytest.fixture
+def truth(service):
+    ds = waves(["analysed_sst"], JANUARY)
+    service.publish(OSTIA, ds)
+    return ds.analysed_sst
+
+
+def test_a_request_is_lazy_and_then_reads_only_its_chunks(service, truth):
+    ds = xdyad.open_dataset("ostia", region=BOX, time=slice("2020-01-03", "2020-01-05"))
+    assert ds.chunks
+    assert not service.chunk_hits("analysed_sst")
+    expected = truth[2:5].sel(latitude=slice(-10, 10), longitude=slice(10, 100))
+    np.testing.assert_array_equal(ds.analysed_sst, expected)
+    assert {chunk[0] for chunk in service.chunk_hits("analysed_sst")} == {2, 3, 4}
+
+
+def test_a_box_across_180_is_one_continuous_axis(truth):
+    ds = xdyad.open_dataset("ostia", region=(170, -170, -10, 10), time="2020-01-02")
+    np.testing.assert_array_equal(ds.longitude, np.arange(170, 191, 2))
+    assert ds.analysed_sst.sel(latitude=4, longitude=186) == truth[1].sel(latitude=4, longitude=-174)
+
+
+@pytest.mark.parametrize("name", ["global-analysis", "duacs"])
+def test_an_entry_merges_its_datasets_over_the_days_they_share(service, name):
+    datasets = load_catalog().datasets[name].copernicus
+    for extra, (dataset, variables) in enumerate(datasets.items()):
+        service.publish(dataset, waves(variables, JANUARY[: 3 + extra]), maps=(1, 24, 180))
+    sea = xdyad.open_dataset(name, region=BOX).dyad.standardize()
+    variables = [variable for listed in datasets.values() for variable in listed]
+    assert set(sea.data_vars) == set(variables)
+    whole = waves(variables, JANUARY[:3]).sel(latitude=sea.latitude, longitude=sea.longitude)
+    for variable in variables:
+        surface = whole[variable].isel(elevation=-1, missing_dims="ignore")
+        np.testing.assert_array_equal(sea[variable], surface)
+
+
+def test_the_services_own_forecast_is_left_out_unless_asked_for(service):
+    today = pd.Timestamp.now("UTC").tz_localize(None).normalize()
+    days = pd.date_range(today - pd.Timedelta(days=3), periods=8)
+    service.publish(OSTIA, waves(["analysed_sst"], days))
+    assert xdyad.open_dataset("ostia").indexes["time"][-1] == days[2]
+    assert xdyad.open_dataset("ostia", time=slice(None, days[6])).indexes["time"][-1] == days[6]
+
+
+@pytest.mark.parametrize(
+    ("request_", "refusal", "message"),
+    [
+        ({"region": (10, 20, 15, 30)}, xdyad.InputError, "covers .* -24 to 22 north"),
+        ({"time": slice("2019-12-31", None)}, xdyad.InputError, "begins on 2020-01-01"),
+        ({"time": slice("1990", "1991")}, xdyad.InputError, "begins on 2020-01-01"),
+        ({"time": slice("2020-01-05", "2020-01-13")}, xdyad.LateDataError, "ends on 2020-01-12"),
+        ({"time": slice("2021", None)}, xdyad.LateDataError, "ends on 2020-01-12"),
+        ({"variables": "thetao"}, xdyad.InputError, "holds analysed_sst"),
+    ],
+)
+def test_a_request_that_would_be_clipped_is_refused(truth, request_, refusal, message):
+    with pytest.raises(refusal, match=message):
+        xdyad.open_dataset("ostia", **request_)
+
+
+def test_a_regional_product_takes_either_longitude_convention_and_refuses_overhang(service):
+    service.publish(OSTIA, waves(["analysed_sst"], JANUARY, longitude=np.arange(-16, 37.0)))
+    assert xdyad.open_dataset("ostia", region=(350, 10, 0, 9)).sizes["longitude"] == 21
+    for west, east in ((-20, 10), (10, 40)):
+        with pytest.raises(xdyad.InputError, match="-16 to 36 east"):
+            xdyad.open_dataset("ostia", region=(west, east, 0, 9))
+
+
+def test_days_that_are_being_rewritten_are_late(service):
+    ds = waves(["analysed_sst"], JANUARY)
+    service.publish(OSTIA, ds, admp_updating_start_date="2020-01-10T00:00:00Z")
+    with pytest.raises(xdyad.LateDataError, match="being updated"):
+        xdyad.open_dataset("ostia")
+    assert xdyad.open_dataset("ostia", time=slice(None, "2020-01-09")).sizes["time"] == 9
+
+
+def test_an_unknown_dataset_id_is_named(service):
+    with pytest.raises(xdyad.SourceError, match=f"entry for {OSTIA}"):
+        xdyad.open_dataset("ostia")
+
+
+def test_a_wrong_password_is_named_and_not_repeated(truth, monkeypatch):
+    monkeypatch.setenv("COPERNICUSMARINE_SERVICE_PASSWORD", "mistyped-51")
+    with pytest.raises(xdyad.SourceError, match="refused the username or password") as caught:
+        xdyad.open_dataset("ostia")
+    assert "mistyped-51" not in "".join(traceback.format_exception(caught.value))
+
+
+def test_no_credentials_is_an_error_and_a_stored_login_is_enough(truth, monkeypatch, capfd):
+    monkeypatch.delenv("COPERNICUSMARINE_SERVICE_PASSWORD")
+    monkeypatch.setattr("click.prompt", lambda *_, **__: pytest.fail("the client prompted"))
+    with pytest.raises(xdyad.SourceError, match="copernicusmarine login"):
+        xdyad.open_dataset("ostia")
+    assert capfd.readouterr() == ("", "")
+    folder = credentials_utils.DEFAULT_CLIENT_BASE_DIRECTORY
+    copernicusmarine.login(USERNAME, PASSWORD, configuration_file_directory=folder)
+    assert xdyad.open_dataset("ostia").sizes["time"] == 12
+
+
+@pytest.mark.parametrize(("day", "status"), [(0, 403), (7, 403), (11, 404)])
+def test_a_withheld_chunk_is_an_error_even_in_a_request_for_that_day_alone(
+    service, truth, status, day
+):
+    service.fault = lambda path: path.endswith(f"analysed_sst/{day}.1.2") and status
+    date = f"{JANUARY[day]:%Y-%m-%d}"
+    ds = xdyad.open_dataset("ostia", time=date)
+    with pytest.raises(xdyad.SourceError, match=f"analysed_sst .* {date} from 0 north, 60 east"):
+        ds.load()
+
+
+def test_a_chunk_of_land_that_the_server_lacks_is_land(service):
+    truth = waves(["analysed_sst"], JANUARY[:3])
+    service.publish(OSTIA, truth, maps=(1, 12, 30))
+    assert f"/arco/{OSTIA}/timeChunked.zarr/analysed_sst/0.0.2" not in service.pages
+    np.testing.assert_array_equal(xdyad.open_dataset("ostia").analysed_sst, truth.analysed_sst)
+
+
+def test_sea_ice_is_no_withheld_chunk(service):
+    ((name, variables),) = load_catalog().datasets["duacs"].copernicus.items()
+    truth = waves(variables, JANUARY[:5], latitude=np.arange(24, 72, 2.0))
+    truth["adt"][1, 12:] = np.nan
+    service.publish(name, truth, maps=(1, 12, 180))
+    np.testing.assert_array_equal(xdyad.open_dataset("duacs", variables="adt").adt, truth.adt)
+
+
+def test_a_small_box_over_a_long_time_takes_the_series_service(service):
+    truth = waves(["analysed_sst"], pd.date_range("2020-01-01", periods=140))
+    service.publish(OSTIA, truth, maps=(1, 24, 180), series=(140, 12, 30))
+    ds = xdyad.open_dataset("ostia", region=(2, 20, 2, 20))
+    expected = truth.analysed_sst.sel(latitude=slice(2, 20), longitude=slice(2, 20))
+    np.testing.assert_array_equal(ds.analysed_sst, expected)
+    assert service.chunk_hits("analysed_sst") == {(0, 1, 3): 1}
+
+    service.fault = lambda path: path.endswith("geoChunked.zarr/analysed_sst/0.1.3") and 403
+    with pytest.raises(xdyad.SourceError, match="sent no analysed_sst"):
+        ds.load()
+
+
+def test_a_failure_never_quotes_the_username(service, truth, monkeypatch, caplog):
+    ds = xdyad.open_dataset("ostia", time="2020-01-02")
+
+    def unreachable(self, **_):
+        raise ConnectionError(f"{service.url}/chunk?x-cop-user={USERNAME}")
+
+    store = "copernicusmarine.core_functions.custom_s3_store_zarr_v3.CustomS3StoreZarrV3"
+    monkeypatch.setattr(f"{store}.with_retries", lambda self, _: unreachable(self))
+    caplog.set_level(logging.INFO)
+    for call in (ds.load, lambda: xdyad.open_dataset("ostia")):
+        with pytest.raises(xdyad.SourceError, match="ConnectionError") as caught:
+            call()
+        assert USERNAME not in "".join(traceback.format_exception(caught.value)) + caplog.text
+
+
+def test_the_guard_stops_other_hosts(breaches):
+    with pytest.raises(PermissionError):
+        sys.audit("socket.getaddrinfo", "elsewhere.invalid", 443, 0, 0, 0)  # the event, no lookup
+    assert "elsewhere.invalid" in breaches.read_text()
+    breaches.write_text("")
