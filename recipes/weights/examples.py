@@ -77,6 +77,14 @@ def _edges(draws: Draws) -> Tensor:
     return (rows[:, :, None] & columns[:, None])[:, None, None]
 
 
+def _with_missing_days(frames: Tensor, draws: Draws) -> Tensor:
+    """In some records a few days repeat the one before, as bridged gaps do."""
+    day = torch.arange(frames.shape[1], device=draws.device)
+    missing = (draws.normal(len(day)) > 1.4) & draws.chance(0.08)[:, None] & (day < PAST - 1)
+    shown = (day * ~missing).cummax(1).values
+    return frames[torch.arange(len(frames), device=draws.device)[:, None], shown]
+
+
 def as_batch(parts: list[Examples], draws: Draws) -> Batch:
     """Join examples, and hide what each one's record would lack."""
     frames, sea, normal, record, kind, latitude, cell, year = map(
@@ -85,6 +93,7 @@ def as_batch(parts: list[Examples], draws: Draws) -> Batch:
     cropped = sea & _edges(draws)
     sea = cropped.where(each(cropped.sum((1, 2, 3, 4)) >= 48), sea)
     labels = _labels(frames, sea, cell, kind)
+    frames = _with_missing_days(frames, draws)
     # A ready climatology may come with no more than one window of frames.
     given = record.clamp(max=HISTORY).where(draws.chance(0.1), record)
     absent = torch.arange(frames.shape[1], device=draws.device) < PAST - given[:, None]

@@ -43,6 +43,7 @@ def fit(
     steps: int | None = None,
     batch_size: int | None = None,
     learning_rate: float | None = None,
+    muon: bool | None = None,
     patience: int | None = 6,
     device: str | None = None,
     devices: int = 1,
@@ -68,6 +69,7 @@ def fit(
         steps: The steps that the loss runs over; by default the preset's.
         batch_size: Windows in a batch; by default the preset's.
         learning_rate: Its peak; by default the preset's, or a tenth of that with `start_from`.
+        muon: Take Muon's steps for large matrices, in place of AdamW's; by default the preset's.
         patience: Stop after this many validations with no gain; None for never.
         device: "cpu" or "cuda"; by default a GPU if there is one.
         devices: Train on this many at once. Lightning runs your script again for each.
@@ -97,7 +99,7 @@ def fit(
         budget,
         learning_rate=learning_rate or settings.learning_rate * (_TUNING_RATE if parent else 1),
         weight_decay=settings.weight_decay,
-        muon=settings.muon,
+        muon=settings.muon if muon is None else muon,
         average=settings.average,
     )
 
