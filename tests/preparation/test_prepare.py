@@ -197,7 +197,8 @@ def test_tasks_on_a_plain_grid(prepare):
 
 
 @pytest.mark.parametrize(
-    ("shape", "message"), [((10**5, 10**4, 10**4), "limit is 10.00 TiB"), ((2, 10**5, 10**5), "cells")]
+    ("shape", "message"),
+    [((10**5, 10**4, 10**4), "limit is 10.00 TiB"), ((2, 10**5, 10**5), "cells")],
 )
 def test_a_request_past_the_limit_is_refused_before_any_read(store, shape, message):
     huge = xr.Dataset({"sst": (("time", "lat", "lon"), dask.array.empty(shape, chunks=-1))})
@@ -212,6 +213,7 @@ def test_a_request_past_the_limit_is_refused_before_any_read(store, shape, messa
     [
         ({"max_size": "10kB"}, "raise max_size="),
         ({"max_size": "plenty"}, "takes a size"),
+        ({"memory_limit": "4"}, "300MB or more"),
         ({"workers": 0}, "1 or more"),
         ({"client": "tcp://127.0.0.1:1", "workers": 2}, "leave out client="),
     ],
@@ -230,7 +232,9 @@ def test_one_writer_at_a_time(short, prepare, store):
 def test_a_store_of_the_first_format_opens_and_grows_and_a_newer_one_is_refused(prepare, store):
     with tarfile.open(Path(__file__).with_name("format-1.tar.gz")) as fixture:
         fixture.extractall(store.parent, filter="data")
-    ds = waves(FIELDS, pd.date_range("2020-01-01", periods=4), np.arange(-2.0, 4), np.arange(-2.0, 5))
+    ds = waves(
+        FIELDS, pd.date_range("2020-01-01", periods=4), np.arange(-2.0, 4), np.arange(-2.0, 5)
+    )
     xr.testing.assert_allclose(
         xdyad.open_dataset(store).dyad.standardize(), ds.isel(time=slice(3)).dyad.standardize()
     )

@@ -42,6 +42,7 @@ def once(path, action):
     return lambda asked: asked.endswith(path) and first.acquire(False) and action()
 
 
+@pytest.mark.filterwarnings("ignore:The model .* was trained on a cell size")
 def test_copernicus_to_forecast_through_a_403_passing_503s_and_a_killed_worker(
     service, truth, tmp_path, capfd
 ):
@@ -92,7 +93,9 @@ def test_the_command_resumes_after_a_kill_without_fetching_again(service, truth,
     program = f"from tests.sources import loopback; loopback.redirect({service.url!r}); "
     command = [sys.executable, "-c", program + "from xdyad.cli import main; main()"]
     command += ["prepare", "glorys12", "--region", "150,-150,-20,20", "-o", store]
-    (tmp_path / "own.yaml").write_text(f"datasets: {{glorys12: {{copernicus: {{{GLORYS}: [thetao]}}}}}}")
+    (tmp_path / "own.yaml").write_text(
+        f"datasets: {{glorys12: {{copernicus: {{{GLORYS}: [thetao]}}}}}}"
+    )
     environment = os.environ | {"XDYAD_CATALOGS": str(tmp_path / "own.yaml")}
 
     def kill_once_two_parts_are_kept():
@@ -157,8 +160,8 @@ def peak_of_workers(days, store, limit):
 
 @pytest.mark.skipif(sys.platform != "linux", reason="reads the peak from /proc")
 def test_memory_stays_within_the_limit_and_does_not_grow_with_the_days(tmp_path):
-    limit = 600 * 2**20
-    short, long = (peak_of_workers(n, tmp_path / f"{n}.zarr", limit) for n in (150, 1500))
+    limit = 450 * 2**20
+    short, long = (peak_of_workers(n, tmp_path / f"{n}.zarr", limit) for n in (100, 1000))
     print(f"peak of a worker: {short / 2**20:.0f} MiB, then {long / 2**20:.0f} MiB")
     assert long < limit
     assert long < 2 * short

@@ -61,7 +61,9 @@ class StandIn(ThreadingHTTPServer):
         super().__init__(("127.0.0.1", 0), _Handler)
         self.url = f"http://127.0.0.1:{self.server_port}"
         self.hits, self.fault, self.products = Counter(), lambda path: None, {}
-        versions = dict.fromkeys(("mds", "mds/serverlessArco", "mds/serverlessArco/meta"), ">=2.0.0")
+        versions = dict.fromkeys(
+            ("mds", "mds/serverlessArco", "mds/serverlessArco/meta"), ">=2.0.0"
+        )
         places = {"stac": "stac/root", "stacRoot": "stac", "idMapping": "products"}
         self.pages = {
             "/config": {

@@ -38,7 +38,9 @@ def test_a_request_is_lazy_and_then_reads_only_its_chunks(service, truth):
 def test_a_box_across_180_is_one_continuous_axis(truth):
     ds = xdyad.open_dataset("ostia", region=(170, -170, -10, 10), time="2020-01-02")
     np.testing.assert_array_equal(ds.longitude, np.arange(170, 191, 2))
-    assert ds.analysed_sst.sel(latitude=4, longitude=186) == truth[1].sel(latitude=4, longitude=-174)
+    assert ds.analysed_sst.sel(latitude=4, longitude=186) == truth[1].sel(
+        latitude=4, longitude=-174
+    )
 
 
 @pytest.mark.parametrize("name", ["global-analysis", "duacs"])

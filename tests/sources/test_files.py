@@ -57,7 +57,12 @@ def test_every_way_to_name_the_files_gives_the_same_lazy_dataset(sea, tmp_path):
 def pack(day, index):
     for field in day.data_vars.values():
         scale = 1e-3 / (1 + index / 5)
-        field.encoding = {"dtype": "i2", "scale_factor": scale, "add_offset": index, "_FillValue": -9}
+        field.encoding = {
+            "dtype": "i2",
+            "scale_factor": scale,
+            "add_offset": index,
+            "_FillValue": -9,
+        }
     return day
 
 

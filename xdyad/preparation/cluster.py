@@ -39,6 +39,8 @@ def connected(
     else:
         with (
             _without_rerunning_main(),
+            # A paused worker has nothing to spill here, and would wait for ever.
+            dask.config.set({"distributed.worker.memory.pause": False}),
             _local_cluster(workers, memory_limit, size) as cluster,
             _client_for(cluster) as local,
         ):

@@ -6,10 +6,12 @@ between, so a worker never holds more than one part or one strip of a block.
 
 import hashlib
 import math
+from collections.abc import Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass, replace
 from itertools import pairwise, product
 from pathlib import Path
-from typing import NamedTuple
+from typing import BinaryIO, NamedTuple
 from uuid import uuid4
 
 import numpy as np
@@ -22,9 +24,10 @@ from xdyad.ocean.sea import Sea
 from xdyad.ocean.tiles import TILE
 from xdyad.preparation import layout
 
-PART_BYTES = 48 * 2**20
-_PART_FRAMES = 32
-_STRIP_VALUES = 2**23
+PART_BYTES, _PART_FRAMES = 16 * 2**20, 32
+LARGEST_PART_BYTES = 128 * 2**20
+"""A part grows to this, rather than read a chunk of the source more than once."""
+_STRIP_VALUES = 2**21
 
 
 class Part(NamedTuple):
@@ -44,8 +47,9 @@ def plan_blocks(new: xr.Dataset, names: list[str], held: int) -> list[list[Part]
     count, field = new.sizes["time"], new[names[0]]
     lengths = field.chunksizes.get("time", (1,) * count)
     edges = held + np.cumsum(lengths)
-    fitting = max(PART_BYTES // (len(names) * field.nbytes // count), 1)
-    longest = min(max(_PART_FRAMES, *lengths), fitting)
+    frame = len(names) * field.nbytes // count
+    usual = min(_PART_FRAMES, PART_BYTES // frame)
+    longest = max(usual, min(max(lengths), LARGEST_PART_BYTES // frame), 1)
     span = layout.FRAMES * max(longest // layout.FRAMES, 1)
     times = new["time"].values
 
@@ -107,11 +111,19 @@ class Job:
             )
         count = part.stop - part.start
         sea = replace(self.sea, data=data, clock=Clock.of(np.arange(count)))
-        frames = {field: sea.read(field, 0, count) for field in sea.fields}
-        sums = [label_sums(frames[f], f, sea.grid, self.corners) for f in labelled_fields(sea)]
-        variables = [each for field in frames.values() for each in np.moveaxis(field, 2, 0)]
-        _save(self.frames_file(part), np.stack(variables))
-        _save(self.sums_file(part), np.array(sums))
+        shape = (len(layout.field_names(sea)), sea.tasks, count, *sea.grid.shape)
+        sums = dict.fromkeys(labelled_fields(sea), np.empty(0))
+        with _appearing_whole(self.frames_file(part)) as file:
+            header = {"descr": np.dtype("float32").str, "fortran_order": False, "shape": shape}
+            np.lib.format.write_array_header_1_0(file, header)
+            for field in sea.fields:
+                frames = sea.read(field, 0, count)
+                for component in np.moveaxis(frames, 2, 0):
+                    np.ascontiguousarray(component).tofile(file)
+                if field in sums:
+                    sums[field] = label_sums(frames, field, sea.grid, self.corners)
+        with _appearing_whole(self.sums_file(part)) as file:
+            np.save(file, np.array(list(sums.values())))
 
     def write(self, block: list[Part]) -> None:
         """Turn the block's waiting frames into chunks."""
@@ -141,8 +153,10 @@ class Job:
                 array[(task, frames, *cells)[-len(self.shape) :]] = np.concatenate(strip)
 
 
-def _save(path: Path, values: np.ndarray) -> None:
+@contextmanager
+def _appearing_whole(path: Path) -> Iterator[BinaryIO]:
     # Unlike `whole_file`, this does not wait for the disk: most parts are gone within seconds.
     scratch = path.with_name(f"{uuid4().hex}.npy")
-    np.save(scratch, values)
+    with scratch.open("wb") as file:
+        yield file
     scratch.replace(path)

@@ -34,6 +34,7 @@ MAX_SIZE = "10TiB"
 """Five times the whole surface record of GLORYS12."""
 MAX_CELLS = 2**30
 """In one frame: the globe at 1/100 degree fits."""
+_LEAST_MEMORY = 300e6
 
 
 def prepare(
@@ -77,8 +78,8 @@ def prepare(
         raise InputError("workers= and memory_limit= size a local cluster; leave out client=.")
     if workers is not None and workers < 1:
         raise InputError(f"workers= must be 1 or more, not {workers}.")
-    if memory_limit is not None:
-        _bytes(memory_limit, "memory_limit")
+    if memory_limit is not None and _bytes(memory_limit, "memory_limit") < _LEAST_MEMORY:
+        raise InputError(f"A worker needs memory_limit= of 300MB or more, not {memory_limit}.")
     sea = _admit(source, resolution, _bytes(max_size, "max_size"), reading)
     connect = partial(cluster.connected, client, workers, memory_limit)
     path = Path(store).expanduser().resolve()

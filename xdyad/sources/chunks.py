@@ -8,7 +8,7 @@ import xarray as xr
 
 from xdyad.sources.axes import time_name
 
-CHUNK_BYTES = 16 * 2**20
+CHUNK_BYTES = 8 * 2**20
 _TILED_FRAMES = 16
 
 

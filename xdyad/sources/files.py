@@ -59,7 +59,8 @@ def _within(path: Path) -> list[str]:
 def is_zarr(path: str) -> bool:
     if "://" in path:
         return path.rstrip("/").endswith(".zarr")
-    return any(Path(path, marker).exists() for marker in ("zarr.json", ".zgroup"))
+    folder = Path(path)
+    return folder.is_dir() and any((folder / name).exists() for name in ("zarr.json", ".zgroup"))
 
 
 @contextmanager

@@ -1,10 +1,13 @@
 """Join files along time and merge their variables, reading only their headers."""
 
+import math
+import os
 from collections import Counter, defaultdict
 from dataclasses import dataclass
 from itertools import groupby
 from pathlib import Path
 from typing import Any
+from uuid import uuid4
 
 import numpy as np
 import pandas as pd
@@ -13,7 +16,7 @@ import xarray as xr
 from xdyad.errors import InputError, SourceError
 from xdyad.sources.axes import CELL_TOLERANCE, position_kind, time_name, time_units
 from xdyad.sources.files import as_dates, check_whole, open_file, stored
-from xdyad.sources.stack import Frame, Stack
+from xdyad.sources.stack import ABSENT, SMALL_FILE_VALUES, Frame, Stack, frame_table
 
 
 @dataclass
@@ -36,6 +39,11 @@ class Header:
     def gridded(self) -> set[str]:
         return {name for name, (_, shape) in self.fields.items() if len(shape) >= 2}
 
+    @property
+    def is_small(self) -> bool:
+        frame = sum(math.prod(shape) for _, shape in self.fields.values())
+        return frame * self.times.size <= SMALL_FILE_VALUES
+
 
 def join(paths: list[str], date_format: str | None = None) -> xr.Dataset:
     """One lazy Dataset in date order. Repeated days are kept, for `standardize` to judge."""
@@ -49,6 +57,7 @@ def join(paths: list[str], date_format: str | None = None) -> xr.Dataset:
     gridded = set().union(*(header.gridded for header in headers))
     slots = sorted(set().union(*(frames[name] for name in gridded)))
     dim = headers[0].time_dim or headers[0].time_name
+    ahead = uuid4().hex if len(gridded) > 1 and all(h.is_small for h in headers) else None
     joined = xr.Dataset(coords={dim: (dim, [slot[0] for slot in slots], time.attrs)})
     for path, names in groupby(holders, key=lambda name: holders[name][0].path):
         ds, stacked = open_file(path), {}
@@ -57,8 +66,8 @@ def join(paths: list[str], date_format: str | None = None) -> xr.Dataset:
             if name in gridded:
                 _check_alike(name, holders[name])
             if ds[name].dtype.kind in "fiu" and len({h.fields[name][1] for h in holders[name]}) < 2:
-                chosen = [found.get(slot) or found.get((slot[0], 0)) for slot in slots]
-                stacked[name] = _stacked(ds.variables[name], name, first, chosen, dim)
+                chosen = [found.get(slot) or found.get((slot[0], 0), ABSENT) for slot in slots]
+                stacked[name] = _stacked(ds.variables[name], name, first, chosen, dim, ahead)
         static = ds.drop_vars([*first.fields, first.time_name], errors="ignore")
         joined = merge(joined, static.assign(stacked))
         ds.close()
@@ -132,9 +141,9 @@ def _frames(name: str, holders: list[Header]) -> dict[tuple[Any, int], Frame]:
     frames = {}
     for header in holders:
         dims = header.fields[name][0]
-        axis = dims.index(header.time_dim) if header.time_dim in dims else None
+        axis = dims.index(header.time_dim) if header.time_dim in dims else -1
         for row, time in enumerate(header.times):
-            frames[time, seen[time]] = Frame(header.path, axis, row)
+            frames[time, seen[time]] = Frame(os.fsencode(header.path), axis, row)
             seen[time] += 1
     return frames
 
@@ -175,10 +184,21 @@ def same_axis(first: np.ndarray, other: np.ndarray) -> bool:
 
 
 def _stacked(
-    variable: xr.Variable, name: str, header: Header, frames: list[Frame | None], dim: str
+    variable: xr.Variable,
+    name: str,
+    header: Header,
+    frames: list[Frame],
+    dim: str,
+    ahead: str | None,
 ) -> xr.Variable:
     dims, shape = header.fields[name]
-    stack = Stack(name, frames, (len(frames), *shape), np.result_type(variable.dtype, np.float32))
+    stack = Stack(
+        name,
+        frame_table(frames),
+        (len(frames), *shape),
+        np.result_type(variable.dtype, np.float32),
+        ahead,
+    )
     encoding = {key: value for key, value in variable.encoding.items() if key == "coordinates"}
     others = [other for other in dims if other != header.time_dim]
     return xr.Variable((dim, *others), stack.lazy(), variable.attrs, encoding)
