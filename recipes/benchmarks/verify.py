@@ -6,6 +6,7 @@ import sys
 from collections.abc import Iterator
 from functools import partial
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 import xarray as xr
@@ -15,6 +16,8 @@ import xdyad
 from recipes.benchmarks.case import Case
 from xdyad.forecast.output import LEAD, MEMBER, START
 from xdyad.metrics.table import REFERENCES
+from xdyad.plot import plot
+from xdyad.verify import verify
 
 FIRST_START = 30
 STEPS = 10
@@ -44,8 +47,8 @@ def _through_scores(runs: xr.Dataset, ds: xr.Dataset, baselines: list[xr.Dataset
     return found
 
 
-def _drawn(ds: xr.Dataset, **options: object) -> None:
-    ds.dyad.plot(**options).savefig(io.BytesIO())
+def _drawn(ds: xr.Dataset, **options: Any) -> None:
+    plot(ds, **options).savefig(io.BytesIO())
 
 
 def cases(folder: Path) -> Iterator[Case]:
@@ -56,14 +59,14 @@ def cases(folder: Path) -> Iterator[Case]:
         size = f"{starts} starts, 72 x 96" + (f", {members} members" if members else "")
         yield Case(
             f"verify without spectra, drift or intervals, {size}",
-            partial(runs.dyad.verify, ds, spectra=False, drift=False, bootstrap=0),
+            partial(verify, runs, ds, spectra=False, drift=False, bootstrap=0),
             partial(_through_scores, runs, ds, [baseline[list(ds)] for baseline in made]),
             "its RMSE, bias, MAE and CRPS through scores",
             "2 times faster",
             repeats=2,
         )
         if not members:
-            yield Case(f"verify, {size}", partial(runs.dyad.verify, ds), repeats=2)
+            yield Case(f"verify, {size}", partial(verify, runs, ds), repeats=2)
 
     ds.to_netcdf(truth := folder / "verify-truth.nc")
     for starts in (10, 100):

@@ -146,6 +146,7 @@ def test_one_lost_sea_cell_fails_its_lead(truth, bad):
     scores = runs.dyad.verify(truth, bootstrap=100).sel(field="currents")
     assert np.isinf(scores.rmse.sel(system="forecast")).values.tolist() == [0, 0, 0, 1, 0]
     assert scores.skill_overall.sel(system="forecast") == -np.inf
+    assert np.isinf(scores.drift_separation[0]).values.tolist() == [0, 0, 0, 1, 1]
     assert np.isfinite(scores.rmse.drop_sel(system="forecast")).all()
     assert scores.verdict.item().startswith("fails") and "on day 4" in scores.verdict.item()
 

@@ -109,7 +109,10 @@ class Scorer:
             if self.drifters:
                 paths = self._paths(self.drifters, np.where(unscored, 0, truth + error))
                 km = np.where(afloat > 0, self.drifters.separation_km(paths, true_paths), 0)
-                sums.by_start["separation"] = (km * afloat).sum(axis=-1)[..., None, None]
+                total = (km * afloat).sum(axis=-1)
+                if pairs.missing is not None:  # a path stays broken after the hole has closed
+                    total[np.logical_or.accumulate(pairs.missing.any(axis=(2, 3)), 1)] = np.inf
+                sums.by_start["separation"] = total[..., None, None]
             systems.append(sums)
         return side_by_side(systems, shared)
 
