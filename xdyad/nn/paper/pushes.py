@@ -6,7 +6,7 @@ from torch.nn import functional as F
 
 from xdyad.simulate.box import carry, carry_itself
 
-_SMOOTHNESS, _RIDGE = 0.3, 1e-2
+_SMOOTHNESS = 0.3
 
 
 def _less_row_means(field: Tensor) -> Tensor:
@@ -53,7 +53,8 @@ def buoyancy(frames: Tensor) -> Tensor:
     bent = _less_row_means(F.avg_pool2d(carried, (2, 1), 1)).flatten(2)
     unexplained, design = seen.flatten(2) - bent[:, :1], bent[:, 1:]
     slopes = identity.diff(dim=0)
-    normal = design @ design.mT + _SMOOTHNESS * slopes.T @ slopes + _RIDGE * identity
+    # The last term fixes the profile's mean, which moves nothing.
+    normal = design @ design.mT + _SMOOTHNESS * slopes.T @ slopes + 1 / size
     profile = torch.linalg.solve_ex(normal, design @ unexplained.mT).result
 
     means = carried.mean(-1, keepdim=True)

@@ -1,0 +1,1 @@
+"""The DyAd paper's experiments: `python -m recipes.paper CONFIG`."""

@@ -1,0 +1,6 @@
+# The paper's temperature experiment, at its published sizes. It needs a Copernicus Marine account.
+data: {source: glorys12, region: paper-pacific, variables: [thetao]}
+split: {validate_from: 2020-01-01, learn_until: 2020-06-30, hold_out: true}
+size: published
+baseline_seeds: [0, 1, 2]
+budget: {max_steps: 20000}

@@ -1,0 +1,7 @@
+# Sea surface temperature of the Tasman Sea: the future test.
+data:
+  source: $XDYAD_DATA/series/tasman_sst.nc
+split: {validate_from: 2009-01-01, learn_until: 2012-12-31}
+budget: {max_steps: 150, learning_rate: 0.003, score_every: 10}
+models:
+  Default xdyad: {preset: dyad}

@@ -1,0 +1,84 @@
+"""Train and score runs. Several processes may share one folder; each run is done once."""
+
+import shutil
+import time
+from collections.abc import Iterable
+from contextlib import suppress
+from functools import lru_cache
+from pathlib import Path
+
+import torch
+import xarray as xr
+from filelock import FileLock, Timeout
+
+from recipes.paper.config import FIXED, Data, Run, Split
+from recipes.paper.diagnostics import diagnose
+from recipes.paper.scores import Fixed, score
+from recipes.paper.tasks import Tasks, label, load
+from xdyad.model.device import choose_device
+from xdyad.model.trained import Model
+from xdyad.storage import whole_file
+
+
+@lru_cache(maxsize=5)
+def _tasks(data: str, split: Split) -> Tasks:
+    source = Data.model_validate_json(data)
+    return Tasks(load(source), split, source.variables)
+
+
+def work_through(runs: Iterable[Run], out: Path, device: str | None = None) -> None:
+    """Do each run that is neither finished nor in another process's hands."""
+    for run in runs:
+        path = run.path(out)
+        path.parent.mkdir(parents=True, exist_ok=True)
+        with suppress(Timeout), FileLock(path.with_suffix(".lock"), blocking=False):
+            if path.exists():
+                continue
+            began = time.monotonic()
+            tasks = _tasks(run.config.data.model_dump_json(), run.config.split)
+            result = perform(run, tasks, path, device)
+            with whole_file(path) as scratch:
+                result.to_netcdf(scratch)
+            shutil.rmtree(path.with_suffix(".checkpoint"), ignore_errors=True)
+            took = time.monotonic() - began
+            print(f"{run.experiment}: {run.name}, seed {run.seed}, in {took:.0f} s", flush=True)
+
+
+def perform(run: Run, tasks: Tasks, path: Path, device: str | None) -> xr.Dataset:
+    """The scores of one run. Its model is saved beside `path`."""
+    tests = [name for name in tasks.tests if name != "source" or run.row.diagnose]
+    every = run.budget.score_every
+    if run.row.preset in FIXED:
+        return score(Fixed(run.row.preset), tasks, tests, every).assign(weights=0, steps=0)
+    model = _train(run, tasks, path.with_suffix(".checkpoint"), device)
+    model.save(path.with_suffix(".safetensors"))
+    network = model.network_for(tasks.field).to(choose_device(device))
+    result = score(network, tasks, tests, every).assign(
+        weights=sum(weight.numel() * (1 + weight.is_complex()) for weight in network.parameters()),
+        steps=sum(stage["steps"] for stage in model.card.training),
+        validation=model.card.training[-1]["best_loss"],
+    )
+    if run.row.diagnose:
+        result = result.merge(diagnose(model, tasks, device), join="outer")
+    torch.cuda.empty_cache()  # other processes may share the GPU
+    return result
+
+
+def _train(run: Run, tasks: Tasks, checkpoint: Path, device: str | None) -> Model:
+    return tasks.learned.dyad.fit(
+        preset=run.row.preset,
+        options=run.row.options,
+        start_from=None,
+        variables=tasks.names,
+        validate_from=label(tasks.split.validate_from),
+        max_steps=run.budget.max_steps,
+        max_time=run.budget.max_seconds,
+        batch_size=run.budget.batch_size,
+        learning_rate=run.budget.learning_rate,
+        muon=run.budget.muon,
+        patience=None,
+        seed=run.seed,
+        device=device,
+        checkpoint=checkpoint,
+        progress=False,
+    )
