@@ -50,7 +50,7 @@ def _maps(columns: dict[str, np.ndarray], rows: list[str]) -> Figure:
 
 def _forecasts(results: Results) -> Figure:
     """Figures 4 and 5: the speed, or the scalar, on the future test."""
-    examples = {name: result.example.sel(test="future") for name, result in results.items()}
+    examples = {name: result.example for name, result in results.items()}
     first = next(iter(examples.values()))
     columns = {name: example.sel(of="forecast").values for name, example in examples.items()}
     steps = [f"step {lead}" for lead in first.shown.values]

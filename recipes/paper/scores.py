@@ -25,14 +25,15 @@ class Fixed(Network):
 
 
 def score(network: Network, tasks: Tasks, tests: list[str], every: int) -> xr.Dataset:
-    """Over `test`: the scores, each tile's RMSE, mean spectra, and one forecast to look at.
+    """Over `test`: the scores, each tile's RMSE and mean spectra; and one forecast of the first.
 
     `rmse` pools all sea cells, leads and components, weighted by area. `relative_rmse` is the
     paper's measure for the smoke: each tile's RMSE over its mean speed, averaged over tiles. `ese`
     is the RMS difference of log10 spectra over leads and wavenumbers, averaged over tiles.
     """
     scores = [_score(network, tasks, tasks.tests[name], every) for name in tests]
-    return xr.concat(scores, "test", join="outer").assign_coords(test=tests)
+    joined = xr.concat(scores, "test", join="outer").assign_coords(test=tests)
+    return joined.assign(example=scores[0].example)
 
 
 @torch.inference_mode()

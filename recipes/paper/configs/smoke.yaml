@@ -8,15 +8,15 @@ split:
   domain_starts: [29, 78]
   horizon: 20
 tables: [1, 2, 4, 5]
-budget: {max_steps: 250, learning_rate: 0.003, score_every: 10}
+budget: {max_steps: 250, muon: true, learning_rate: 0.006, score_every: 10}
 models:
   Carried DyAd:
     preset: smoke
-    budget: {max_seconds: 380, batch_size: 32}
+    budget: {max_seconds: 360, batch_size: 32}
   Carried DyAd told of buoyancy:
     preset: smoke-buoyant
-    budget: {max_seconds: 90}
+    budget: {max_seconds: 80}
   DyAd+ResNet at full size:
     preset: paper
-    budget: {max_seconds: 340, score_every: 10}
+    budget: {max_seconds: 270, muon: true, learning_rate: 0.002, score_every: 10}
     diagnose: true

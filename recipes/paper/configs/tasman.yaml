@@ -2,6 +2,6 @@
 data:
   source: $XDYAD_DATA/series/tasman_sst.nc
 split: {validate_from: 2009-01-01, learn_until: 2012-12-31}
-budget: {max_steps: 150, learning_rate: 0.003, score_every: 10}
+budget: {max_steps: 120, muon: true, learning_rate: 0.006, score_every: 10}
 models:
-  Default xdyad: {preset: dyad}
+  Lean DyAd: {preset: dyad}
