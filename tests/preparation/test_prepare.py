@@ -176,6 +176,23 @@ def test_overwrite_replaces_only_a_prepared_store_and_only_once_whole(record, pr
     assert_holds(prepare(stored.isel(time=[2, 3]), overwrite=True), old.isel(time=[2, 3]))
 
 
+def test_a_copy_in_other_chunks_is_never_written_to(short, prepare, store):
+    copy = store.with_name("copy.zarr")
+    prepare(short.isel(time=[0, 1])).compute().drop_encoding().to_zarr(copy, consolidated=False)
+    with pytest.raises(xdyad.StoreError, match="not a prepared store"):
+        xdyad.prepare(short, copy)
+
+
+def test_a_cut_of_the_store_carries_no_labels_of_the_whole(short, prepare, store):
+    prepare(short)
+    assert set(xdyad.open_dataset(store, time="2020-01-02").data_vars) == set(FIELDS)
+
+
+def test_data_that_only_the_cluster_holds(short, prepare, client):
+    with client.as_current(), dask.config.set(scheduler=client.get):
+        assert_holds(prepare(client.persist(short.chunk(time=2))), short)
+
+
 def test_regridding_on_the_way(short, prepare):
     stored = prepare(short, resolution=0.5, variables="analysed_sst")
     assert_holds(stored, short.dyad.regrid(0.5, variables="analysed_sst"))

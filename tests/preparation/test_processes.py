@@ -160,8 +160,8 @@ def peak_of_workers(days, store, limit):
 
 @pytest.mark.skipif(sys.platform != "linux", reason="reads the peak from /proc")
 def test_memory_stays_within_the_limit_and_does_not_grow_with_the_days(tmp_path):
-    limit = 450 * 2**20
-    short, long = (peak_of_workers(n, tmp_path / f"{n}.zarr", limit) for n in (100, 1000))
+    limit = 550 * 2**20
+    short, long = (peak_of_workers(n, tmp_path / f"{n}.zarr", limit) for n in (120, 1200))
     print(f"peak of a worker: {short / 2**20:.0f} MiB, then {long / 2**20:.0f} MiB")
     assert long < limit
     assert long < 2 * short

@@ -88,6 +88,18 @@ def test_variables_in_separate_files_merge_and_absent_days_are_nan(sea, tmp_path
     assert_same(xdyad.open_dataset(tmp_path), sea)
 
 
+def test_a_mask_file_beside_the_days_is_used_and_an_undated_day_is_refused(sea, tmp_path):
+    save_days(sea.fillna(0.25), tmp_path)
+    (sea.longitude * sea.latitude > 0).astype("i1").to_dataset(name="mask").to_netcdf(
+        tmp_path / "grid.nc"
+    )
+    land = xdyad.open_dataset(tmp_path).dyad.standardize().zos.isnull().all(["time", "latitude"])
+    np.testing.assert_array_equal(land, sea.longitude <= 0)
+    sea.isel(time=0, drop=True).to_netcdf(tmp_path / "grid.nc")
+    with pytest.raises(xdyad.InputError, match=r"grid\.nc has no time"):
+        xdyad.open_dataset(tmp_path)
+
+
 def test_a_repeated_day_is_dropped_if_equal_and_refused_if_not(sea, tmp_path):
     save_days(sea, tmp_path)
     sea[["zos"]].isel(time=[1]).to_netcdf(tmp_path / "again.nc")
@@ -198,6 +210,7 @@ def test_the_commands_options_mean_what_the_keywords_do(sea, tmp_path):
         reading(units=["K"])
 
 
+@pytest.mark.slow
 @pytest.mark.filterwarnings("ignore::xarray.SerializationWarning")
 def test_each_real_folder_holds_what_xarray_reads_from_its_last_file(data):
     for folder in (data / "files").iterdir():

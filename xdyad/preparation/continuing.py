@@ -27,7 +27,8 @@ def open_existing(store: Path) -> xr.Dataset | None:
     if not store.exists() or (store.is_dir() and not any(store.iterdir())):
         return None
     layout.finish_commit(store)
-    if is_zarr(str(store)) and PREPARED_ATTRIBUTE in (stored := open_dataset(store)).attrs:
+    stored = open_dataset(store) if is_zarr(str(store)) else xr.Dataset()
+    if PREPARED_ATTRIBUTE in stored.attrs and layout.can_grow(store, stored):
         return stored
     raise StoreError(f"{store} exists and is not a prepared store. Choose another path.")
 

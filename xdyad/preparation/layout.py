@@ -49,6 +49,19 @@ def growing_array(folder: Path, name: str, shape: tuple[int, ...]) -> zarr.Array
     return zarr.Array(zarr.AsyncArray(metadata, StorePath(LocalStore(folder), name)))
 
 
+def can_grow(folder: Path, stored: xr.Dataset) -> bool:
+    """False for a copy of a prepared store that was saved without labels or in other chunks."""
+
+    def as_written(name: str) -> bool:
+        found = zarr.open_array(folder / name, mode="r")
+        wanted = growing_array(folder, name, found.shape)
+        traits = ("chunks", "shards", "dtype", "compressors")
+        return all(getattr(found, trait) == getattr(wanted, trait) for trait in traits)
+
+    fields = (str(name) for name, field in stored.data_vars.items() if field.ndim > 2)
+    return "tile_row" in stored and all(map(as_written, fields))
+
+
 def stored_corners(stored: xr.Dataset) -> np.ndarray:
     """(tile, 3) of task, row and column, as the store's labels were first taken."""
     return np.stack([stored[f"tile_{part}"].values for part in ("task", "row", "column")], 1)

@@ -97,7 +97,7 @@ def _catalog_files(extra: PathLike | None) -> Iterator[Path]:
     shipped = next(p for p in (package / "catalogs", package.parent / "catalogs") if p.is_dir())
     own = platformdirs.user_config_path("xdyad") / "catalogs"
     listed = os.environ.get("XDYAD_CATALOGS", "").split(os.pathsep)
-    for place in filter(None, (shipped, own.is_dir() and own, *listed, extra)):
+    for place in filter(None, (shipped, own if own.is_dir() else None, *listed, extra)):
         path = Path(place).expanduser().absolute()
         yield from sorted(path.glob("[!.]*.y*ml")) if path.is_dir() else [path]
 

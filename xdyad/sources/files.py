@@ -12,7 +12,7 @@ import netCDF4
 import xarray as xr
 from xarray.backends.netCDF4_ import NETCDF4_PYTHON_LOCK
 
-from xdyad.errors import SourceError, StoreError
+from xdyad.errors import InputError, SourceError, StoreError
 from xdyad.sources.axes import time_name, time_units
 from xdyad.storage import PathLike
 
@@ -23,11 +23,15 @@ PREPARED_FORMAT = 1
 UNFINISHED = ".unfinished"
 
 
+class FileError(SourceError, InputError):
+    """The user's own files are at fault, so trying again will not help as it may with a service."""
+
+
 def find(patterns: Sequence[PathLike]) -> list[str]:
     """Absolute paths of what the files, globs and folders hold; URLs pass through."""
     paths = [path for pattern in patterns for path in _expand(os.fspath(pattern))]
     if not paths:
-        raise SourceError("The list of files is empty.")
+        raise FileError("The list of files is empty.")
     return list(dict.fromkeys(paths))
 
 
@@ -39,7 +43,7 @@ def _expand(pattern: str) -> list[str]:
     if path.suffix == UNFINISHED or (not matches and Path(f"{path}{UNFINISHED}").exists()):
         raise StoreError(f"{pattern} is unfinished. Run the same `prepare` again to complete it.")
     if not matches:
-        raise SourceError(f"No file matches {pattern}.")
+        raise FileError(f"No file matches {pattern}.")
     return [found for match in matches for found in _within(Path(match))]
 
 
@@ -52,7 +56,7 @@ def _within(path: Path) -> list[str]:
         if file.suffix.lower() in NETCDF_SUFFIXES and not file.name.startswith(".")
     ]
     if not held:
-        raise SourceError(f"The folder {path} is no Zarr store and holds no NetCDF file.")
+        raise FileError(f"The folder {path} is no Zarr store and holds no NetCDF file.")
     return held
 
 
@@ -70,7 +74,7 @@ def _naming(path: str) -> Iterator[None]:
         yield
     except (OSError, RuntimeError) as error:
         reason = getattr(error, "strerror", None) or error
-        raise SourceError(
+        raise FileError(
             f"{path} cannot be read ({reason}). It may be truncated, or not NetCDF or Zarr: "
             "fetch it again, or leave it out."
         ) from error

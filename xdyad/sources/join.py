@@ -13,9 +13,9 @@ import numpy as np
 import pandas as pd
 import xarray as xr
 
-from xdyad.errors import InputError, SourceError
+from xdyad.errors import InputError
 from xdyad.sources.axes import CELL_TOLERANCE, position_kind, time_name, time_units
-from xdyad.sources.files import as_dates, check_whole, open_file, stored
+from xdyad.sources.files import FileError, as_dates, check_whole, open_file, stored
 from xdyad.sources.stack import ABSENT, SMALL_FILE_VALUES, Frame, Stack, frame_table
 
 
@@ -47,7 +47,10 @@ class Header:
 
 def join(paths: list[str], date_format: str | None = None) -> xr.Dataset:
     """One lazy Dataset in date order. Repeated days are kept, for `standardize` to judge."""
-    headers = [_header(path, date_format) for path in paths]
+    read = {path: _header(path, date_format) for path in paths}
+    headers = [header for header in read.values() if header]
+    if not headers:
+        raise _undated(paths[0])
     time = _decode_times(headers)
     holders = defaultdict(list)
     for header in headers:
@@ -71,10 +74,23 @@ def join(paths: list[str], date_format: str | None = None) -> xr.Dataset:
         static = ds.drop_vars([*first.fields, first.time_name], errors="ignore")
         joined = merge(joined, static.assign(stacked))
         ds.close()
+    for path in (path for path, header in read.items() if header is None):
+        with open_file(path) as static:  # a grid or a mask, kept beside the days
+            if gridded & static.data_vars.keys():
+                raise _undated(path)
+            joined = merge(joined, static)
     return joined
 
 
-def _header(path: str, date_format: str | None) -> Header:
+def _undated(path: str) -> InputError:
+    return InputError(
+        f"{path} has no time variable, so the files cannot be put in order. If each name holds "
+        'its date, say how: date_format="%Y-%m-%d", or --date-format %Y-%m-%d.'
+    )
+
+
+def _header(path: str, date_format: str | None) -> Header | None:
+    """None for a file that has no time."""
     check_whole(path)
     with stored(path) as variables:
         name = time_name(variables)
@@ -84,10 +100,7 @@ def _header(path: str, date_format: str | None) -> Header:
         elif name is not None:
             times, time_attrs = np.ravel(variables[name].array[...]), variables[name].attrs
         else:
-            raise InputError(
-                f"{path} has no time variable, so the files cannot be put in order. If each name "
-                'holds its date, say how: date_format="%Y-%m-%d", or --date-format %Y-%m-%d.'
-            )
+            return None
         header = Header(path, name or "time", dim, times, time_attrs, {}, {}, {})
         for key, (dims, attrs, array) in variables.items():
             if key == name:
@@ -95,7 +108,7 @@ def _header(path: str, date_format: str | None) -> Header:
             if dims == (key,) or (len(dims) in (1, 2) and position_kind(key, attrs)):
                 header.axes[key] = np.asarray(array[len(array) // 2] if dims[1:] else array[:])
             elif dim in dims or (dim is None and len(dims) >= 2 and "bnds" not in key):
-                sizes = dict(zip(dims, array.shape, strict=True))
+                sizes: dict[Any, int] = dict(zip(dims, array.shape, strict=True))
                 if sizes.pop(dim, 1) != times.size:
                     raise InputError(f"{path} holds several times, so its name cannot date it.")
                 header.fields[key] = (dims, tuple(sizes.values()))
@@ -131,7 +144,7 @@ def _decode_times(headers: list[Header]) -> xr.Variable:
         kinds[kind] = group[0].path
     if len(kinds) > 1:
         found = "; ".join(f"{path} has {kind}" for kind, path in kinds.items())
-        raise SourceError(f"The files keep time in different ways ({found}). Open them apart.")
+        raise FileError(f"The files keep time in different ways ({found}). Open them apart.")
     return time
 
 
@@ -165,7 +178,7 @@ def _check_alike(name: str, holders: list[Header]) -> None:
             difference = f"its units are {first.units[name]!r} and {other.units[name]!r}"
         else:
             continue
-        raise SourceError(
+        raise FileError(
             f"{name} cannot be joined from {first.path} and {other.path}: {difference}. "
             "Open each kind of file apart, standardize or regrid them, and join with xarray.concat."
         )

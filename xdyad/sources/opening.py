@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Any
 
 import xarray as xr
 
-from xdyad.errors import InputError, SourceError
+from xdyad.errors import InputError
 from xdyad.sources import chunks, files, subset
 from xdyad.sources.join import join
 from xdyad.sources.subset import Box
@@ -62,7 +62,7 @@ def open_dataset(
 
     name, known = str(sources[0]), _catalog(catalog)
     if name not in known.datasets:
-        raise SourceError(
+        raise files.FileError(
             f"No file or folder is named {name}, and no data set: the catalogs hold "
             f"{', '.join(sorted(known.datasets))}."
         )
@@ -129,6 +129,8 @@ def _open_files(
     ds = opened = files.open_file(paths[0]) if lone else join(paths, date_format)
     if lone and files.is_zarr(paths[0]):
         ds = chunks.as_stored(ds)
+    if files.PREPARED_ATTRIBUTE in ds.attrs and (box or span):
+        ds = ds.drop_dims("tile", errors="ignore")  # the labels describe the whole store
     if wanted:
         ds = subset.cut_variables(ds, wanted)
     if box is not None:
