@@ -58,7 +58,9 @@ def cases(folder: Path) -> Iterator[Case]:
 
     sea = xdyad.samples.ocean()[["thetao"]]
     for count in (2, 20):
-        call = partial(validyna.evaluate, None, sea, inits=sea.time.values[40 : 40 + count])
+        call = partial(
+            validyna.evaluate, None, sea, inits=sea.time.values[40 : 40 + count], check=False
+        )
         yield Case(f"validyna evaluate, ocean, {count} starts", call, repeats=1)
     for count in (30, 300):
         call = partial(validyna.probe, None, sea, "encoder.inferred", examples=count, max_steps=50)

@@ -16,6 +16,7 @@ from xdyad.storage import whole_file
 EXPERIMENTS = (
     "integration",
     "classes",
+    "scalings",
     "splits",
     "neighbours",
     "tasks",

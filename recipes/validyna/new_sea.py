@@ -6,7 +6,7 @@ from recipes.protocol import SERIES
 from recipes.validyna.setting import test_starts
 from xdyad import validyna
 
-SHOTS = {"west_med_sst": (0, 35, 47), "azores_sst": (0, 30, 90, 365, 3650)}
+SHOTS = {"west_med_sst": (0, 47), "azores_sst": (0, 30, 90, 365, 3650)}
 GRID = {"series": list(SHOTS)}
 SOURCE_STEPS, TUNING_STEPS = 1500, 200
 
@@ -16,7 +16,7 @@ def run(effort: float, series: str) -> pd.DataFrame:
 
     For a longer curve, a model learns the Tasman Sea alone and is then moved to the Azores.
     """
-    model = None
+    model, training = None, {"max_steps": max(1, round(TUNING_STEPS * effort)), "progress": False}
     if series == "azores_sst":
         source = SERIES["tasman_sst"]
         model = source.open().dyad.fit(
@@ -31,7 +31,7 @@ def run(effort: float, series: str) -> pd.DataFrame:
         record.sel(time=slice(SERIES[series].first_start)),
         record,
         SHOTS[series],
-        training={"max_steps": max(1, round(TUNING_STEPS * effort)), "progress": False},
+        training=training,
         inits=test_starts(series, record, effort),
     )
     return scores.to_dataframe().reset_index()[["frozen", "shots", "relative_rmse"]]

@@ -33,12 +33,13 @@ def paper_design(architecture: str) -> dict:
 
 
 def budget(steps: int, effort: float, seed: int = 0) -> dict:
-    """Options of `fit` for a run on one core, at the paper's learning rate."""
+    """Options of `fit` for a run on one core, at the paper's learning rate and on exact data."""
     steps = max(1, round(steps * effort))
     return {
         "max_steps": steps,
         "check_every": max(1, steps // 8),
         "learning_rate": 0.01,
+        "input_noise": 0,
         "seed": seed,
         "device": "cpu",
         "progress": False,

@@ -28,7 +28,7 @@ def test_set(train_set):
 def small():
     """Options of `fit` for a network that trains in about a second."""
     return {
-        "width": 16,
+        "width": 32,
         "depth": 1,
         "features": 16,
         "head_width": 16,
@@ -41,4 +41,4 @@ def small():
 @pytest.fixture(scope="session")
 def net(train_set):
     options = {"width": 64, "depth": 1, "batch_size": 64, "learning_rate": 0.01, "progress": False}
-    return validyna.fit(train_set, "nbeats", max_steps=250, **options)
+    return validyna.fit(train_set, "nbeats", scaling="window", max_steps=250, **options)

@@ -133,10 +133,12 @@ def test_only_versioned_equations_are_cached(tmp_path):
     assert not list(tmp_path.iterdir())
     ode = replace(CIRCLE, version="1")
     first = validyna.attractors(ode, 2, 10, cache=tmp_path)
-    xr.testing.assert_identical(
-        first, validyna.attractors(replace(ode, rhs=None), 2, 10, cache=tmp_path)
-    )
-    assert not first.equals(validyna.attractors(ode.changed(w=2), 2, 10, cache=tmp_path))
+    (file,) = tmp_path.iterdir()
+    written = file.stat().st_mtime_ns
+    xr.testing.assert_identical(first, validyna.attractors(ode, 2, 10, cache=tmp_path))
+    assert file.stat().st_mtime_ns == written
+    for edited in (ode.changed(w=2), replace(ode, rhs=lambda s, t, w: (s[1], -s[0]))):
+        assert not first.equals(validyna.attractors(edited, 2, 10, cache=tmp_path))
 
 
 @pytest.mark.slow

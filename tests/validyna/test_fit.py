@@ -6,7 +6,7 @@ from torch import nn
 
 from xdyad import InputError, ModelError, validyna
 from xdyad.nn.sequence.featurizers import ARCHITECTURES, Shape
-from xdyad.nn.sequence.regularisers import zoneout
+from xdyad.nn.sequence.regularisers import jitter, zoneout
 from xdyad.validyna.windows import Windows, split, trajectories
 
 
@@ -24,7 +24,7 @@ def below_heads(learner):
 @pytest.mark.parametrize("architecture", ARCHITECTURES)
 def test_each_architecture_learns_both_tasks(architecture, train_set, test_set, small):
     scores = validyna.evaluate(
-        validyna.fit(train_set, architecture, max_steps=120, **small), test_set
+        validyna.fit(train_set, architecture, scaling="window", max_steps=120, **small), test_set
     )
     assert scores.accuracy > 0.95
     assert scores.mse < scores.persistence_mse / 2
@@ -66,6 +66,19 @@ def test_the_default_network_is_not_given_the_systems_range(net, test_set):
         validyna.evaluate(net, wrong).cross_entropy
         == validyna.evaluate(net, test_set).cross_entropy
     )
+
+
+def test_the_default_scaling_follows_how_far_ranges_differ(train_set, small):
+    sizes = xr.DataArray([1, 1, 1e-3], dims="system")
+    apart = (train_set.reset_coords(["low", "high"]) * sizes).set_coords(["low", "high"])
+    chosen = [validyna.fit(data, max_steps=1, **small).scaling for data in (train_set, apart)]
+    assert chosen == ["pooled", "window"]
+
+
+def test_input_noise_spares_half_of_the_windows():
+    noise = jitter(torch.zeros(4000, 5, 3), torch.tensor([1.0, 1.0, 0.0]))
+    assert (noise != 0).any(2).any(1).float().mean().item() == pytest.approx(0.5, abs=0.04)
+    assert not noise[..., 2].any()
 
 
 def test_watched_heads_send_no_gradient_to_the_features(net):

@@ -16,11 +16,11 @@ def sea():
 
 @pytest.fixture(scope="module")
 def one_start(sea):
-    return {"variables": ["thetao"], "inits": sea.time.values[[45]]}
+    return {"variables": ["thetao"], "inits": sea.time.values[[45]], "check": False}
 
 
 def test_scores_are_those_of_the_forecast_a_user_gets(sea, one_start):
-    made = sea.dyad.forecast(10, init=sea.time.values[45], variables=["thetao"]).thetao
+    made = sea.dyad.forecast(10, init=sea.time.values[45], variables=["thetao"], check=False).thetao
     area = np.cos(np.deg2rad(sea.latitude))
     rmse, held = (
         ((guess - sea.thetao[46:56]) ** 2).weighted(area).mean().item() ** 0.5
@@ -33,7 +33,7 @@ def test_scores_are_those_of_the_forecast_a_user_gets(sea, one_start):
 
 @pytest.mark.parametrize("to, level", [("noise", 3), ("missing", 0.6)])
 def test_damage_lowers_skill_against_a_fixed_yardstick(to, level, sea):
-    options = {"variables": ["uo", "vo"], "inits": sea.time.values[[45]]}
+    options = {"variables": ["uo", "vo"], "inits": sea.time.values[[45]], "check": False}
     scores = validyna.sensitivity(None, sea, to, [0, level], **options).squeeze()
     assert scores.rmse[1] > scores.rmse[0]
     assert np.ptp(scores.persistence_rmse.values) < 0.1 * scores.persistence_rmse[0]
@@ -91,12 +91,14 @@ def test_tuning_sees_only_its_shots_and_a_frozen_encoder_does_not_move(sea, one_
 
 def test_a_suite_holds_seas_with_different_fields(sea, one_start):
     cases = {"warmth": sea[["thetao"]], "flow": sea[["uo", "vo"]]}
-    scores = validyna.suite(None, cases, inits=one_start["inits"])
+    scores = validyna.suite(None, cases, inits=one_start["inits"], check=False)
     np.testing.assert_array_equal(scores.rmse.notnull(), np.eye(2, dtype=bool))
 
 
 def test_rollouts_of_an_ocean_stay_near_its_climate(sea):
-    scores = validyna.generate(None, sea, 20, variables=["uo", "vo"], inits=sea.time.values[[30]])
+    scores = validyna.generate(
+        None, sea, 20, variables=["uo", "vo"], inits=sea.time.values[[30]], check=False
+    )
     assert scores.diverged.item() == 0
     assert 0 < scores.state_distance.item() < 0.7
 

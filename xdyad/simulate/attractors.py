@@ -123,7 +123,11 @@ def _cache_file(ode: ODE, sampling: Sampling, cache: PathLike | bool) -> Path | 
     folder = _default_cache() if cache is True else Path(cache)
     key = repr((CACHE_FORMAT, ode.name, ode.version, ode.period, ode.unbounded, sampling))
     numbers = {name: np.asarray(value, float) for name, value in ode.parameters.items()}
-    return folder.expanduser() / f"{joblib.hash((key, np.array(ode.start), numbers))}.npz"
+    start = np.array(ode.start, float)
+    # One value of the equations catches most edits for which `version` was forgotten.
+    with np.errstate(all="ignore"):
+        slope = np.array(ode.rhs(1.01 * start + 1e-3, 0.1, **ode.parameters), np.float32)
+    return folder.expanduser() / f"{joblib.hash((key, start, numbers, slope))}.npz"
 
 
 def _cached(ode: ODE, sampling: Sampling, file: Path | None) -> dict[str, np.ndarray]:

@@ -3,6 +3,7 @@
 import copy
 import itertools
 from collections.abc import Collection, Mapping, Sequence
+from contextlib import nullcontext
 from typing import Any
 
 import pandas as pd
@@ -16,7 +17,7 @@ from xdyad.model.device import choose_device
 from xdyad.nn.sequence.featurizers import ARCHITECTURES, Shape, Transformer
 from xdyad.nn.sequence.heads import ClassHead, StateHead
 from xdyad.nn.sequence.network import SequenceNetwork
-from xdyad.nn.sequence.regularisers import penalty
+from xdyad.nn.sequence.regularisers import jitter, penalty
 from xdyad.nn.sequence.scaling import PooledScaling, WindowScaling
 from xdyad.training.loop import train
 from xdyad.training.schedule import Duration, Schedule, to_seconds
@@ -24,7 +25,8 @@ from xdyad.validyna.learner import TASKS, Learner
 from xdyad.validyna.windows import Cut, Windows, split, trajectories
 
 DEFAULT_STEPS = 2000
-_CHECKED_WINDOWS_A_SYSTEM = 512
+_CHECK_BATCH = 2048
+"""Validation takes one such batch for every four systems, from all held-out trajectories."""
 
 
 def fit(
@@ -39,6 +41,7 @@ def fit(
     frozen: bool = False,
     watch: Sequence[str] = (),
     loss: str = "mse",
+    input_noise: float = 0.01,
     l1: float = 0.0,
     l2: float = 0.0,
     history: int = 5,
@@ -66,6 +69,8 @@ def fit(
         watch: Further tasks whose heads are trained without shaping the features.
         loss: "mse" or the Gaussian "likelihood", for forecasts and reconstructions.
             Classification uses cross-entropy.
+        input_noise: The most noise on a training window, as a share of its system's range. It
+            buys stable rollouts and tolerance of noise, at some cost on exact data.
         l1: Weight of the sum of absolute weights.
         l2: Weight of the sum of squared weights.
         history: Points in a window.
@@ -77,9 +82,10 @@ def fit(
         progress: Whether to show a bar.
         **design: `features` (64), the size that every featurizer is projected to; its `width`
             and `depth`; `head_width` (128; 0 for linear heads); `dropout`; `zoneout`; and
-            `scaling`. That is "window" (from the window alone; the default), "pooled" (one mean
-            and deviation for all systems; the default for a module), or "system" (each to
-            [-1, 1], which needs the class, and is for comparison only).
+            `scaling`. That is "pooled" (one mean and deviation for all systems), "window" (from
+            the window alone; the default for a named architecture with over ten systems, or with
+            ranges over 30 times apart), or "system" (each to [-1, 1], which needs the class, and
+            is for comparison only).
     """
     weights = _task_weights(tasks)
     watched = [task for task in watch if task not in weights]
@@ -116,20 +122,20 @@ def fit(
         learner = copy.deepcopy(start_from) or _build(architecture, sample, names, **design)
         _fit_heads(learner, [*weights, *watched], names)
     learner.loss = loss
-    learner.network.freeze(frozen)
 
     objective = _Objective(learner, weights, watched, sample)
-    rounds = -(-len(names) * _CHECKED_WINDOWS_A_SYSTEM // 4096)
-    checked = [validation.draw(min(4096, 1024 * len(names)), turn) for turn in range(rounds)]
-    record = train(
-        learner.network,
-        lambda cut: objective.loss(cut) + penalty(learner.network, l1, l2),
-        lambda place: (
-            training.draw(batch_size, hash((seed, step))) for step in itertools.count(place.step)
-        ),
-        lambda: pd.DataFrame(map(objective.scores, checked)).mean().to_dict(),
-        schedule,
-    )
+    checked = [validation.draw(_CHECK_BATCH, turn) for turn in range(1 + len(names) // 4)]
+    with learner.network.frozen() if frozen else nullcontext():
+        record = train(
+            learner.network,
+            lambda cut: objective.loss(cut, input_noise) + penalty(learner.network, l1, l2),
+            lambda place: (
+                training.draw(batch_size, hash((seed, step)))
+                for step in itertools.count(place.step)
+            ),
+            lambda: pd.DataFrame(map(objective.scores, checked)).mean().to_dict(),
+            schedule,
+        )
     learner.log = pd.DataFrame(record.checks).set_index("step").to_xarray()
     return learner
 
@@ -144,8 +150,9 @@ class _Objective:
         still = sample.mean(((sample.future - sample.past[:, -1:]) / sample.unit).square())
         self.persistence = float(still.mean()) or 1.0
 
-    def loss(self, cut: Cut) -> Tensor:
-        outputs = self.learner.read(cut, self.watched)
+    def loss(self, cut: Cut, noise: float) -> Tensor:
+        seen = jitter(cut.past, 2 * noise * cut.unit.nan_to_num(posinf=0))
+        outputs = self.learner.read(cut._replace(past=seen), self.watched)
         return self._total(outputs, cut, self.weights | dict.fromkeys(self.watched, 1.0))
 
     def scores(self, cut: Cut) -> dict[str, float]:
@@ -199,7 +206,9 @@ def _build(
     zoneout: float = 0.0,
     scaling: str | None = None,
 ) -> Learner:
-    scaling = scaling or ("window" if isinstance(architecture, str) else "pooled")
+    scaling = scaling or (
+        "window" if isinstance(architecture, str) and _diverse(sample) else "pooled"
+    )
     _require("scaling", [scaling], ("window", "pooled", "system"))
     past = (sample.past - sample.centre) / sample.unit if scaling == "system" else sample.past
     scaler = WindowScaling(past) if scaling == "window" else PooledScaling(past)
@@ -221,6 +230,12 @@ def _build(
     network = SequenceNetwork(scaler, featurizer, features, past)
     steps = sample.future.shape[1]
     return Learner(network, systems, history, steps, components, scaling, head_width)
+
+
+def _diverse(sample: Cut) -> bool:
+    """Whether one scale would blur the systems together. Where it does not, it is more robust."""
+    smallest, largest = sample.unit.amin(0), sample.unit.nan_to_num(posinf=0).amax(0)
+    return len(sample.system.unique()) > 10 or bool((largest > 30 * smallest).any())
 
 
 def _fit_heads(learner: Learner, tasks: list[str], systems: list[str]) -> None:

@@ -1,6 +1,5 @@
 """Windows of an ocean record, each labelled by its own frames, for probes."""
 
-import itertools
 from collections.abc import Iterator
 
 import numpy as np
@@ -52,7 +51,7 @@ def _batch(
     part: int,
 ) -> Examples:
     frames, labels = [], {other: [np.empty(0, "f4")] for other in labelled_fields(sea)}
-    for start, _ in itertools.groupby(starts.tolist()):
+    for start in np.unique(starts).tolist():
         here = corners[starts == start]
         rows = slice(int(here[:, 1].min()), int(here[:, 1].max()) + TILE)
         begin = start + 1 - network.history - network.lookback
@@ -64,7 +63,7 @@ def _batch(
             values.append(mean_label(label_sums(recent, other, sea.grid, here, TILE, rows.start)))
 
     facts = window_facts(sea, field, corners, starts)
-    targets = {}
+    targets: dict[str, torch.Tensor] = {}
     for other, values in labels.items():
         column = torch.from_numpy(np.concatenate(values))[:, None]
         targets |= {"vorticity": column.log()} if other.kind == "currents" else {other.kind: column}

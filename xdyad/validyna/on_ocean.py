@@ -9,9 +9,11 @@ import xarray as xr
 from torch import nn
 
 from xdyad.errors import InputError, ModelError
+from xdyad.forecast.request import resolve_model
 from xdyad.forecast.runs import hindcast
-from xdyad.model.trained import Model, load_model
+from xdyad.model.trained import Model
 from xdyad.nn.interface import Window
+from xdyad.ocean.recognition import named_dataset
 from xdyad.ocean.sea import Field, Sea
 from xdyad.ocean.standard import as_sea
 from xdyad.storage import PathLike
@@ -33,10 +35,12 @@ class OnOcean:
         variables: str | list[str] | None = None,
         inits: Any = None,
         steps: int = 10,
+        check: bool = True,
         device: str | None = None,
     ) -> None:
-        self.model = model if isinstance(model, Model) else load_model(model)
-        self.variables, self.inits, self.steps, self.device = variables, inits, steps, device
+        self.model = resolve_model(model)
+        self.variables, self.inits, self.steps = variables, inits, steps
+        self.check, self.device = check, device
 
     def network(self, data: xr.Dataset) -> Any:
         return self.model.network_for(self._sea(data).fields[0])
@@ -53,9 +57,10 @@ class OnOcean:
         return names
 
     def examples(self, data: xr.Dataset, count: int, seed: int) -> Iterator[Examples]:
-        field = self._sea(data).fields[0]
-        # Labels may come from fields that the network is not shown.
-        sea = self._sea(data) if field.kind == "scalar" else as_sea(data)
+        sea = self._sea(data)
+        field = sea.fields[0]
+        if self.variables is not None and field.kind != "scalar" and isinstance(data, xr.Dataset):
+            sea = as_sea(data)  # labels may come from fields that the network is not shown
         return ocean_examples(sea, field, self.model.network_for(field), count, seed)
 
     def run(self, network: Any, inputs: Window, layers: Collection[str]) -> None:
@@ -95,8 +100,8 @@ class OnOcean:
                 if frozen and not hasattr(network, "encoder"):
                     raise ModelError("This model has no encoder to freeze; pass frozen=False.")
                 getattr(network, "encoder", network).requires_grad_(not frozen)
-            options = {"variables": self.variables, "device": self.device} | training
-            model = fit(given.data.isel(time=slice(-shots, None)), start_from=model, **options)
+            training = {"variables": self.variables, "device": self.device} | training
+            model = fit(given.data.isel(time=slice(-shots, None)), start_from=model, **training)
         return self._score(model, sea, sea, starts)
 
     def rollouts(
@@ -118,7 +123,8 @@ class OnOcean:
             yield _label(field), made[whole], true[whole]
 
     def _sea(self, data: xr.Dataset) -> Sea:
-        return as_sea(data, variables=self.variables)
+        whole = named_dataset(data) if isinstance(data, xr.DataArray) else data
+        return as_sea(whole, variables=self.variables)
 
     def _starts(self, sea: Sea, steps: int, most: int, earliest: Any = None) -> np.ndarray:
         """The positions of `inits`, or of a few starts that have a full window and a truth."""
@@ -140,8 +146,15 @@ class OnOcean:
         return allowed[np.unique(np.linspace(0, len(allowed) - 1, most).astype(int))]
 
     def _hindcast(self, model: Model | str, sea: Sea, starts: np.ndarray, steps: int) -> xr.Dataset:
-        options = {"model": model, "variables": self.variables, "device": self.device}
-        return hindcast(sea.data, sea.times(starts), steps, **options)
+        return hindcast(
+            sea.data,
+            sea.times(starts),
+            steps,
+            model=model,
+            variables=self.variables,
+            check=self.check,
+            device=self.device,
+        )
 
     def _score(self, model: Model, sea: Sea, seen: Sea, starts: np.ndarray) -> xr.Dataset:
         """Persistence reads the undisturbed record, so that the yardstick stays the same."""

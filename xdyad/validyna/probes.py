@@ -141,7 +141,8 @@ class _Recorder:
     ) -> tuple[dict[str, Tensor], dict[str, Tensor], Tensor, dict[str, bool]]:
         """Activations by layer, labels by target, each example's part, and the told layers."""
         activations, labels = defaultdict(list), defaultdict(list)
-        parts, told = [], {}
+        parts = []
+        told: dict[str, bool] = {}
         for batch in self.subject.examples(self.data, count, seed):
             heard = self.listen(batch.inputs)
             if not told:

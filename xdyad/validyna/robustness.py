@@ -28,8 +28,8 @@ def evaluate(model: Any, data: xr.Dataset, **options: Any) -> xr.Dataset:
     Args:
         model: A `Learner`; or an ocean model, its path, or None for the bundled one.
         data: Trajectories, or an ocean Dataset.
-        **options: `device`. For an ocean also `variables`, the `steps` of each forecast (10),
-            and `inits`, their starts (by default up to 24, spread over the record).
+        **options: `device`. For an ocean also `variables`, `steps` (10) and `check`, as for
+            `hindcast`, and `inits`, a list of starts (by default up to 24, spread evenly).
 
     Returns:
         For attractors, `accuracy`, `cross_entropy`, and `sensitivity` and `specificity` by system;

@@ -16,7 +16,7 @@ VALIDATION_SHARE = 0.2
 
 def trajectories(data: xr.Dataset) -> xr.DataArray:
     """`state` in the order of `DIMS`, with each system's range as `low` and `high`."""
-    state = data.get("state") if isinstance(data, xr.Dataset) else None
+    state = data if isinstance(data, xr.DataArray) else data.get("state")
     if state is not None and "system" in state.coords and state.system.ndim == 0:
         state = state.expand_dims("system")
     if state is None or set(state.dims) != set(DIMS) or not state.size:
@@ -68,7 +68,7 @@ def few_shots(data: xr.Dataset, shots: int, systems: Collection[str] | None = No
     state = trajectories(data)
     names = state.system.values.tolist()
     scarce = names if systems is None else list(systems)
-    rank = np.isfinite(state).any(("time", "component")).cumsum("trajectory")
+    rank = state.notnull().any(("time", "component")).cumsum("trajectory")
     if unknown := [name for name in scarce if name not in names]:
         raise InputError(f"The data has no system {unknown[0]!r}; it has {names}.")
     if not 1 <= shots <= (most := int(rank.sel(system=scarce).max("trajectory").min())):

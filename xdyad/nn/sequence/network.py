@@ -1,6 +1,8 @@
 """Scaling, a featurizer and a projection to a common size, under one head for each task."""
 
-from collections.abc import Collection
+from collections.abc import Collection, Iterator
+from contextlib import contextmanager
+from itertools import chain
 from typing import Any
 
 import torch
@@ -29,10 +31,16 @@ class SequenceNetwork(nn.Module):
             for task, head in self.heads.items()
         }
 
-    def freeze(self, frozen: bool) -> None:
-        """Fix, or free, everything below the heads, the projection included."""
-        self.featurizer.requires_grad_(not frozen)
-        self.features.requires_grad_(not frozen)
+    @contextmanager
+    def frozen(self) -> Iterator[None]:
+        """Hold fixed, for a while, everything below the heads, the projection included."""
+        below = chain(self.featurizer.parameters(), self.features.parameters())
+        held = [weight.requires_grad_(False) for weight in below if weight.requires_grad]
+        try:
+            yield
+        finally:
+            for weight in held:
+                weight.requires_grad_(True)
 
     def _natural(self, tokens: Tensor) -> Tensor:
         output = self.featurizer(tokens)

@@ -1,4 +1,4 @@
-"""Zoneout, and penalties on weights. Dropout is torch's own."""
+"""Zoneout, input noise, and penalties on weights. Dropout is torch's own."""
 
 import torch
 from torch import Tensor, nn
@@ -9,6 +9,16 @@ def zoneout(old: Tensor, new: Tensor, chance: float, training: bool) -> Tensor:
     if training:
         return torch.where(torch.rand_like(new) < chance, old, new)
     return torch.lerp(new, old, chance)
+
+
+def jitter(past: Tensor, most: Tensor) -> Tensor:
+    """Add noise to half of the windows (batch, time, component), from `most` down to 1/300 of it.
+
+    A network that has seen only exact states leans on their high differences. Its own small errors
+    then throw a rollout off the attractor.
+    """
+    chosen, size = torch.rand(2, len(past), 1, 1, device=past.device)
+    return past + (chosen < 0.5) * most * 300**-size * torch.randn_like(past)
 
 
 def penalty(module: nn.Module, l1: float, l2: float) -> Tensor | float:
