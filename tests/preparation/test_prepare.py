@@ -193,6 +193,16 @@ def test_data_that_only_the_cluster_holds(short, prepare, client):
         assert_holds(prepare(client.persist(short.chunk(time=2))), short)
 
 
+def test_a_part_carries_no_more_tasks_when_the_record_is_longer():
+    def tasks(days):
+        field = dask.array.ones((days, 5, 4, 4), chunks=(8, 1, 4, 4))[:, 0] + 1
+        part = parts.Slicer(xr.Dataset({"sst": (("time", "y", "x"), field)}))(12, 44)
+        assert (part.sst == 2).sum() == 32 * 16
+        return len(part.sst.data.dask)
+
+    assert tasks(800) == tasks(80)
+
+
 def test_regridding_on_the_way(short, prepare):
     stored = prepare(short, resolution=0.5, variables="analysed_sst")
     assert_holds(stored, short.dyad.regrid(0.5, variables="analysed_sst"))
@@ -230,7 +240,7 @@ def test_a_request_past_the_limit_is_refused_before_any_read(store, shape, messa
     [
         ({"max_size": "10kB"}, "raise max_size="),
         ({"max_size": "plenty"}, "takes a size"),
-        ({"memory_limit": "4"}, "300MB or more"),
+        ({"memory_limit": "4"}, "400MB or more"),
         ({"workers": 0}, "1 or more"),
         ({"client": "tcp://127.0.0.1:1", "workers": 2}, "leave out client="),
     ],

@@ -14,6 +14,8 @@ import xdyad
 from tests.sources.stand_in import PASSWORD, USERNAME, waves
 from xdyad.sources.catalog import load_catalog
 
+pytestmark = pytest.mark.slow
+
 OSTIA = "METOFFICE-GLO-SST-L4-REP-OBS-SST"
 JANUARY = pd.date_range("2020-01-01T12", periods=12)
 BOX = (10, 100, -10, 10)

@@ -95,8 +95,8 @@ def test_a_mask_file_beside_the_days_is_used_and_an_undated_day_is_refused(sea, 
     )
     land = xdyad.open_dataset(tmp_path).dyad.standardize().zos.isnull().all(["time", "latitude"])
     np.testing.assert_array_equal(land, sea.longitude <= 0)
-    sea.isel(time=0, drop=True).to_netcdf(tmp_path / "grid.nc")
-    with pytest.raises(xdyad.InputError, match=r"grid\.nc has no time"):
+    sea.isel(time=0, drop=True).to_netcdf(tmp_path / "day.nc")
+    with pytest.raises(xdyad.InputError, match=r"day\.nc has no time"):
         xdyad.open_dataset(tmp_path)
 
 

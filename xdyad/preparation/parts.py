@@ -14,8 +14,11 @@ from pathlib import Path
 from typing import BinaryIO, NamedTuple
 from uuid import uuid4
 
+import dask.array
 import numpy as np
 import xarray as xr
+from dask.core import flatten
+from dask.optimization import cull
 
 from xdyad.errors import StoreError
 from xdyad.ocean.clock import Clock
@@ -67,6 +70,38 @@ def plan_blocks(new: xr.Dataset, names: list[str], held: int) -> list[list[Part]
             cuts.append(int(within[-1]) if within.size else limit)
         blocks.append([part(start, stop) for start, stop in pairwise([*cuts, last])])
     return blocks
+
+
+class Slicer:
+    """Cuts runs of frames from a record, each with only the Dask tasks that it needs.
+
+    Slicing the Dataset would carry the whole record's graph along with every part, and make the
+    time grow with the square of the record's length.
+    """
+
+    def __init__(self, ds: xr.Dataset) -> None:
+        self.ds, self.graph = ds, {}
+        for field in ds.data_vars.values():
+            if field.chunks:
+                needed = set(flatten(field.data.__dask_keys__()))
+                self.graph |= dict(field.data.dask.cull(needed))
+
+    def __call__(self, start: int, stop: int) -> xr.Dataset:
+        fields = {}
+        for name, field in self.ds.data_vars.items():
+            variable = field.variable
+            if variable.chunks:
+                variable = variable.copy(data=self._pruned(variable.data, start, stop))
+            frames = variable.isel(time=slice(start, stop))
+            fields[name] = frames if frames.chunks else frames.compute()
+        return xr.Dataset(fields)
+
+    def _pruned(self, array: dask.array.Array, start: int, stop: int) -> dask.array.Array:
+        first, last = np.searchsorted(np.cumsum(array.chunks[-3]), (start, stop - 1), "right")
+        blocks = [range(count) for count in array.numblocks]
+        blocks[-3] = range(first, last + 1)
+        tasks, _ = cull(self.graph, list(product([array.name], *blocks)))
+        return dask.array.Array(tasks, array.name, array.chunks, meta=array)
 
 
 @dataclass(frozen=True)

@@ -25,7 +25,7 @@ from xdyad.ocean.sea import Sea
 from xdyad.ocean.standard import as_sea, regrid
 from xdyad.ocean.tiles import sea_corners
 from xdyad.preparation import cluster, continuing, layout
-from xdyad.preparation.parts import Job, Part, plan_blocks
+from xdyad.preparation.parts import Job, Part, Slicer, plan_blocks
 from xdyad.sources import open_dataset
 from xdyad.sources.files import UNFINISHED
 from xdyad.storage import PathLike
@@ -34,7 +34,7 @@ MAX_SIZE = "10TiB"
 """Five times the whole surface record of GLORYS12."""
 MAX_CELLS = 2**30
 """In one frame: the globe at 1/100 degree fits."""
-_LEAST_MEMORY = 300e6
+_LEAST_MEMORY = 400e6
 
 
 def prepare(
@@ -79,7 +79,7 @@ def prepare(
     if workers is not None and workers < 1:
         raise InputError(f"workers= must be 1 or more, not {workers}.")
     if memory_limit is not None and _bytes(memory_limit, "memory_limit") < _LEAST_MEMORY:
-        raise InputError(f"A worker needs memory_limit= of 300MB or more, not {memory_limit}.")
+        raise InputError(f"A worker needs memory_limit= of 400MB or more, not {memory_limit}.")
     sea = _admit(source, resolution, _bytes(max_size, "max_size"), reading)
     connect = partial(cluster.connected, client, workers, memory_limit)
     path = Path(store).expanduser().resolve()
@@ -168,9 +168,10 @@ def _add_frames(
     parts = [part for block in blocks for part in block]
     continuing.resume_journal(job, sea, parts, held, first)
 
+    sliced = Slicer(new)
+
     def frames_of(part: Part) -> xr.Dataset:
-        frames = new.isel(time=slice(part.start - held, part.stop - held))
-        return frames if frames.chunks else frames.compute()
+        return sliced(part.start - held, part.stop - held)
 
     done = sum(part.stop - part.start for part in parts if job.sums_file(part).exists())
     pause = 0.1 if sys.stderr.isatty() else 10  # a log needs few lines
