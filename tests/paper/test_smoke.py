@@ -77,6 +77,23 @@ def test_told_of_buoyancy_it_follows_the_flow_for_twenty_steps(flows):
     assert (told - truth).std() < 0.4 * (untold - truth).std()
 
 
+def test_the_carried_dyad_refuses_a_sea():
+    sea = xdyad.samples.ocean(days=26, shape=(16, 16))[["uo", "vo"]]
+    with pytest.raises(xdyad.XdyadError, match="closed 64 x 64 box"):
+        sea.dyad.fit(preset="smoke", options=small.TINY["smoke"], steps=1, max_steps=1)
+
+
+@pytest.mark.slow
+def test_the_flows_go_through_the_same_calls_as_a_sea(tmp_path):
+    ds = xdyad.samples.smoke([2, 6], frames=53)
+    past, truth = ds.isel(time=slice(20, 50)), ds.isel(time=slice(50, None))
+    settings = {"steps": 2, "max_steps": 3, "batch_size": 2, "labels": "buoyancy"}
+    model = past.dyad.fit(preset="smoke-buoyant", options=small.TINY["smoke"], **settings)
+    model.save(tmp_path / "model.safetensors")
+    forecast = past.dyad.forecast(3, model=tmp_path / "model.safetensors")
+    assert (forecast.v - truth.v).std() < 0.2 * (past.v.isel(time=-1) - truth.v).std()
+
+
 def test_the_carried_dyad_refuses_a_scalar():
     with pytest.raises(xdyad.XdyadError, match="scalar"):
         small.network("smoke", 1)

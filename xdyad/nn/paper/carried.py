@@ -82,6 +82,11 @@ class CarriedDyAd(Standardised):
             self.tracers.weight[:2] = 0
 
     def encode(self, window: Window) -> Code:
+        if (window.latitude.isfinite().any() | window.frames[:, -1].isnan().any()).item():
+            raise InputError(
+                "The smoke presets need a closed 64 x 64 box on a plain (y, x) grid, but this data "
+                "has latitudes, land or fewer cells. For a sea use preset='dyad' or 'paper'."
+            )
         return self.encoder(self.recent(window))
 
     def forward(self, window: Window, z: Tensor, steps: int = block) -> Tensor:
