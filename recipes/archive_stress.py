@@ -28,7 +28,7 @@ from xdyad.forecast.output import START
 
 # Writers fork from a process that has done its imports, so a kill lands in a write.
 PROCESSES = multiprocessing.get_context("forkserver")
-PROCESSES.set_forkserver_preload(["xdyad.archive", "dask.array", "recipes.archive_stress"])
+PROCESSES.set_forkserver_preload(["xdyad.archive", "dask.array"])
 
 
 def two_versions() -> tuple[xr.Dataset, xr.Dataset]:

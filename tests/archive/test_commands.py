@@ -83,7 +83,7 @@ def test_exit_codes_tell_late_data_from_bad_input_and_failure(xdyad, sst):
         result, summary = xdyad(f"forecast {line} --model persistence")
         assert (result, summary["status"]) == (code, status), line
         assert summary["error"]
-    assert sorted(os.listdir()) == ["file", "sea.nc"]
+    assert sorted(map(str, Path().iterdir())) == ["file", "sea.nc"]
     assert xdyad("forecast sea.nc --archive runs.zarr --max-age 4 --model persistence")[0] == 0
 
 

@@ -67,7 +67,7 @@ def test_only_a_few_blocks_are_held_at_once(sst, small_blocks, computed):
 @pytest.mark.slow
 def test_dask_workers_compute_and_need_no_access_to_the_archive(sst, small_blocks, tmp_path):
     url = f"memory://{tmp_path.name}/runs.zarr"  # only this process can see it
-    options = {"n_workers": 2, "threads_per_worker": 1, "dashboard_address": None}
+    options = {"n_workers": 2, "threads_per_worker": 1, "dashboard_address": "127.0.0.1:0"}
     with Client(**options) as client:
         assert hindcast(sst.chunk(time=8), 24, 48).dyad.to_archive(url) == (24, 0, 0)
         assert all(client.run(lambda dask_worker: dask_worker.state.executed_count).values())

@@ -3,9 +3,13 @@
 from collections import deque
 from collections.abc import Iterator
 from concurrent.futures import Future, ThreadPoolExecutor
+from typing import Any
 
+import dask
 import numpy as np
 import xarray as xr
+from dask.base import get_scheduler
+from dask.core import get_dependencies
 
 from xdyad.forecast.output import START
 
@@ -25,8 +29,15 @@ def computed_blocks(runs: xr.Dataset, wanted: np.ndarray) -> Iterator[xr.Dataset
     if not is_lazy(runs):
         yield from (runs.isel({START: block}).compute() for block in blocks)
         return
+    client: Any = getattr(get_scheduler(), "__self__", None)
+    on_cluster = hasattr(client, "nthreads")
+    if len(blocks) > 1:
+        (runs,) = dask.optimize(runs)  # or each block would walk through the layers of all others
+        runs = _pinned(runs, blocks, client) if on_cluster else runs
+    # Without a cluster, one block already uses every core.
+    parallel = sum(client.nthreads().values()) + 1 if on_cluster else 1
     largest = start_bytes * max(map(len, blocks), default=1)
-    ahead = max(min(_parallel_blocks(), AHEAD_BYTES // largest), 1)
+    ahead = max(min(parallel, AHEAD_BYTES // largest), 1)
     running: deque[Future[xr.Dataset]] = deque()
     with ThreadPoolExecutor(ahead) as pool:
         for block in blocks:
@@ -61,9 +72,12 @@ def _as_slice(block: np.ndarray) -> slice | np.ndarray:
     return slice(block[0], block[-1] + 1) if block[-1] - block[0] == len(block) - 1 else block
 
 
-def _parallel_blocks() -> int:
-    """Enough blocks at once to keep a cluster's threads busy, or this machine's."""
-    from dask.base import get_scheduler
-
-    client = getattr(get_scheduler(), "__self__", None)
-    return sum(client.nthreads().values()) + 1 if hasattr(client, "nthreads") and client else 2
+def _pinned(runs: xr.Dataset, blocks: list[np.ndarray], client: Any) -> xr.Dataset:
+    """Send the cluster once, and keep there, what all blocks start from: above all the model."""
+    ends = [dask.optimize(runs.isel({START: _as_slice(blocks[at])}))[0] for at in (0, -1)]
+    first, last = (set(end.__dask_graph__()) for end in ends)
+    graph = dict(runs.__dask_graph__())  # type: ignore[arg-type]
+    roots = [key for key in first & last & graph.keys() if not get_dependencies(graph, key)]
+    futures = client.get({key: graph[key] for key in roots}, roots, sync=False)
+    rebuild, arguments = runs.__dask_postpersist__()
+    return rebuild(graph | dict(zip(roots, futures, strict=True)), *arguments)

@@ -24,7 +24,7 @@ def conform(runs: xr.Dataset, slots: Slots) -> xr.Dataset:
         )
     runs = runs.copy()
     for name, dims in slots.catalog.dims.items():
-        if name in runs.variables and runs[name].dims != dims:
+        if name in runs.variables and runs.variables[name].dims != dims:
             runs[name] = runs[name].variable.transpose(*dims)
     return runs
 
@@ -70,7 +70,7 @@ def _equal(given: np.ndarray, stored: np.ndarray, tolerance: float) -> bool:
 def _misfit(runs: xr.Dataset, slots: Slots) -> str | None:
     """The first way in which runs differ from those stored, beyond their values and notes."""
     stored_dims = {name: dims for name, dims in slots.catalog.dims.items() if name != FLAG}
-    ours = {str(name) for name in runs.variables if not is_note(runs[name].dims)}
+    ours = {str(name) for name, item in runs.variables.items() if not is_note(item.dims)}
     theirs = {name for name, dims in stored_dims.items() if not is_note(dims)}
     if ours != theirs:
         extra, lacking = _listing(ours - theirs), _listing(theirs - ours)
@@ -79,7 +79,7 @@ def _misfit(runs: xr.Dataset, slots: Slots) -> str | None:
     for name in sorted(
         stored_dims.keys() & runs.variables.keys(), key=lambda n: n not in runs.dims
     ):
-        variable, array = runs[name].variable, slots.arrays[name]
+        variable, array = runs.variables[name], slots.arrays[name]
         if set(variable.dims) != set(stored_dims[name]):
             return f"{name} lies over {variable.dims}, not {stored_dims[name]}"
         for dim, size in zip(stored_dims[name], array.shape, strict=True):

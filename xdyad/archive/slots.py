@@ -87,7 +87,9 @@ class Slots:
         self._extend(runs)
         starts = runs[START].values
         replaced = self.find(starts)
-        self._fill(slice(first, last), {str(name): runs[name].values for name in runs.variables})
+        self._fill(
+            slice(first, last), {str(name): item.values for name, item in runs.variables.items()}
+        )
         self._starts[first:last] = starts
         self.place.write(self.catalog.with_length(last))
         self._list(np.arange(first, last), instead_of=replaced[replaced >= 0])

@@ -1,11 +1,13 @@
 """Add runs to an archive."""
 
+import sys
 from collections import Counter
+from collections.abc import Iterator
 from typing import Any, NamedTuple
 
 import numpy as np
 import xarray as xr
-from tqdm.auto import tqdm
+from tqdm import tqdm
 
 from xdyad.archive.blocks import computed_blocks, is_lazy
 from xdyad.archive.catalog import Catalog
@@ -71,16 +73,24 @@ def to_archive(
                 slots.settle()
 
     counts = Counter(unchanged=runs.sizes[START] - len(wanted))
-    with tqdm(total=len(wanted), unit="start", disable=None, delay=2) as progress:
-        for block in computed_blocks(runs, wanted):
-            if slots is None:
-                create(place, block, zarr_format or 3)
-                slots = Slots(place)
-            with place.locked():
-                slots.refresh()
-                counts.update(_store(conform(block, slots), slots, overwrite)._asdict())
-            progress.update(block.sizes[START])
+    for block in _with_progress(computed_blocks(runs, wanted), len(wanted)):
+        if slots is None:
+            create(place, block, zarr_format or 3)
+            slots = Slots(place)
+        with place.locked():
+            slots.refresh()
+            counts.update(_store(conform(block, slots), slots, overwrite)._asdict())
     return Written(**counts)
+
+
+def _with_progress(blocks: Iterator[xr.Dataset], starts: int) -> Iterator[xr.Dataset]:
+    if not sys.stderr.isatty():  # even a disabled bar makes a semaphore, which a kill would leak
+        yield from blocks
+        return
+    with tqdm(total=starts, unit="start", delay=2) as progress:
+        for block in blocks:
+            yield block
+            progress.update(block.sizes[START])
 
 
 def _distinct(runs: xr.Dataset) -> xr.Dataset:

@@ -1,7 +1,8 @@
 """`xdyad hindcast`."""
 
-from contextlib import AbstractContextManager, nullcontext
-from typing import Annotated, Any
+from collections.abc import Iterator
+from contextlib import contextmanager
+from typing import Annotated
 
 import typer
 
@@ -76,13 +77,20 @@ def _starts(inits: str, every: int) -> slice | list[str]:
     return slice(first, (last or None) if dots else first, every)
 
 
-def _cluster(workers: int | None, scheduler: str | None) -> AbstractContextManager[Any]:
+@contextmanager
+def _cluster(workers: int | None, scheduler: str | None) -> Iterator[None]:
     if workers is None and scheduler is None:
-        return nullcontext()
+        yield
+        return
     if workers is not None and scheduler is not None:
         raise InputError("Give --workers or --scheduler, not both.")
-    from distributed import Client
+    import dask
 
-    if scheduler is not None:
-        return Client(scheduler)
-    return Client(n_workers=workers, threads_per_worker=1, dashboard_address=None)
+    from xdyad.preparation.cluster import connected
+
+    with (
+        connected(scheduler, workers, None, 0) as client,
+        client.as_current(),
+        dask.config.set(scheduler=client),  # the archive computes from other threads
+    ):
+        yield
