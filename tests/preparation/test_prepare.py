@@ -241,6 +241,7 @@ def test_a_request_past_the_limit_is_refused_before_any_read(store, shape, messa
         ({"max_size": "10kB"}, "raise max_size="),
         ({"max_size": "plenty"}, "takes a size"),
         ({"memory_limit": "4"}, "400MB or more"),
+        ({"client": "127.0.0.1"}, "missing port"),
         ({"workers": 0}, "1 or more"),
         ({"client": "tcp://127.0.0.1:1", "workers": 2}, "leave out client="),
     ],

@@ -14,6 +14,7 @@ import dask
 import xarray as xr
 from dask.system import CPU_COUNT
 from distributed import Client, KilledWorker, LocalCluster, as_completed, default_client
+from distributed.comm import get_address_host_port
 
 from xdyad.errors import InputError, SourceError
 from xdyad.preparation.parts import Job, Part
@@ -49,6 +50,8 @@ def connected(
 
 def _client_for(address: Any) -> Client:
     try:
+        if isinstance(address, str):
+            get_address_host_port(address)  # A client that fails on this takes a minute to close.
         return Client(address, set_as_default=False)
     except (OSError, ValueError) as error:
         raise InputError(

@@ -11,7 +11,7 @@ from contextlib import contextmanager
 from dataclasses import dataclass, replace
 from itertools import pairwise, product
 from pathlib import Path
-from typing import BinaryIO, NamedTuple
+from typing import Any, BinaryIO, NamedTuple
 from uuid import uuid4
 
 import dask.array
@@ -80,7 +80,8 @@ class Slicer:
     """
 
     def __init__(self, ds: xr.Dataset) -> None:
-        self.ds, self.graph = ds, {}
+        self.ds = ds
+        self.graph: dict[Any, Any] = {}
         for field in ds.data_vars.values():
             if field.chunks:
                 needed = set(flatten(field.data.__dask_keys__()))
@@ -96,7 +97,7 @@ class Slicer:
             fields[name] = frames if frames.chunks else frames.compute()
         return xr.Dataset(fields)
 
-    def _pruned(self, array: dask.array.Array, start: int, stop: int) -> dask.array.Array:
+    def _pruned(self, array: dask.array.Array, start: int, stop: int) -> Any:
         first, last = np.searchsorted(np.cumsum(array.chunks[-3]), (start, stop - 1), "right")
         blocks = [range(count) for count in array.numblocks]
         blocks[-3] = range(first, last + 1)
