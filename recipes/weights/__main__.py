@@ -14,7 +14,7 @@ import typer
 
 from recipes.protocol import SERIES
 from recipes.weights.mixture import Mixture
-from recipes.weights.phases import GENERAL, REAL, run_phase
+from recipes.weights.phases import PHASES, run_phase
 from recipes.weights.validation import Validation
 from xdyad.model.card import Architecture, Card, Span, Variable
 from xdyad.model.device import choose_device
@@ -74,7 +74,7 @@ def main(
     network = build_network(ARCHITECTURE)
     mixture = Mixture(seas or default_seas, seed, device)
     validate, histories = partial(Validation(device), network), []
-    for index, phase in enumerate((GENERAL, REAL)):
+    for index, phase in enumerate(PHASES):
         budget = Schedule(
             max_seconds=to_seconds(max_time) * phase.time_share,
             seed=seed,

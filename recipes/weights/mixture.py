@@ -19,7 +19,6 @@ Shares = tuple[dict[str, int], dict[str, int]]
 
 _BATCHES_AT_ONCE = 2  # small kernels leave a GPU idle
 _POOL = 16
-_ECHOES = 3  # making a batch costs about as much as learning from it
 
 
 class Mixture:
@@ -46,16 +45,19 @@ class Mixture:
                 sea = RealSea(SERIES[series], device, geostrophic, backward)
                 self.sources[name + suffix] = sea.examples
 
-    def batches(self, place: Place, size: int, shares: Shares) -> Iterator[Batch]:
-        """Batches of `size` from `place.step` on; a step always gets the same one."""
-        cycle = _POOL * _ECHOES
+    def batches(self, place: Place, size: int, shares: Shares, echoes: int) -> Iterator[Batch]:
+        """Batches of `size` from `place.step` on; a step always gets the same one.
+
+        Each is shown `echoes` times, since making one costs about as much as learning from it.
+        """
+        cycle = _POOL * echoes
         for turn in count(place.step // cycle):
             groups = [
                 self._group(shares[index % 2], size, (turn, index, place.rank))
                 for index in range(_POOL // _BATCHES_AT_ONCE)
             ]
             pool = [batch for batches in zip(*groups, strict=True) for batch in batches]
-            yield from (pool * _ECHOES)[max(place.step - turn * cycle, 0) :]
+            yield from (pool * echoes)[max(place.step - turn * cycle, 0) :]
             del groups, pool
 
     def _group(self, shares: dict[str, int], size: int, key: tuple[int, ...]) -> list[Batch]:

@@ -1,4 +1,4 @@
-"""The two phases of pretraining: long on simulated seas, then short with many real examples."""
+"""The phases of pretraining: long on simulated seas, then with many real examples."""
 
 from dataclasses import replace
 from functools import partial
@@ -19,15 +19,17 @@ class Phase(NamedTuple):
     average: float
     checks: int
     """How often the validation dates may choose the weights; 0 keeps the last ones."""
+    echoes: int
     shares: Shares
 
 
 # The short series appear seldom in the long phase, where they would be learned by heart.
 GENERAL = Phase(
-    time_share=0.95,
+    time_share=0.66,
     learning_rate=2e-3,
     average=0.998,
     checks=0,
+    echoes=3,
     shares=(
         {
             "temperature": 36,
@@ -44,10 +46,11 @@ GENERAL = Phase(
     ),
 )
 REAL = Phase(
-    time_share=0.05,
-    learning_rate=3e-4,
+    time_share=0.07,
+    learning_rate=8e-4,
     average=0.98,
     checks=4,
+    echoes=3,
     shares=(
         {
             "temperature": 28,
@@ -69,6 +72,29 @@ REAL = Phase(
         },
     ),
 )
+# Echoes teach each example's weather, which makes a tile's mean change noisy; fresh ones undo it.
+SETTLING = Phase(
+    time_share=0.27,
+    learning_rate=5e-4,
+    average=0.997,
+    checks=3,
+    echoes=1,
+    shares=(
+        {
+            "temperature": 32,
+            "sea_level": 18,
+            "salinity": 3,
+            "tasman": 18,
+            "azores": 18,
+            "tasman transplanted": 8,
+            "azores transplanted": 15,
+            "med": 10,
+            "med backward": 6,
+        },
+        REAL.shares[1],
+    ),
+)
+PHASES = (GENERAL, REAL, SETTLING)
 
 
 def run_phase(
@@ -96,6 +122,6 @@ def run_phase(
         checks=phase.checks,
         patience=None,
     )
-    stream = partial(mixture.batches, size=batch_size, shares=phase.shares)
+    stream = partial(mixture.batches, size=batch_size, shares=phase.shares, echoes=phase.echoes)
     checking = eagerly if phase.checks else None
     return train(network, partial(lean_loss, network), stream, checking, schedule)
