@@ -63,7 +63,8 @@ def test_numbered_steps_and_tasks(store, zarr_format):
     values = np.random.default_rng(0).normal(size=(2, 2, 25, 16, 20)).astype("float32")
     dims = ("task", "time", "y", "x")
     flows = xr.Dataset(
-        {"u": (dims, values[0]), "v": (dims, values[1])}, {"time": np.arange(-22, 3)}
+        {"u": (dims, values[0]), "v": (dims, values[1])},
+        {"time": np.arange(-22, 3), "task": ["a", "bb"]},
     )
     made = flows.dyad.hindcast([-1, 0, 1], 2, model="persistence")
     for position in (2, 1, 0):
@@ -177,7 +178,7 @@ def test_an_empty_folder_can_become_an_archive(runs, tmp_path):
     xr.testing.assert_equal(open_archive(tmp_path), runs)
 
 
-def test_refusals_name_their_cause(sst, runs, store, monkeypatch):
+def test_refusals_name_their_cause(sst, runs, store):
     with pytest.raises(StoreError, match="no archive"):
         open_archive(store)
     with pytest.raises(InputError, match="no forecast"):

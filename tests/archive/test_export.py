@@ -131,11 +131,13 @@ def test_oceanbench_layout(sst, runs, tmp_path):
     kelvin = kelvin.assign_coords(
         time=sst.time + np.timedelta64(12, "h"), longitude=sst.longitude + 360
     )
+    kelvin = kelvin.expand_dims(depth=[0.5, 10.0])
     made = kelvin.dyad.hindcast(sst.time[24:32], 3, model="persistence")
     written = exported(made, tmp_path / "a.zarr", "oceanbench")
     assert (tmp_path / "a.zarr" / ".zmetadata").exists()
     assert written.thetao.dims[:3] == ("first_day_datetime", "lead_day_index", "depth")
     assert written.lead_day_index.values.tolist() == [0, 1, 2]
+    assert written.depth.values.tolist() == [0.5]
     np.testing.assert_array_equal(written.first_day_datetime, sst.time[25:33])
     np.testing.assert_array_equal(written.longitude, sst.longitude)
     np.testing.assert_allclose(

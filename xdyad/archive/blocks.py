@@ -61,7 +61,7 @@ def _split(runs: xr.Dataset, wanted: np.ndarray, size: int) -> list[np.ndarray]:
         chunks = max(lazy, key=lambda item: item.nbytes).chunksizes[START]
         chunk_of = np.searchsorted(np.cumsum(chunks), wanted, side="right")
     cuts = [0]
-    for edge in np.flatnonzero(np.diff(chunk_of)) + 1:
+    for edge in (np.flatnonzero(np.diff(chunk_of)) + 1).tolist():
         if edge - cuts[-1] >= size:
             cuts.append(edge)
     return np.split(wanted, cuts[1:]) if len(wanted) else []

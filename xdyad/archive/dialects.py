@@ -95,7 +95,7 @@ def oceanbench(chosen: Selection) -> xr.Dataset:
     runs = runs.assign_coords(longitude=runs.longitude.copy(data=_signed(runs.longitude.values)))
     if not runs.indexes["longitude"].is_monotonic_increasing:
         runs = runs.sortby("longitude")
-    variables = {}
+    variables: dict[str, xr.Variable] = {}
     for kind in dict.fromkeys(field.kind for field in chosen.fields):
         field = only_field(chosen.fields, kind)
         if kind == "scalar":

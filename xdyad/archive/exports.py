@@ -91,7 +91,7 @@ def _target(path: PathLike, layout: str, runs: xr.Dataset) -> Path:
     if layout == "oceanbench" and target.suffix != ".zarr":
         raise InputError(f"OceanBench reads only Zarr: write {target.with_suffix('.zarr')}.")
     if target.exists():
-        sources = {item.encoding.get("source") for item in (runs, *runs.variables.values())}
+        sources = {item.encoding.get("source") for item in runs.variables.values()}
         if any(Path(file).exists() and target.samefile(file) for file in sources if file):
             raise InputError(f"{target} is the file that these runs come from. Give another path.")
         if (target.is_dir() or target.suffix == ".zarr") and not _is_exported_store(target):

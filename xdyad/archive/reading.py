@@ -42,7 +42,7 @@ def open_archive(store: PathLike, *, storage_options: dict[str, Any] | None = No
     for name, variable in runs.variables.items():
         if name not in large:
             variable.load()
-        if variable.dtype.kind == "T":
+        if variable.dtype.kind == "T" and name not in runs.indexes:
             variable.data = variable.values.astype(object)
     return runs.assign(runs[large].chunk(chunks).data_vars.variables)
 
