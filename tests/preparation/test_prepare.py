@@ -214,11 +214,12 @@ def test_other_calendars_survive_an_extension(short, prepare):
     assert_holds(prepare(short), short)
 
 
+@pytest.mark.filterwarnings("error::zarr.errors.UnstableSpecificationWarning")
 def test_tasks_on_a_plain_grid(prepare):
     flows = np.random.default_rng(0).normal(size=(2, 3, 9, 8, 10)).astype("f4")
     dims = ("task", "time", "y", "x")
     ds = xr.Dataset({"u": (dims, flows[0]), "v": (dims, flows[1]), "push": ("task", [1, 5, 9])})
-    ds = ds.assign_coords(time=np.arange(9))
+    ds = ds.assign_coords(time=np.arange(9), task=["calm", "brisk", "wild"])
     prepare(ds.isel(time=slice(4)))
     assert_holds(prepare(ds), ds)
 

@@ -87,7 +87,7 @@ def label_variables(sea: Sea, corners: np.ndarray, sums: Mapping[Field, np.ndarr
 
 def outline(data: xr.Dataset, names: list[str], times: np.ndarray) -> xr.Dataset:
     """`data` over other times, with fields that are never computed."""
-    fields = {}
+    fields: dict[Any, xr.Variable] = {}
     for name in names:
         field = data.variables[name]
         shape = (*field.shape[:-3], len(times), *field.shape[-2:])
@@ -97,7 +97,9 @@ def outline(data: xr.Dataset, names: list[str], times: np.ndarray) -> xr.Dataset
     if times.dtype.kind in "MO":
         time.encoding |= {"units": "seconds since 1970-01-01", "dtype": "float64"}
     rest = data.drop_dims(["time", "tile"], errors="ignore").compute().drop_encoding()
-    return rest.assign(fields).assign_coords(time=time)
+    # Zarr 3 has a settled form only for text of any length.
+    text = {name: v.astype(object) for name, v in rest.variables.items() if v.dtype.kind == "U"}
+    return rest.assign(fields | text).assign_coords(time=time)
 
 
 def commit(folder: Path, ds: xr.Dataset) -> None:
