@@ -1,4 +1,5 @@
 import numpy as np
+import pytest
 import xarray as xr
 
 import xdyad
@@ -31,3 +32,8 @@ def test_a_sea_s_own_z_gives_its_forecast_and_another_s_changes_it(ocean):
     xr.testing.assert_allclose(sea.dyad.forecast(z=sea.dyad.encode()).uo, own.uo, atol=1e-6)
     noisy = sea + 0.05 * np.random.default_rng(0).normal(size=sea.uo.shape)
     assert abs(sea.dyad.forecast(z=noisy.dyad.encode()).uo - own.uo).mean() > 1e-3
+
+
+def test_another_model_s_codes_are_refused(ocean, tiny_model):
+    with pytest.raises(xdyad.InputError, match="same model="):
+        ocean.dyad.forecast(z=ocean.dyad.encode(model=tiny_model).mean("tile", keep_attrs=True))

@@ -196,6 +196,7 @@ def test_missing_days_and_clouds_are_bridged_and_counted(ocean, tiny_model):
         (lambda ds: ds, {"init": "1999-01-01"}, "1999-01-01"),
         (lambda ds: ds, {"init": "2030-01-01"}, "2030-01-01"),
         (lambda ds: ds, {"model": "persistance"}, "baselines"),
+        (lambda ds: ds, {"model": xr.Dataset({"a": 1})}, "neither a model"),
         (lambda ds: ds, {"model": "persistence", "members": 4}, "no members"),
         (lambda ds: ds, {"device": "cuda:99"}, "device="),
         (lambda ds: ds, {"z": np.zeros(3)}, "z has shape"),

@@ -93,6 +93,11 @@ def test_the_user_s_labels_are_learned_and_estimated(ocean):
     assert ocean.thetao.dyad.encode(model=model).depth.item() == pytest.approx(120, abs=2)
 
 
+def test_the_split_moves_back_when_the_last_days_are_full_of_gaps(ocean):
+    model = ocean.thetao.drop_isel(time=[42, 54]).dyad.fit(max_steps=1, **TINY)
+    assert model.card.variables[0].mean == pytest.approx([ocean.thetao[:32].mean().item()])
+
+
 def test_the_loop_ends_before_its_time_is_up(monkeypatch):
     clock = [0.0]
     monkeypatch.setattr(loop, "time", type("Clock", (), {"monotonic": lambda: clock[0]}))

@@ -52,15 +52,13 @@ def encode(
     model.card.check(sea)
     corners = sea_corners(sea, overlap=overlap)
     codes = {
-        field: _codes(sea, field, model, corners, sea.position(init), device)
-        for field in sea.fields
+        field: _codes(sea, field, model, corners, sea.start(init), device) for field in sea.fields
     }
-    owners = [",".join(field.names) for field, code in codes.items() for _ in code.z.T]
+    owners = np.repeat([",".join(f.names) for f in codes], [c.z.shape[1] for c in codes.values()])
     z = np.concatenate([code.z for code in codes.values()], 1)
     result = xr.Dataset(
-        {"z": (("tile", "latent"), z, {"long_name": "task code"})},
+        {"z": (("tile", "latent"), z, {"long_name": "task code", "model_id": model.id})},
         tile_coords(sea, corners) | {"field": ("latent", owners)},
-        {"model_id": model.id},
     )
     for field, code in codes.items():
         result.update(_estimates(model, field, code))
@@ -113,7 +111,13 @@ def read_codes(
     z: Any, sea: Sea, model: Model, start: int
 ) -> dict[Field, tuple[np.ndarray, np.ndarray]]:
     """For each field, the corners (tile, 3) and codes (tile, latent) that `z` gives this sea."""
-    z = z["z"] if isinstance(z, xr.Dataset) and "z" in z else z
+    if isinstance(z, xr.Dataset):
+        if "z" not in z:
+            raise InputError("z= is a Dataset with no `z`. Pass the result of ds.dyad.encode().")
+        z = z["z"]
+    # Only the model that made a code can read it.
+    if (maker := getattr(z, "attrs", {}).get("model_id", model.id)) != model.id:
+        raise InputError(f"z= comes from {maker}, not {model.id}. Give encode() the same model=.")
     if isinstance(z, xr.DataArray) and "latent" in z.dims:
         z = z.transpose(..., "latent")
     values = np.atleast_2d(np.asarray(z, np.float32))

@@ -2,10 +2,11 @@
 
 from __future__ import annotations
 
+import dataclasses
 import hashlib
 import json
+import uuid
 import zlib
-from dataclasses import dataclass, fields
 from functools import cached_property
 from typing import TYPE_CHECKING, Any
 
@@ -16,6 +17,8 @@ from xdyad.classical.baselines import BASELINES
 from xdyad.classical.normals import Normals
 from xdyad.forecast.ensemble import members
 from xdyad.forecast.estimate import BaselineForecaster, Estimate, Forecaster
+from xdyad.forecast.reading import Reader
+from xdyad.ocean.gaps import MissingSeaError
 from xdyad.ocean.sea import Field, Sea
 
 if TYPE_CHECKING:
@@ -25,7 +28,7 @@ GAP_COUNTS = ("bridged_cells", "masked_cells", "bridged_frames")
 Arrays = dict[tuple[Field, str], np.ndarray]
 
 
-@dataclass(eq=False)
+@dataclasses.dataclass(eq=False)
 class Job:
     """It pickles without its caches, and a Dask worker builds them once for all its starts."""
 
@@ -39,9 +42,12 @@ class Job:
     z: dict[Field, tuple[np.ndarray, np.ndarray]] | None = None
     device: str | None = None
     check: bool = True
+    outlast_gaps: bool = False
+    """Give NaN for a start whose sea is missing, in place of a refusal."""
+    token: str = dataclasses.field(default_factory=lambda: uuid.uuid4().hex)
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return Job, tuple(getattr(self, field.name) for field in fields(self))
+        return _revived, tuple(getattr(self, part.name) for part in dataclasses.fields(self))
 
     @cached_property
     def forecasters(self) -> dict[Field, Forecaster]:
@@ -59,6 +65,10 @@ class Job:
             for f in normals
         }
 
+    @property
+    def readers(self) -> list[Reader]:
+        return [forecaster.reader for forecaster in self.forecasters.values()]
+
     def layout(self, field: Field) -> dict[str, tuple[tuple[int, ...], type]]:
         """The shape for one start, and the type, of each array that `run` gives for a field."""
         tasks, frame = self.sea.tasks, (len(field.names), *self.sea.grid.shape)
@@ -74,14 +84,13 @@ class Job:
         return {
             (field, name): values.astype(self.layout(field)[name][1], copy=False)
             for field in self.sea.fields
-            for name, values in self._run_field(field, starts).items()
+            for name, values in self._run_past_gaps(field, starts).items()
         }
 
     def input_hashes(self, starts: np.ndarray) -> np.ndarray:
         """For each start, a hash of its frames and of the options that change its numbers."""
-        readers = [forecaster.reader for forecaster in self.forecasters.values()]
         texts = (
-            json.dumps([self._options, *(reader.digest(start) for reader in readers)])
+            json.dumps([self._options, *(reader.digest(start) for reader in self.readers)])
             for start in starts.tolist()
         )
         return np.array([hashlib.sha256(text.encode()).hexdigest()[:16] for text in texts], object)
@@ -92,6 +101,31 @@ class Job:
         arrays = [*given, *(codes for _, codes in (self.z or {}).values())]
         checksums = [zlib.crc32(np.ascontiguousarray(values).data) for values in arrays]
         return [self.members and self.seed, self.check, *checksums]
+
+    def _run_past_gaps(self, field: Field, starts: np.ndarray) -> dict[str, np.ndarray]:
+        try:
+            return self._run_field(field, starts)
+        except MissingSeaError:
+            if not self.outlast_gaps or not self._sea_cells[field]:
+                raise
+        if len(starts) > 1:
+            parts = [self._run_past_gaps(field, one) for one in starts[:, None]]
+            return {name: np.concatenate([part[name] for part in parts]) for name in parts[0]}
+        counts = dict.fromkeys(GAP_COUNTS, 0) | {"masked_cells": self._sea_cells[field]}
+        return {
+            name: np.full((1, *shape), counts.get(name, np.nan), dtype)
+            for name, (shape, dtype) in self.layout(field).items()
+        }
+
+    @cached_property
+    def _sea_cells(self) -> dict[Field, int]:
+        """Seen at either end of the record: they tell an outage from a region without sea."""
+        return {
+            field: int(
+                (self.sea.mask(field) | np.isfinite(self.sea.read(field, 0, 1)[:, 0, 0])).sum()
+            )
+            for field in self.sea.fields
+        }
 
     def _run_field(self, field: Field, starts: np.ndarray) -> dict[str, np.ndarray]:
         forecaster = self.forecasters[field]
@@ -124,3 +158,14 @@ class Job:
                 np.random.default_rng([self.seed, zlib.crc32(day.encode()), task]),
             )
         return values
+
+
+_latest: list[Job] = []
+
+
+def _revived(*parts: Any) -> Job:
+    """The process's own copy of a job that Dask sends again, with the caches that it has built."""
+    job = Job(*parts)
+    kept = next((other for other in _latest if other.token == job.token), job)
+    _latest[:] = [kept]
+    return kept

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import math
 import os
+import reprlib
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -28,20 +29,20 @@ def resolve_model(model: Model | PathLike | None) -> Model:
     """A model as it is, the one at a path, or the bundled one."""
     from xdyad.model.trained import Model, bundled_model, load_model
 
-    if model is None or model == "bundled":
+    if model is None or (isinstance(model, str) and model == "bundled"):
         return bundled_model()
     if isinstance(model, Model):
         return model
     if not isinstance(model, str | os.PathLike) or not Path(model).expanduser().exists():
         raise ModelError(
-            f"model={model!r} is neither a model from fit(), nor a file, nor one of the baselines "
+            f"model={reprlib.repr(model)} is neither a model from fit(), nor a file, nor one of the baselines "
             f"{list(BASELINES)}."
         )
     return load_model(model)
 
 
 def plan(sea: Sea, starts: np.ndarray, steps: int, model: Any, z: Any, **options: Any) -> Job:
-    """A job for these starts. All that can be refused without reading frames is refused here."""
+    """A job for these starts. Every bad option is refused here, before a frame is read."""
     _whole_number("steps", steps, 1, MOST_STEPS)
     _whole_number("seed", options["seed"], 0, 2**63)
     if (members := options["members"]) is not None:
@@ -64,8 +65,6 @@ def plan(sea: Sea, starts: np.ndarray, steps: int, model: Any, z: Any, **options
             )
         codes = None if z is None else read_codes(z, sea, model, int(starts.min()))
         job = Job(sea, model, steps, z=codes, **options)
-    for forecaster in job.forecasters.values():
-        forecaster.reader.refuse_short(starts)
     return job
 
 

@@ -26,7 +26,7 @@ def choose_parent(
     """The preset to train, and the model whose weights it starts from, if any."""
     if preset is not None and preset not in PRESETS:
         raise InputError(f"preset={preset!r} is unknown. Choose from {list(PRESETS)}.")
-    if start_from == "bundled":
+    if isinstance(start_from, str) and start_from == "bundled":
         daily = math.isnan(sea.step_days) or math.isclose(sea.step_days, 1)
         if preset not in (None, DEFAULT_PRESET) or options or not daily:
             start_from = None

@@ -2,8 +2,6 @@
 
 from typing import Any
 
-import numpy as np
-
 from xdyad.classical.scan import steps_in_years
 from xdyad.errors import InputError
 from xdyad.ocean.sea import Sea
@@ -27,7 +25,9 @@ def first_validation_target(sea: Sea, fewest: int, steps: int, validate_from: An
     if validate_from is not None:
         return sea.position(validate_from)
     held = max(min(round(_VALIDATION_SHARE * length), steps_in_years(sea, _MOST_YEARS)), steps + 4)
-    cut = max(length - int(held), fewest + steps)
-    # Missing days may leave no whole run of targets after the cut; then it moves back to one.
-    whole = sea.positions[steps:] - sea.positions[:-steps] == steps
-    return min(cut, int(np.max(sea.positions[1:][: len(whole)][whole], initial=0)))
+    # Each side must hold a whole window, wherever days are missing.
+    span = fewest + steps - 1
+    ends = sea.positions[span:][sea.positions[span:] - sea.positions[:-span] == span]
+    if not len(ends):
+        return length
+    return int(min(max(length - held, ends[0] + 1), ends[-1] + 1 - steps))
