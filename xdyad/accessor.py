@@ -5,9 +5,14 @@ Imports sit inside the methods so that torch, Dask and matplotlib load only when
 
 from __future__ import annotations
 
-from typing import TYPE_CHECKING, Any
+import difflib
+import inspect
+from collections.abc import Callable
+from typing import TYPE_CHECKING, Any, TypeVar
 
 import xarray as xr
+
+from xdyad.errors import InputError
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
@@ -15,6 +20,8 @@ if TYPE_CHECKING:
     from xdyad.model.trained import Model
     from xdyad.storage import PathLike
     from xdyad.training.batches import Batches
+
+Result = TypeVar("Result")
 
 
 @xr.register_dataset_accessor("dyad")
@@ -31,6 +38,35 @@ class DyadAccessor:
 
         return self._data if isinstance(self._data, xr.Dataset) else named_dataset(self._data)
 
+    def _call(self, function: Callable[..., Result], /, *args: Any, **options: Any) -> Result:
+        """Pass the data on, once the keywords are known to be the function's own."""
+        call = function.__name__
+        known = list(inspect.signature(function).parameters)[1:]
+        if known[-1] == "reading":
+            known[-1:] = ["variables", "names", "units", "depth"] + ["until"] * (
+                "init" not in known
+            )
+        for name, value in options.items():
+            if name not in known:
+                nearest = difflib.get_close_matches(name, known, 1)
+                hint = (
+                    f"Did you mean {nearest[0]}=?" if nearest else f"It takes {', '.join(known)}."
+                )
+                raise InputError(f"{call}() has no keyword {name!r}. {hint}")
+            is_data = isinstance(value, xr.Dataset | xr.DataArray)
+            if (
+                name in ("truth", "like")
+                and not is_data
+                and (value is not None or call == "verify")
+            ):
+                raise InputError(
+                    f"{call}() needs a Dataset or DataArray as {name}, and got a "
+                    f"{type(value).__name__}. Open a file first, with xdyad.open_dataset(path)."
+                )
+        if options.get("truth") is not None:
+            options["truth"] = DyadAccessor(options["truth"])._ds
+        return function(self._ds, *args, **options)
+
     def __repr__(self) -> str:
         from xdyad.ocean.describe import describe
 
@@ -40,37 +76,37 @@ class DyadAccessor:
         """The data in standard form. See [standardize][xdyad.ocean.standard.standardize]."""
         from xdyad.ocean.standard import standardize
 
-        return standardize(self._ds, **options)
+        return self._call(standardize, **options)
 
     def regrid(self, resolution: float | None = None, **options: Any) -> xr.Dataset:
         """The data on a regular grid. See [regrid][xdyad.ocean.standard.regrid]."""
         from xdyad.ocean.standard import regrid
 
-        return regrid(self._ds, resolution, **options)
+        return self._call(regrid, resolution, **options)
 
     def tiles(self, size: int = 64, **options: Any) -> xr.Dataset:
         """Lazy task subregions. See [tiles][xdyad.ocean.tiles.tiles]."""
         from xdyad.ocean.tiles import tiles
 
-        return tiles(self._ds, size, **options)
+        return self._call(tiles, size, **options)
 
     def labels(self, **options: Any) -> xr.Dataset:
         """Weak labels of each tile. See [labels][xdyad.ocean.labels.labels]."""
         from xdyad.ocean.labels import labels
 
-        return labels(self._ds, **options)
+        return self._call(labels, **options)
 
     def spectra(self, **options: Any) -> xr.Dataset:
         """Wavenumber spectra. See [spectra][xdyad.ocean.spectra.spectra]."""
         from xdyad.ocean.spectra import spectra
 
-        return spectra(self._ds, **options)
+        return self._call(spectra, **options)
 
     def climatology(self, **options: Any) -> xr.Dataset:
         """Each cell's normal state. See [climatology][xdyad.classical.climatology.climatology]."""
         from xdyad.classical.climatology import climatology
 
-        return climatology(self._ds, **options)
+        return self._call(climatology, **options)
 
     def batches(
         self, history: int = 20, steps: int = 10, batch_size: int = 32, **options: Any
@@ -78,52 +114,52 @@ class DyadAccessor:
         """Torch batches. See [batches][xdyad.training.batches.batches]."""
         from xdyad.training.batches import batches
 
-        return batches(self._ds, history, steps, batch_size, **options)
+        return self._call(batches, history, steps, batch_size, **options)
 
     def fit(self, **options: Any) -> Model:
         """Train a model on this record. See [fit][xdyad.training.fit.fit]."""
         from xdyad.training.fit import fit
 
-        return fit(self._ds, **options)
+        return self._call(fit, **options)
 
     def encode(self, **options: Any) -> xr.Dataset:
         """What the encoder infers of each tile. See [encode][xdyad.forecast.encode.encode]."""
         from xdyad.forecast.encode import encode
 
-        return encode(self._ds, **options)
+        return self._call(encode, **options)
 
     def forecast(self, steps: int = 10, **options: Any) -> xr.Dataset:
         """The record, continued. See [forecast][xdyad.forecast.runs.forecast]."""
         from xdyad.forecast.runs import forecast
 
-        return forecast(self._ds, steps, **options)
+        return self._call(forecast, steps, **options)
 
     def hindcast(self, inits: Any, steps: int = 10, **options: Any) -> xr.Dataset:
         """Forecasts from many starts. See [hindcast][xdyad.forecast.runs.hindcast]."""
         from xdyad.forecast.runs import hindcast
 
-        return hindcast(self._ds, inits, steps, **options)
+        return self._call(hindcast, inits, steps, **options)
 
     def verify(self, truth: xr.Dataset | xr.DataArray, **options: Any) -> xr.Dataset:
         """Scores beside the baselines'. See [verify][xdyad.verify.verify]."""
         from xdyad.verify import verify
 
-        return verify(self._ds, DyadAccessor(truth)._ds, **options)
+        return self._call(verify, truth=truth, **options)
 
     def plot(self, *args: Any, **options: Any) -> Figure:
         """A picture of a forecast, scores, spectra or tiles. See [plot][xdyad.plot.plot]."""
         from xdyad.plot import plot
 
-        return plot(self._ds, *args, **options)
+        return self._call(plot, *args, **options)
 
     def to_archive(self, store: PathLike, **options: Any) -> Any:
         """Add these runs to a Zarr archive. See [to_archive][xdyad.archive.to_archive]."""
         from xdyad.archive import to_archive
 
-        return to_archive(self._ds, store, **options)
+        return self._call(to_archive, store, **options)
 
     def export(self, path: PathLike, layout: str = "drift", **options: Any) -> Any:
         """Write runs for another tool. See [export][xdyad.archive.export]."""
         from xdyad.archive import export
 
-        return export(self._ds, path, layout, **options)
+        return self._call(export, path, layout, **options)

@@ -238,3 +238,29 @@ def test_damped_persistence_is_a_strong_baseline_on_the_azores(data):
     ds = xr.load_dataset(data / "series" / "azores_sst.nc")
     found = errors(ds, lambda sea: range(sea.position("2017-12-31"), sea.position() - 9, 5))
     assert found["damped-persistence"] == pytest.approx(0.78, abs=0.01)
+
+
+@pytest.mark.parametrize("units", ["m", "dbar"])
+def test_a_climatology_from_another_level_is_refused(ocean, tmp_path, units):
+    ds = ocean[["thetao"]].expand_dims(depth=[1.0, 50.0], axis=1)
+    ds.depth.attrs["units"] = units
+    ds.dyad.climatology(until=ds.time[30]).to_netcdf(tmp_path / "top.nc")
+    top = xr.load_dataset(tmp_path / "top.nc")
+    options = {"steps": 2, "init": ds.time[40], "model": "climatology"}
+    ds.dyad.forecast(climatology=top, **options)
+    with pytest.raises(XdyadError, match=f"another level, .*1 {units}.*50 {units}"):
+        ds.dyad.forecast(depth=50, climatology=top, **options)
+    with pytest.raises(XdyadError, match="another level"):
+        ds.dyad.forecast(depth=50, **options).dyad.verify(ds, depth=50, climatology=top)
+
+
+@pytest.mark.parametrize("cloudy", [False, True])
+def test_damping_in_blocks_equals_the_regression_on_the_whole_record(cloudy):
+    rng = np.random.default_rng(0)
+    values = rng.normal(size=(300, 4, 5)).cumsum(0).astype("f4")
+    values[50:150][(rng.random((100, 4, 5)) < 0.2) & cloudy] = np.nan
+    fitted = xr.DataArray(values, dims=("time", "y", "x"), name="a").dyad.climatology()
+    anomaly = values - np.nanmean(values, 0, dtype=float)
+    pairs = [(anomaly[:-lead], anomaly[lead:]) for lead in range(1, 61)]
+    expected = [np.nansum(now * later) / np.nansum(now**2 + 0 * later) for now, later in pairs]
+    np.testing.assert_allclose(fitted.a_damping, np.clip(expected, 0, 1), atol=1e-6)

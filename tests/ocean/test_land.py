@@ -161,3 +161,24 @@ def test_the_mask_sees_through_clouds_and_empty_days():
     cloudy = ds.where((ds.uo < 0.3) & (ds.time < ds.time[25]))
     sea = as_sea(cloudy)
     np.testing.assert_array_equal(sea.mask(sea.fields[0])[0], ds.thetao[0].notnull())
+
+
+def test_zeros_are_values_where_nan_draws_the_coast():
+    ds = island_sea(60)[["thetao"]]
+    ds.thetao[:50, :3] *= 0
+    ds.thetao[55:, :3] *= 0
+    assert_same_values(standardize(ds), ds)
+
+
+def test_zeros_are_land_beside_blocks_that_were_not_computed():
+    ds = island_sea()[["thetao"]]
+    written = ds.fillna(0)
+    for each in (ds, written):
+        each.thetao[:, 10:, :5] = np.nan
+    assert_same_values(standardize(written), ds)
+
+
+def test_zeros_are_land_under_nan_clouds():
+    ds = island_sea()[["thetao"]]
+    clear = np.random.default_rng(0).random(ds.thetao.shape) > 0.5
+    assert_same_values(standardize(ds.fillna(0).where(clear | ds.thetao.isnull())), ds.where(clear))

@@ -276,3 +276,16 @@ def test_workers_apply_the_weights_without_esmf(with_esmf):
             read = client.submit(sea.read, sea.fields[0], 0, 3).result(timeout=60)
             np.testing.assert_array_equal(read[0, :, 0], lazy.sst)
         assert not any(client.run(lambda: "esmpy" in __import__("sys").modules).values())
+
+
+def test_a_regridded_globe_starts_at_180_west_like_any_other(needs):
+    needs("esmpy")
+    ds = island_sea(3, (14, 45), west=0, south=-50, step=8)[["thetao"]]
+    ds = ds.rename(latitude="j", longitude="i")
+    bent = ds.j + np.sin(np.radians(ds.i))
+    ds = ds.assign_coords(lat=bent.drop_attrs(), lon=(0 * bent + ds.i).drop_attrs())
+    ds = ds.drop_vars(["j", "i"])
+    sea = as_sea(ds)
+    assert -180 <= sea.data.longitude[0] < -170
+    xr.testing.assert_allclose(sea.data, as_sea(ds.dyad.regrid()).data)
+    xr.testing.assert_allclose(sea.restore(sea.data), ds.dyad.regrid())

@@ -146,3 +146,16 @@ def test_pictures_need_no_display_and_no_torch(tmp_path):
     )
     subprocess.run([sys.executable, "-W", "error", "-c", script, tmp_path / "a.png"], check=True)
     assert (tmp_path / "a.png").stat().st_size > 10_000
+
+
+@pytest.mark.parametrize("lead", ["2D", "48h", np.timedelta64(2, "D")])
+def test_a_lead_may_be_a_duration(ocean, lead):
+    figure = ocean.thetao.dyad.forecast(3, model="persistence").dyad.plot(lead=lead)
+    assert "Day 2" in [text.get_text() for text in figure.findobj(Text)]
+
+
+def test_a_map_says_which_of_several_tasks_it_shows(ocean):
+    ds = ocean[["thetao"]].expand_dims(task=["north", "south"])
+    forecast = ds.dyad.forecast(2, init=ds.time[40], model="persistence")
+    for figure in (ds.dyad.plot(), forecast.dyad.plot(), forecast.dyad.plot(truth=ds)):
+        assert figure.get_suptitle().endswith("task north, the first of 2")

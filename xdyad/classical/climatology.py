@@ -46,7 +46,8 @@ def climatology(ds: xr.Dataset, **reading: Any) -> xr.Dataset:
         days = min(days, scan.days(stop))
     if "task" not in sea.data.dims:
         variables = {name: variable[0] for name, variable in variables.items()}
-    coords = {dim: sea.data[dim].variable for dim in _space(sea) if dim in sea.data.coords}
+    placed = (*_space(sea), "depth")
+    coords = {name: sea.data[name].variable for name in placed if name in sea.data.coords}
     attrs = {
         "title": "Climatology",
         "xdyad_climatology_format": FORMAT,
@@ -89,6 +90,8 @@ def _fitted_variables(scan: Scan, stop: int) -> dict[str, xr.Variable]:
         for suffix, (dims, values, meaning, unit) in parts.items():
             attrs = {"long_name": f"{meaning} of {name}", "units": unit}
             variables[name + suffix] = xr.Variable(dims, values, attrs)
+        if level := scan.sea.data[name].attrs.get("source_level"):
+            variables[name].attrs["source_level"] = level
     return variables
 
 
@@ -123,6 +126,7 @@ def read_given(given: xr.Dataset, sea: Sea, field: Field) -> Given:
         units, expected = given[name].attrs.get("units"), sea.data[name].attrs.get("units", "1")
         if units != expected:
             raise InputError(f"The climatology has {name!r} in {units}, not {expected}. {REMAKE}")
+        _check_level(given[name], sea.data[name])
     given = _on_grid(given, sea, field.names[0])
     if "task" not in given.dims:
         given = given.expand_dims("task")
@@ -159,6 +163,21 @@ def _check_kind(given: xr.Dataset, sea: Sea) -> None:
             for days in (given.attrs["step_days"], sea.step_days)
         )
         raise InputError(f"The climatology has {found}, but the data have {expected}. {REMAKE}")
+
+
+def _check_level(fitted: xr.DataArray, data: xr.DataArray) -> None:
+    """Compare metres if both have them, else the levels' names; an unstated level passes."""
+    levels = [
+        f"{float(each.depth):.4g} m"
+        if "depth" in fitted.coords and "depth" in data.coords
+        else each.attrs.get("source_level")
+        for each in (fitted, data)
+    ]
+    if all(levels) and levels[0] != levels[1]:
+        raise InputError(
+            f"The climatology of {data.name!r} is from another level, {levels[0]}, than the data, "
+            f"{levels[1]}. Give climatology() the same depth=."
+        )
 
 
 def _on_grid(given: xr.Dataset, sea: Sea, name: str) -> xr.Dataset:

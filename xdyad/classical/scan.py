@@ -15,6 +15,8 @@ SAMPLED_CELLS = 512
 """Sea cells of each task whose whole series is kept, to measure how anomalies decay."""
 LEADS = 60
 """Damping is measured up to this lead, and continued geometrically from there."""
+FRAMES_AT_ONCE = 128
+"""Of the sampled series: few enough to stay in the cache for every lead."""
 
 
 def steps_in_years(sea: Sea, years: int) -> float:
@@ -106,16 +108,32 @@ class Scan:
         damping = np.ones((self.sea.tasks, max(min(leads, LEADS, stop // 2), 1)), np.float32)
         for task, cells in enumerate(self._cells):
             row, col = np.divmod(cells, self.sea.grid.shape[1])
-            normal = evaluate(coefficients[task][None][..., row, col], years, self.epoch)[0]
-            anomaly = self._series[task, :stop] - normal.swapaxes(1, 2)
-            anomaly = (anomaly * np.sqrt(self.sea.grid.area[row])[:, None]).reshape(stop, -1)
-            known = np.isfinite(anomaly)
-            anomaly = np.where(known, anomaly, 0.0)
-            squares, counted = anomaly**2, known.astype(anomaly.dtype)
-            for lead in range(1, damping.shape[1] + 1):
-                if (variance := np.vdot(squares[:-lead], counted[lead:])) > 0:
-                    damping[task, lead - 1] = np.vdot(anomaly[:-lead], anomaly[lead:]) / variance
+            sampled = coefficients[task][None][..., row, col]
+            weight = np.sqrt(self.sea.grid.area[row])
+            sums = np.zeros((2, damping.shape[1]))
+            for first in range(0, stop, FRAMES_AT_ONCE):
+                when = slice(first, min(first + FRAMES_AT_ONCE + damping.shape[1], stop))
+                normal = evaluate(sampled, years[when], self.epoch)[0]
+                anomaly = (self._series[task, when].swapaxes(1, 2) - normal) * weight
+                sums += _lagged_sums(anomaly.reshape(len(anomaly), -1), damping.shape[1])
+            np.divide(sums[0], sums[1], out=damping[task], where=sums[1] > 0)
         return damping.clip(0, 1)
+
+
+def _lagged_sums(anomaly: np.ndarray, leads: int) -> np.ndarray:
+    """(2, lead): covariance and variance of the pairs that begin in the first `FRAMES_AT_ONCE`."""
+    known = np.isfinite(anomaly)
+    if gappy := not known.all():
+        anomaly = np.where(known, anomaly, 0.0)
+        squares, counted = anomaly**2, known.astype(float)
+    running = np.einsum("tc,tc->t", anomaly, anomaly).cumsum()
+    sums = np.zeros((2, leads))
+    for lead in range(1, min(leads + 1, len(anomaly))):
+        pairs = min(FRAMES_AT_ONCE, len(anomaly) - lead)
+        now, later = slice(pairs), slice(lead, lead + pairs)
+        variance = np.vdot(squares[now], counted[later]) if gappy else running[pairs - 1]
+        sums[:, lead - 1] = np.vdot(anomaly[now], anomaly[later]), variance
+    return sums
 
 
 def continued(damping: np.ndarray, leads: int) -> np.ndarray:

@@ -9,6 +9,9 @@ from xdyad.classical.normals import Normals
 from xdyad.forecast.reading import Needs, Reader
 from xdyad.ocean.gaps import LONGEST_BRIDGE
 
+# The frames before the bridge only tell masked cells from land.
+_BASELINE_NEEDS = Needs(fewest=1, history=1 + LONGEST_BRIDGE, lookback=14)
+
 
 class Verdict(NamedTuple):
     """What the check against the past found, each as (task, lead)."""
@@ -54,7 +57,7 @@ class Forecaster(Protocol):
 class BaselineForecaster:
     def __init__(self, baseline: Baseline, normals: Normals) -> None:
         self.baseline, self.normals = baseline, normals
-        self.reader = Reader(normals.sea, normals.field, Needs(1, 1 + LONGEST_BRIDGE, 0))
+        self.reader = Reader(normals.sea, normals.field, _BASELINE_NEEDS)
 
     def __call__(
         self, starts: np.ndarray, frames: np.ndarray, steps: int, spread: bool

@@ -2,7 +2,7 @@
 
 import hashlib
 import zlib
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -33,19 +33,19 @@ class Reader:
         self.length = needs.history + needs.lookback * small
         self._checksums: dict[int, int] = {}
 
-    def refuse_short(self, starts: np.ndarray) -> None:
-        """Refuse starts with too few frames behind them, before anything is read."""
-        positions = self.sea.positions
-        stops = np.searchsorted(positions, starts, side="right")
-        held = stops - np.searchsorted(positions, starts + 1 - self.needs.history)
+    def short(self, starts: np.ndarray) -> np.ndarray:
+        """Which starts have too few frames behind them. Nothing is read."""
         # Days missing inside a window are bridged, so a full window may lack a few.
         fewest = min(self.needs.fewest, max(self.needs.history - LONGEST_BRIDGE, 1))
-        short = (held < fewest) | (starts + 1 < self.needs.fewest)
-        if short.any():
+        return (self._held(starts) < fewest) | (starts + 1 < self.needs.fewest)
+
+    def refuse_short(self, starts: np.ndarray) -> None:
+        """Refuse the first start that is `short`."""
+        if len(short := starts[self.short(starts)]):
             raise InputError(
-                f"Too few frames: {self.name} has {held[short][0]} in the {self.needs.history} "
-                f"steps up to {show_time(self.sea.times(starts[short][:1])[0])}, and this model "
-                f"needs {self.needs.fewest}. Give a longer record, or a later init=."
+                f"Too few frames: {self.name} has {self._held(short)[0]} in the "
+                f"{self.needs.history} steps up to {show_time(self.sea.times(short[0]))}, and this "
+                f"model needs {self.needs.fewest}. Give a longer record, or a later init=."
             )
 
     def windows(self, starts: np.ndarray) -> list[Bridged]:
@@ -57,7 +57,7 @@ class Reader:
         else:
             span = self._read(first, stop)
             raw = [span[:, end - length : end] for end in starts + 1 - first]
-        return [self._bridged(frames) for frames in raw]
+        return list(map(self._bridged, raw, self.sea.times(starts)))
 
     def digest(self, start: int) -> str:
         """A hash of the frames that this start's window holds."""
@@ -67,6 +67,10 @@ class Reader:
         checksums = np.array([self._checksums[position] for position in wanted], "<u4")
         return hashlib.sha256(checksums.tobytes()).hexdigest()
 
+    def _held(self, starts: np.ndarray) -> np.ndarray:
+        stops = np.searchsorted(self.sea.positions, starts, side="right")
+        return stops - np.searchsorted(self.sea.positions, starts + 1 - self.needs.history)
+
     def _read(self, first: int, stop: int) -> np.ndarray:
         frames = self.sea.read(self.field, first, stop)
         for position in range(max(first, 0), stop):
@@ -75,12 +79,15 @@ class Reader:
                 self._checksums[position] = zlib.crc32(frame.data)
         return frames
 
-    def _bridged(self, frames: np.ndarray) -> Bridged:
+    def _bridged(self, frames: np.ndarray, date: Any) -> Bridged:
         """Only the window proper is bridged; the frames before it are used as means."""
         older = frames.shape[1] - self.needs.history
-        recent = bridge(frames[:, max(older, 0) :], name=self.name)
+        recent = bridge(frames[:, max(older, 0) :], name=self.name, when=show_time(date))
         if older <= 0:
             return recent
+        if (blank := np.isnan(recent.frames[:, -1]).any(1)).any():
+            seen = np.isfinite(frames).all(2).any(1)
+            recent = recent._replace(masked_cells=int((blank & seen).sum()))
         if np.may_share_memory(recent.frames, frames):
             return recent._replace(frames=frames)
         return recent._replace(frames=np.concatenate([frames[:, :older], recent.frames], 1))

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import json
 import math
-import uuid
 from collections.abc import Iterable
 from typing import TYPE_CHECKING, Any
 
@@ -15,7 +14,9 @@ from xdyad.errors import InputError
 from xdyad.forecast.job import GAP_COUNTS, Job
 from xdyad.forecast.output import LEAD, START, hindcast_dataset, single_start
 from xdyad.forecast.request import plan, refuse_too_large, result_bytes
-from xdyad.ocean.sea import Field, Sea
+from xdyad.forecast.starts import Starts, named_starts
+from xdyad.ocean.clock import show_time
+from xdyad.ocean.sea import Field
 from xdyad.ocean.standard import as_sea
 from xdyad.storage import PathLike
 
@@ -52,7 +53,8 @@ def forecast(
     Args:
         ds: The record: 20 frames or more for full skill, and 3 at least.
         steps: How many time steps to forecast.
-        init: The date of the last frame to use; by default the record's last.
+        init: The date of the last frame to use; by default the record's last. Of hourly data, a
+            time of day takes the last day that is complete by then.
         model: A model from `fit`, the path of one, or "persistence", "climatology",
             "damped-persistence" or "zero". By default the bundled model.
         members: Make an ensemble of this size, along `realization`.
@@ -69,9 +71,10 @@ def forecast(
         A CF Dataset over (time, lat, lon) with the record's own names, units and axes, and spectra.
     """
     sea = as_sea(ds, until=init, **reading)
-    starts = np.array([sea.position(init)])
+    starts = np.array([sea.start(init)])
     options = {"members": members, "seed": seed, "climatology": climatology, "check": check}
     job = plan(sea, starts, steps, model, z, device=device, **options)
+    starts = Starts(starts).usable(job.readers)
     return single_start(_dataset(job, starts, *_computed(job, starts)))
 
 
@@ -94,8 +97,10 @@ def hindcast(
 
     Args:
         ds: The record.
-        inits: The starts: dates, or a slice such as `slice("2020", "2021", 5)` for every fifth
-            frame of those years. They come back in date order, each once.
+        inits: The starts: dates, a month or year such as "2020-02", or a slice such as
+            `slice("2020", "2021", 5)` or `slice("2020", None, "7D")`. They come back in date order,
+            each once. A period begins where the model can, and leaves out days without data. A
+            lazy result keeps days stored as NaN, and is NaN where it cannot bridge them.
         steps: How many time steps to forecast from each.
         model: As for `forecast`.
         members: As for `forecast`.
@@ -111,27 +116,31 @@ def hindcast(
         A CF Dataset over (forecast_period, forecast_reference_time, lat, lon), with `valid_time`.
     """
     sea = as_sea(ds, **reading)
-    starts = _positions(sea, inits)
+    named = named_starts(sea, inits)
     options = {"members": members, "seed": seed, "climatology": climatology, "check": check}
-    job = plan(sea, starts, steps, model, z, device=device, **options)
+    job = plan(
+        sea, named.positions, steps, model, z, device=device, outlast_gaps=named.period, **options
+    )
+    starts = named.usable(job.readers)
     if lazy is None:
         lazy = any(variable.chunks is not None for variable in ds.data_vars.values())
-    return _dataset(job, starts, *(_delayed if lazy else _computed)(job, starts))
+    arrays, hashes = (_delayed if lazy else _computed)(job, starts)
+    if named.period and not lazy and not (kept := _observed(job, starts, arrays)).all():
+        starts, hashes = starts[kept], hashes[kept]
+        arrays = {key: values[kept] for key, values in arrays.items()}
+    return _dataset(job, starts, arrays, hashes)
 
 
-def _positions(sea: Sea, inits: Any) -> np.ndarray:
-    if isinstance(inits, slice):
-        if inits.start is not None:
-            sea.position(inits.start)  # refuses a start outside the record by name
-        chosen = sea.positions[sea.data.indexes["time"].slice_indexer(inits.start, inits.stop)]
-        starts = chosen[(chosen - chosen[:1]) % (inits.step or 1) == 0]
-    else:
-        inits = inits.values if isinstance(inits, xr.DataArray) else inits
-        many = isinstance(inits, Iterable) and not isinstance(inits, str) and np.shape(inits) != ()
-        starts = np.unique([sea.position(init) for init in (inits if many else [inits])])
-    if not len(starts):
-        raise InputError(f"inits={inits!r} names no start. Pass dates within the record.")
-    return starts
+def _observed(job: Job, starts: np.ndarray, arrays: dict[tuple[Field, str], Any]) -> np.ndarray:
+    """Which starts were forecast from some value of their own day."""
+    kept = np.zeros(len(starts), bool)
+    for field in job.sea.fields:
+        cells = np.isfinite(arrays[field, "analysis"]).all(2).sum((1, 2, 3))
+        kept |= cells > arrays[field, "bridged_cells"]
+    if not kept.any():
+        first, last = map(show_time, job.sea.times(starts[[0, -1]]))
+        raise InputError(f"The sea is missing at every start from {first} to {last}. Check inits=.")
+    return kept
 
 
 def _groups(job: Job, starts: np.ndarray) -> list[np.ndarray]:
@@ -163,9 +172,9 @@ def _delayed(job: Job, starts: np.ndarray) -> tuple[dict[tuple[Field, str], Any]
     from dask.delayed import delayed
 
     refuse_too_large(job, 1)
-    groups, token = _groups(job, starts), uuid.uuid4().hex
+    groups = _groups(job, starts)
     # One key holds the job, so each worker receives the model once.
-    shared = delayed(job, name=f"job-{token}", traverse=False)
+    shared = delayed(job, name=f"job-{job.token}", traverse=False)
     runs = [shared.run(group) for group in groups]
 
     def joined(parts: Iterable[Any], shape: tuple[int, ...], dtype: type) -> Any:

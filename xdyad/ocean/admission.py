@@ -17,7 +17,7 @@ from xdyad.ocean.placing import Placer
 from xdyad.ocean.recognition import find_fields
 from xdyad.ocean.sea import Sea
 from xdyad.ocean.surface import Surface, masked_sea, surfaces
-from xdyad.ocean.timeline import daily_means, in_order
+from xdyad.ocean.timeline import closing_second, daily_means, in_order
 from xdyad.ocean.units import Conversion, Units, given_units, stated_units
 from xdyad.ocean.vocabulary import Names, given_roles
 
@@ -54,9 +54,9 @@ def admit(
     told = given_units(ds, fields, hints.units)
 
     values = {name: source.variable for name, source in sources.items()}
-    values, labels, cut = in_order(values, first.dates(mesh.geographic), until)
+    values, stamps, cut = in_order(values, first.dates(mesh.geographic), until)
     values, conversions = _cleaned(ds, values, sources, placer, told)
-    values, labels, averaged = daily_means(values, labels)
+    values, labels, averaged = daily_means(values, stamps)
     values = placer.placed(values, mesh)
 
     given, attrs = given_roles(ds, hints.names), {}
@@ -83,7 +83,8 @@ def admit(
     places = dict(zip(mesh.standard_dims, map(as_slice, mesh.places), strict=True))
     origin = Origin(dims, places, mesh.coords | level, conversions, attrs)
     grid = Grid.of(mesh.y, mesh.x, mesh.geographic)
-    return Sea(data, fields, grid, Clock.of(labels, until if cut else None), origin)
+    clock = Clock.of(labels, until if cut else None, closing_second(stamps) if averaged else 0)
+    return Sea(data, fields, grid, clock, origin)
 
 
 def _cleaned(

@@ -1,6 +1,8 @@
 """A record's time as whole steps: days, months or plain numbers, in any calendar."""
 
-from dataclasses import dataclass
+import re
+from contextlib import suppress
+from dataclasses import dataclass, replace
 from typing import Any
 
 import cftime
@@ -14,6 +16,7 @@ from xdyad.errors import InputError, LateDataError
 DAY = 86_400
 _EPOCH = "seconds since 1970-01-01"
 _DAYS_A_YEAR = {"360_day": 360.0, "noleap": 365.0, "all_leap": 366.0}
+_MONTHS_IN = {"Y": 12, "Q": 3, "M": 1}
 
 
 @dataclass(frozen=True)
@@ -62,20 +65,52 @@ class Calendar:
         return self.seconds(np.array(firsts))[back]
 
     def parse(self, date: Any) -> np.ndarray:
-        """A date in any usual form, as an array of one label."""
+        """The day of a date in any usual form, as one label; of a month or year, its first."""
+        return self._midnight(self._moment(date) // DAY)
+
+    def day(self, date: Any) -> np.ndarray:
+        """Like `parse`, where a month or a year would be ambiguous."""
+        if months_named(date):
+            raise InputError(
+                f"init={date!r} is a whole month or year. Name one day, such as "
+                f"{show_time(self.parse(date)[0])!r}; hindcast() takes a period."
+            )
+        return self.parse(date)
+
+    def end(self, date: Any) -> np.ndarray:
+        """(1,) the last second that a date covers: of its year, month or day, or its own.
+
+        Midnight stands for the whole day, as it does on a daily mean, unless it is written out.
+        """
+        moment, text = self._moment(date), np.asarray(date)[()]
+        if months := months_named(date):
+            return self.month_starts(self.months(self.parse(date)) + months) - 1
+        timed = moment % DAY or (isinstance(text, str) and re.search(r"\dT\d|:", text))
+        return moment if timed else moment + DAY - 1
+
+    def last_day(self, date: Any, closes: int = 0) -> np.ndarray:
+        """The last day that `date` covers up to second `closes` of that day, as one label."""
+        return self._midnight((self.end(date) - closes) // DAY)
+
+    def _midnight(self, days: np.ndarray) -> np.ndarray:
+        # Nanoseconds would wrap a far date round into the record.
+        return self.labels(days * DAY) if self.name else days.astype("M8[D]").astype("M8[s]")
+
+    def _moment(self, date: Any) -> np.ndarray:
         date = np.asarray(date)[()]
         try:
             if isinstance(date, int | float | np.number):
                 raise TypeError("a number is not a date")
             if self.name and isinstance(date, str):
-                return xr.date_range(date, periods=1, calendar=self.name, use_cftime=True).values
-            if not isinstance(date, cftime.datetime):
+                date = xr.date_range(date, periods=1, calendar=self.name, use_cftime=True)[0]
+            elif not isinstance(date, cftime.datetime):
                 date = pd.Timestamp(str(date) if isinstance(date, str) else date)
                 date = date.tz_convert(None) if date.tzinfo else date
-            day = (date.year, date.month, date.day)
+            parts = (date.year, date.month, date.day, date.hour, date.minute, date.second)
             if self.name:
-                return np.array([cftime.datetime(*day, calendar=self.name)])
-            return np.array(["{:04}-{:02}-{:02}".format(*day)], "M8[s]")
+                return self.seconds(np.array([cftime.datetime(*parts, calendar=self.name)]))
+            text = "{:04}-{:02}-{:02}T{:02}:{:02}:{:02}".format(*parts)
+            return np.array([text], "M8[s]").astype(np.int64)
         except (TypeError, ValueError) as error:
             raise InputError(
                 f"{date} is not a date in the {self.name or 'standard'} calendar of this record. "
@@ -98,9 +133,11 @@ class Clock:
     """Ticks in one step."""
     end: int
     """The last position that the record is known to reach; frames may be missing before it."""
+    closes: int = 0
+    """Where frames are daily means made here, the second of the day at which one is complete."""
 
     @classmethod
-    def of(cls, labels: np.ndarray, reach: Any = None) -> "Clock":
+    def of(cls, labels: np.ndarray, reach: Any = None, closes: int = 0) -> "Clock":
         """From ascending labels, at most one a day. `reach` is a later time known to be covered."""
         calendar = None if labels.dtype.kind in "fiu" else Calendar.of(labels)
         monthly = calendar is not None and is_monthly(calendar, labels)
@@ -113,9 +150,8 @@ class Clock:
         else:
             step = float(np.gcd.reduce(gaps))
         positions = np.rint((ticks - ticks[0]) / step).astype(np.int64)
-        clock = cls(labels, positions, calendar, monthly, step, int(positions[-1]))
-        end = clock.end if reach is None else clock._locate(reach)
-        return cls(labels, positions, calendar, monthly, step, end)
+        clock = cls(labels, positions, calendar, monthly, step, int(positions[-1]), closes)
+        return clock if reach is None else replace(clock, end=clock._locate(reach))
 
     @property
     def step_days(self) -> float:
@@ -130,6 +166,28 @@ class Clock:
         if 0 <= position <= self.end:
             return position
         raise outside_record(init, self.labels, late=position > 0)
+
+    def start(self, init: Any = None) -> int:
+        if init is None or self.calendar is None:
+            return self.position(init)
+        if not self.monthly or months_named(init) > 1:
+            self.calendar.day(init)
+        return self.position(self.calendar.last_day(init, self.closes)[0])
+
+    def between(self, first: Any, last: Any) -> np.ndarray:
+        """The positions of the frames from `first` through all of `last`; either may be None."""
+        calendar, ticks = self.calendar, ticks_of(self.calendar, self.monthly, self.labels)
+        low, high = ticks[[0, -1]]
+        if first is not None:
+            label = calendar.parse(first) if calendar else step_number(first)
+            label = np.minimum(label, calendar.last_day(first, self.closes)) if calendar else label
+            (low,) = ticks_of(calendar, self.monthly, label)
+        if last is not None:
+            label = calendar.last_day(last, self.closes) if calendar else step_number(last)
+            (high,) = ticks_of(calendar, self.monthly, label)
+        if (late := low > ticks[-1] + 1e-6) or high < ticks[0] - 1e-6:
+            raise outside_record(first if late else last, self.labels, late)
+        return self.positions[(ticks >= low - 1e-6) & (ticks <= high + 1e-6)]
 
     def times(self, positions: ArrayLike) -> np.ndarray:
         wanted = np.asarray(positions, np.int64)
@@ -174,6 +232,23 @@ class Clock:
         halves = min((0, 2, 1), key=lambda halves: np.ptp(seconds - anchor(months, halves)))
         offset = (seconds - anchor(months, halves))[frames]
         return calendar.labels(anchor(months[frames] + ahead, halves) + offset)
+
+
+def months_named(date: Any) -> int:
+    """12 for a year such as "2015", 1 for a month such as "2015-02", and 0 for a day."""
+    date = np.asarray(date)[()]
+    if isinstance(date, str | np.datetime64) and not re.match(r"\d+-\d+-\d", str(date)):
+        with suppress(ValueError):
+            return _MONTHS_IN.get(pd.Period(str(date)).freqstr[0], 0)
+    return 0
+
+
+def duration_days(name: str, duration: Any) -> float:
+    """The days in a duration such as "7D" or a timedelta; `name` is for the refusal."""
+    with suppress(TypeError, ValueError):
+        value = np.asarray(duration)[()]
+        return pd.Timedelta(str(value) if isinstance(value, str) else value) / pd.Timedelta(days=1)
+    raise InputError(f"{name} is {duration!r}. Give a number, or a duration such as '7D'.")
 
 
 def step_number(value: Any) -> np.ndarray:

@@ -10,6 +10,10 @@ LONGEST_BRIDGE = 5
 """Steps for which a cell's last value stands in for a missing one."""
 
 
+class MissingSeaError(InputError):
+    """A window holds too little to forecast from."""
+
+
 class Bridged(NamedTuple):
     """A window with its gaps filled, and how much was filled."""
 
@@ -23,7 +27,12 @@ class Bridged(NamedTuple):
     """Frames that were missing whole and were filled."""
 
 
-def bridge(frames: np.ndarray, limit: int = LONGEST_BRIDGE, name: str = "the field") -> Bridged:
+def bridge(
+    frames: np.ndarray,
+    limit: int = LONGEST_BRIDGE,
+    name: str = "the field",
+    when: str = "the start",
+) -> Bridged:
     """Carry each cell's last value over gaps of at most `limit` steps.
 
     A window without gaps comes back as it is, not copied. Frames before the first that holds data
@@ -33,18 +42,19 @@ def bridge(frames: np.ndarray, limit: int = LONGEST_BRIDGE, name: str = "the fie
         frames: (task, time, component, y, x), oldest first.
         limit: The longest gap to bridge, in steps.
         name: What to call the field in a refusal.
+        when: What to call the last frame's date there.
 
     Raises:
-        InputError: There is no sea, or most of it is missing from the last frame even so.
+        MissingSeaError: There is no sea, or most of it is missing from the last frame even so.
     """
     present = np.isfinite(frames[:, :, 0])
     for component in range(1, frames.shape[2]):
         present &= np.isfinite(frames[:, :, component])
     sea = present.any(1)
     if not sea.any():
-        raise InputError(
-            f"There is no sea: {name} has no value in the last {frames.shape[1]} steps. Check the "
-            f"region, the depth and init=."
+        raise MissingSeaError(
+            f"There is no sea: {name} has no value in the {frames.shape[1]} steps up to {when}. "
+            f"Check the region, the depth and init=."
         )
     held = present.any((0, 2, 3))
     first = int(held.argmax())
@@ -62,8 +72,9 @@ def bridge(frames: np.ndarray, limit: int = LONGEST_BRIDGE, name: str = "the fie
     bridged = int(carried[:, -1].sum())
     masked = int(gaps[:, -1].sum()) - bridged
     if masked > sea.sum() / 2:
-        raise InputError(
+        raise MissingSeaError(
             f"Most of the sea is missing: {masked} of {sea.sum()} cells of {name} have had no "
-            f"value for more than {limit} steps. Choose an earlier init=, or a gap-free product."
+            f"value for more than {limit} steps up to {when}. Choose an earlier init=, or a "
+            f"gap-free product."
         )
     return Bridged(filled, bridged, masked, int((carried.any((0, 2, 3)) & ~held).sum()))

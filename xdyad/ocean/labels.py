@@ -134,7 +134,8 @@ def vorticity(currents: np.ndarray, grid: Grid, rows: slice = slice(None)) -> np
 
 def mean_label(sums: np.ndarray) -> np.ndarray:
     """From `label_sums` (tile, 2) to the label; NaN for a tile that had no value."""
-    return np.divide(*sums.T, out=np.full(len(sums), np.nan), where=sums[:, 1] > 0).astype("f4")
+    total, weight = sums.T
+    return np.divide(total, weight, out=np.full(len(sums), np.nan), where=weight > 0).astype("f4")
 
 
 def seasons(sea: Sea, positions: np.ndarray, latitude: np.ndarray) -> np.ndarray:
@@ -190,11 +191,11 @@ def own_labels(sea: Sea, corners: np.ndarray, given: OwnLabels) -> dict[str, np.
                 f"Name one of them, or give values: labels={{'name': [one for each tile]}}."
             )
         given = {name: sea.data[name] for name in names}
-    return {name: _per_tile(sea, corners, name, values) for name, values in given.items()}
+    return {str(name): _per_tile(sea, corners, str(name), item) for name, item in given.items()}
 
 
 def _per_tile(sea: Sea, corners: np.ndarray, name: str, given: Any) -> np.ndarray:
-    dims = getattr(given, "dims", ())
+    dims: Any = getattr(given, "dims", ())
     over_tasks = "task" in sea.data.dims and dims in (("task",), (sea.origin.dims["task"],))
     if over_tasks and dims[0] in given.coords and "task" in sea.data.coords:
         given = given.reindex({dims[0]: sea.data["task"].values})

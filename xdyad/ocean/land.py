@@ -84,7 +84,7 @@ def survey(
         return Survey(sample, has_fills, None)
 
     until = np.where(still, _ALWAYS, 0).astype(np.int32)
-    changes = 0
+    changes, blank = 0, np.isnan(first).any(0)
     while frames and still.any():
         frame = frames.pop(0)
         values = read(frame)
@@ -92,6 +92,10 @@ def survey(
         until[woke] = 0 if frame in _EARLY else frame
         still &= ~woke
         changes += frame in _EARLY and not np.array_equal(values, first, equal_nan=True)
+        if frame in _EARLY:
+            blank &= np.isnan(values).any(0)  # clouds move on
+    if _draws_coast(blank, until > 0, present & (until == 0)):
+        return Survey(sample, has_fills, None)
     # Without frames that differ, only its extent tells land from a zero that is a value.
     is_land = until.any() and (changes >= 2 or _is_extensive(until > 0))
     return Survey(sample, has_fills, until if is_land else None)
@@ -130,6 +134,19 @@ def _land_is_nan(frame: np.ndarray, limit: float) -> bool:
     land, zero = np.isnan(frame).any(0), np.asarray(~frame.any(0))
     marked_otherwise = holds_fills(frame, limit) or (zero[..., 1:] & zero[..., :-1]).any()
     return bool(land.any() and not land.all() and not marked_otherwise)
+
+
+def _draws_coast(blank: np.ndarray, zero: np.ndarray, sea: np.ndarray) -> bool:
+    """Whether NaN, and not 0, draws the coast of (..., y, x), so that zeros are values.
+
+    NEMO's NaN are blocks that it did not compute. They lie inland or have straight edges, whereas
+    a coast turns corners, where one cell has sea on two sides.
+    """
+    beside = (sea[..., 1:-1, :-2] | sea[..., 1:-1, 2:]) & (sea[..., :-2, 1:-1] | sea[..., 2:, 1:-1])
+    blank_corners, zero_corners = (
+        (beside & cells[..., 1:-1, 1:-1]).sum() for cells in (blank, zero)
+    )
+    return bool(blank_corners > 4 * zero_corners)
 
 
 def _sample(frame: np.ndarray, cells: np.ndarray) -> np.ndarray:

@@ -1,6 +1,7 @@
 """Put every field on one regular grid, regridding only those that are not on it already."""
 
 from collections.abc import Mapping, Sequence
+from dataclasses import replace
 from functools import cache
 
 import numpy as np
@@ -8,6 +9,7 @@ import xarray as xr
 
 from xdyad.errors import InputError
 from xdyad.ocean.axes import Axes, find_grid
+from xdyad.ocean.grid import continuous
 from xdyad.ocean.lazy import as_slice, lazily, renamed
 from xdyad.ocean.mesh import Mesh, find_mesh
 from xdyad.ocean.recognition import Field
@@ -28,7 +30,7 @@ class Placer:
         names: Names | None,
         centre_globe: bool,
     ) -> None:
-        self._ds, self._names = ds, names
+        self._ds, self._names, self._centre_globe = ds, names, centre_globe
         self._find = cache(lambda axes: find_mesh(ds, axes, centre_globe))
         self._faces: dict[str, Mesh | None] = {}
         self.homes: dict[Field, Mesh] = {}
@@ -56,7 +58,11 @@ class Placer:
             )
         from xdyad.ocean.regridding import covering_mesh
 
-        return like or covering_mesh(first, resolution)
+        if like:
+            return like
+        mesh = covering_mesh(first, resolution)
+        x, cols = continuous("longitude", mesh.x, self._centre_globe)
+        return replace(mesh, x=x, places=(mesh.places[0], cols))
 
     def placed(self, values: Mapping[str, xr.Variable], target: Mesh) -> dict[str, xr.Variable]:
         """Variables over (..., y, x) of their own, now over the target's standard dimensions."""

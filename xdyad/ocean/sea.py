@@ -55,6 +55,13 @@ class Sea:
         """
         return self.clock.position(init)
 
+    def start(self, init: Any = None) -> int:
+        """Like `position`, for the last frame that a forecast from `init` may use.
+
+        A month or a year is refused. Of hourly data, it is the last day complete by `init`.
+        """
+        return self.clock.start(init)
+
     def times(self, positions: ArrayLike) -> np.ndarray:
         """Time labels in the user's calendar and stamp, also before and after the record."""
         return self.clock.times(positions)

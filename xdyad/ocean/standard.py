@@ -3,15 +3,19 @@
 from collections.abc import Iterable
 from typing import Any
 
+import numpy as np
 import xarray as xr
 
 from xdyad.errors import InputError
 from xdyad.ocean.admission import Hints, admit
 from xdyad.ocean.axes import find_grid
+from xdyad.ocean.lazy import renamed
 from xdyad.ocean.mesh import Mesh, find_mesh, regular_mesh
 from xdyad.ocean.sea import Sea
 from xdyad.ocean.units import Units
 from xdyad.ocean.vocabulary import Names
+
+_RUN_LABELS = ("forecast_reference_time", "forecast_period")
 
 
 def standardize(
@@ -37,7 +41,7 @@ def standardize(
         ascending axes and land NaN, in degC, m s-1 and m. It is as lazy as `ds`, and needs no
         hints again.
     """
-    return _as_eager_as(ds, admit(ds, Hints(variables, names, units, depth)).data)
+    return _handed_back(ds, admit(ds, Hints(variables, names, units, depth)))
 
 
 def regrid(
@@ -68,7 +72,7 @@ def regrid(
         raise InputError("regrid takes resolution= or like=, not both.")
     target = None if like is None else _mesh_of(like)
     sea = admit(ds, Hints(variables, names, units, depth), resolution=resolution, like=target)
-    return _as_eager_as(ds, sea.data)
+    return _handed_back(ds, sea)
 
 
 def as_sea(
@@ -82,7 +86,7 @@ def as_sea(
 ) -> Sea:
     """Like `standardize`, with the means to read windows and to restore results.
 
-    `until` cuts the record after that day before any value is looked at. A whole globe always
+    `until` cuts the record after that date before any value is looked at. A whole globe always
     starts at 180 W here, so that its tiles do not depend on the longitude convention.
     """
     return admit(ds, Hints(variables, names, units, depth), until=until, centre_globe=True)
@@ -100,6 +104,14 @@ def _mesh_of(like: xr.Dataset | xr.DataArray) -> Mesh:
     return regular_mesh(mesh.y, mesh.x)
 
 
-def _as_eager_as(ds: xr.Dataset, result: xr.Dataset) -> xr.Dataset:
+def _handed_back(ds: xr.Dataset, sea: Sea) -> xr.Dataset:
+    """The data as eager as it came and, if it is a forecast, still saying so."""
+    time, result = sea.origin.dims["time"], sea.data
+    same_times = time in ds.coords and np.array_equal(ds[time], result["time"])
+    for name, item in ds.coords.variables.items():
+        role = item.attrs.get("standard_name", name)
+        of_run = name != time and (role in _RUN_LABELS or "xdyad_provenance" in item.attrs)
+        if of_run and (not item.dims or (item.dims == (time,) and same_times)):
+            result = result.assign_coords({name: renamed(item, {time: "time"})})
     held = all(ds.variables[name]._in_memory for name in result.data_vars)
     return result.load() if held else result

@@ -52,7 +52,7 @@ def time_labels(time: xr.Variable, name: str, geographic: bool) -> np.ndarray:
 def in_order(
     variables: Variables, labels: np.ndarray, until: Any = None
 ) -> tuple[Variables, np.ndarray, bool]:
-    """Sort, cut after the day of `until`, and drop equal repeats.
+    """Sort, cut after `until` (all of a day, month or year), and drop equal repeats.
 
     Returns the variables, their labels, and whether the record went on past `until`.
     """
@@ -61,9 +61,11 @@ def in_order(
     order = np.argsort(moments, kind="stable")
     if until is not None:
         monthly = calendar is not None and is_monthly(calendar, labels[order])
-        last = calendar.parse(until) if calendar else step_number(until) + 1e-6
+        last = calendar.last_day(until) if calendar else step_number(until) + 1e-6
         ticks, limit = (ticks_of(calendar, monthly, each) for each in (labels[order], last))
         kept = order[ticks <= limit]
+        if calendar and _frames_a_day(moments[kept]):
+            kept = kept[moments[kept] <= calendar.end(until)]
         if not kept.size:
             raise outside_record(until, labels[order], late=False)
         order = kept
@@ -105,8 +107,19 @@ def daily_means(variables: Variables, labels: np.ndarray) -> tuple[Variables, np
     return means, calendar.labels(days[whole] * DAY), count
 
 
+def closing_second(labels: np.ndarray) -> int:
+    """The latest time of day among frames that are hours apart."""
+    calendar = Calendar.of(labels)
+    return int((calendar.seconds(labels) - calendar.days(labels) * DAY).max())
+
+
 def no_time(name: str, dims: tuple[Any, ...]) -> InputError:
     """The refusal of a variable that has no time at all."""
+    if "forecast_period" in dims:
+        return InputError(
+            f"{name!r} is a hindcast over {dims}, and this call takes one series. Apply it "
+            f"to the record before hindcast(), or to one forecast()."
+        )
     return InputError(
         f"{name!r} lies over {dims} and has no time. If the date is in the file's name, open it "
         f"with xdyad.open_dataset(path, date_format='%Y-%m-%d'); if one of these dimensions is "

@@ -3,10 +3,12 @@
 from collections.abc import Iterable
 from typing import Any, Literal, get_args
 
+import numpy as np
 import xarray as xr
 from matplotlib.figure import Figure
 
 from xdyad.errors import InputError
+from xdyad.ocean.clock import duration_days
 from xdyad.ocean.recognition import Names, gridded_variables, named_dataset
 from xdyad.ocean.spectra import spectra
 from xdyad.ocean.standard import Units
@@ -25,7 +27,7 @@ def plot(
     truth: xr.Dataset | xr.DataArray | None = None,
     variables: str | Iterable[str] | None = None,
     init: Any = None,
-    lead: float | None = None,
+    lead: Any = None,
     metric: str = "rmse",
     names: Names | None = None,
     units: Units | None = None,
@@ -41,8 +43,8 @@ def plot(
         truth: The record to set beside a forecast, with the error.
         variables: The fields to show. By default, all.
         init: The start to map, or the day of a record. By default, the last.
-        lead: The days or steps ahead to show. By default the last, or for maps without a truth
-            the first, middle and last.
+        lead: The days or steps ahead to show, or a duration such as "2D". By default the last, or
+            for maps without a truth the first, middle and last.
         metric: The score to draw against lead.
         names: Roles that recognition would miss, as for `standardize`.
         units: The real units of a record or the truth, as for `standardize`.
@@ -54,6 +56,8 @@ def plot(
     kind = kind or _usual_kind(ds)
     if kind not in get_args(Kind):
         raise InputError(f"There is no picture of kind {kind!r}. Choose from {get_args(Kind)}.")
+    if lead is not None and np.asarray(lead).dtype.kind not in "iuf":
+        lead = duration_days("lead=", lead)
     reading: dict[str, Any] = {"variables": variables, "names": names, "depth": depth}
     if isinstance(truth, xr.DataArray):
         truth = named_dataset(truth)

@@ -51,7 +51,8 @@ def record(ds: xr.Dataset, day: Any, **reading: Any) -> Picture:
         image = chart.draw(axes, frame, Shading.of(field.kind, [frame]), land)
         _bar(figure, image, axes, _caption(field, own.units))
         heading(axes, " and ".join(field.names))
-    return finished(figure, _time(sea.times(position)) if timed else "")
+    title = _time(sea.times(position)) if timed else ""
+    return finished(figure, _of_task(title, sea.tasks, sea.data.get("task")))
 
 
 def forecast(ds: xr.Dataset, init: Any, lead: float | None, **reading: Any) -> Picture:
@@ -72,7 +73,8 @@ def forecast(ds: xr.Dataset, init: Any, lead: float | None, **reading: Any) -> P
             image = chart.draw(axes, frame, shading)
             heading(axes, _ahead(runs, index), _time(runs.times.valid(start, index)))
         _bar(figure, image, row[-1], _caption(field, stated_units(variables[0].attrs)))
-    return finished(figure, f"{_subject(runs)} from {_time(runs.times.starts[start])}")
+    title = f"{_subject(runs)} from {_time(runs.times.starts[start])}"
+    return finished(figure, _of_task(title, runs.size("task"), runs.tasks))
 
 
 def against_truth(
@@ -105,13 +107,15 @@ def against_truth(
         heading(row[1], "Truth", _time(sea.times(position)))
         heading(row[2], "Error", _summary(sea, made, initial, actual, pairing.units.units))
     ahead = _ahead(runs, int(alignment.lead_index[index]))
-    return finished(figure, f"{ahead} of the forecast from {_time(runs.times.starts[start])}")
+    title = f"{ahead} of the forecast from {_time(runs.times.starts[start])}"
+    return finished(figure, _of_task(title, runs.size("task"), runs.tasks))
 
 
 def skill(scores: xr.Dataset) -> Picture:
     """Each cell's RMSE and skill over all leads."""
     if not {"rmse_map", "skill_map"} <= set(scores):
         raise InputError("The map of scores needs rmse_map and skill_map. Pass all of the scores.")
+    title = _of_task("", scores.sizes.get("task", 1), scores.get("task"))
     scores = scores.sel(system=FORECAST).isel(task=0, missing_dims="ignore")
     y, x = scores.rmse_map.dims[-2:]
     chart = Chart(scores[y].values, scores[x].values, y == "latitude")
@@ -128,7 +132,7 @@ def skill(scores: xr.Dataset) -> Picture:
         _bar(figure, image, right, "Skill; above 0 is better")
         heading(left, f"Error of {own.field.item()}", "all leads")
         heading(right, "Skill", "against each cell's best baseline")
-    return finished(figure)
+    return finished(figure, title)
 
 
 def _chart(sea: Sea) -> Chart:
@@ -162,7 +166,7 @@ def _start_index(runs: Runs, init: Any) -> int:
         return int(starts.argmax())
     if runs.times.dated:
         calendar = Calendar.of(starts)
-        found = np.flatnonzero(calendar.days(starts) == calendar.days(calendar.parse(init)))
+        found = np.flatnonzero(calendar.days(starts) == calendar.days(calendar.day(init)))
     else:
         found = np.flatnonzero(starts == step_number(init))
     if not found.size:
@@ -218,6 +222,14 @@ def _caption(field: Field, units: Any) -> str:
 
 def _subject(runs: Runs) -> str:
     return "Forecast" if runs.size("member") == 1 else f"Mean of {runs.size('member')} forecasts"
+
+
+def _of_task(title: str, tasks: int, labels: Any) -> str:
+    """The title, saying which task is drawn if there are several."""
+    if tasks == 1:
+        return title
+    task = f"task {0 if labels is None else np.asarray(labels)[0]}, the first of {tasks}"
+    return f"{title}: {task}" if title else task
 
 
 def _ahead(runs: Runs, lead: int) -> str:

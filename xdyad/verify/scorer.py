@@ -12,6 +12,7 @@ from xdyad.metrics.drift import Drifters
 from xdyad.metrics.pairs import Pairs, Target
 from xdyad.metrics.sums import Cells, Sums, merge, shared_sums, side_by_side, system_sums
 from xdyad.metrics.table import REFERENCES
+from xdyad.ocean.clock import show_time
 from xdyad.ocean.gaps import LONGEST_BRIDGE, bridge
 from xdyad.ocean.lazy import as_slice
 from xdyad.ocean.sea import Sea
@@ -126,7 +127,8 @@ class Scorer:
             window = frames[:, start - first - LONGEST_BRIDGE : start - first + 1]
             last = window[:, -1]
             if (np.isnan(last) & ~np.isnan(window).all(axis=1)).any():
-                last = bridge(window).frames[:, -1]
+                when = show_time(self.sea.times(start))
+                last = bridge(window, name="the truth", when=when).frames[:, -1]
             normals = self.normals.covering(start)
             normal = normals.at(start, np.r_[start, start + self.leads])
             damping = normals.damping(start, steps)[:, self.leads - 1]

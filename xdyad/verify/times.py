@@ -96,7 +96,7 @@ def _starts(ds: xr.Dataset, start: str | None, valid: str | None, init: Any) -> 
         # The start takes the time of day of the frames, so that leads are whole days.
         first = np.ravel(ds[valid].values)[:1]
         calendar = Calendar.of(first)
-        back = calendar.days(first) - calendar.days(calendar.parse(init))
+        back = calendar.days(first) - calendar.days(calendar.day(init))
         starts = xr.Variable((), calendar.labels(calendar.seconds(first) - back * DAY)[0])
     else:
         starts = xr.Variable((), float(init))
