@@ -17,7 +17,7 @@ def draw(results: Results, folder: Path) -> None:
     shown = _best_and_paper(results)
     figures = {"forecasts": _forecasts(shown), "spectra": _spectra(shown)}
     if diagnosed := [result for result in results.values() if "controlled" in result]:
-        chosen = results["DyAd+ResNet"] if "DyAd+ResNet" in results else diagnosed[-1]
+        chosen = diagnosed[0]
         figures["control"] = _control(chosen)
         if "domain" in chosen.test:
             figures["distances"] = _distances(chosen)
@@ -33,10 +33,10 @@ def _best_and_paper(results: Results) -> Results:
 
 
 def _maps(columns: dict[str, np.ndarray], rows: list[str]) -> Figure:
-    """A grid of (row, y, x) maps on the colour scale of the first column."""
+    """A grid of (row, y, x) maps on one colour scale."""
     figure = Figure((2.1 * len(columns) + 1, 2 * len(rows) + 0.4), layout="constrained")
     axes = figure.subplots(len(rows), len(columns), squeeze=False)
-    low, high = np.nanpercentile(next(iter(columns.values())), [0, 99.8])
+    low, high = np.nanpercentile(list(columns.values()), [0, 99.8])
     for column, (title, maps) in zip(axes.T, columns.items(), strict=True):
         column[0].set_title(title, fontsize=9)
         for axis, values in zip(column, maps, strict=True):
@@ -87,10 +87,10 @@ def _distances(result: xr.Dataset) -> Figure:
     edges = (0.5, result.sizes["tile"] + 0.5) * 2
     figure.colorbar(left.imshow(result.distance, origin="lower", extent=edges))
     left.set(title="RMSE between the tasks' mean frames", xlabel="task", ylabel="task")
-    error = (result.tile_rmse / result.speed.fillna(1)).sel(test="domain").dropna("tile")
+    error = result.tile_rmse.sel(test="domain").dropna("tile")
     distance = result.wasserstein.sel(tile=error.tile)
     right.plot(distance, error, "o")
     for tile, x, y in zip(error.tile.values, distance.values, error.values, strict=True):
         right.annotate(f" {tile + 1}", (x, y))
-    right.set(title="Held-out tasks", xlabel="Wasserstein distance to the source", ylabel="error")
+    right.set(title="Held-out tasks", xlabel="Wasserstein distance to the source", ylabel="RMSE")
     return figure

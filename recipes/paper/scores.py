@@ -59,7 +59,6 @@ def _score(network: Network, tasks: Tasks, test: Test, every: int) -> xr.Dataset
             "relative_rmse": (rmse / each.speed).mean(skipna=False),
             "ese": ese.where(each.measurable, 0).sum(skipna=False) / each.measurable.sum(),
             "tile_rmse": rmse,
-            "speed": each.speed,
             "spectrum": each.spectrum.mean(["tile", "lead"]),
             "example": each.example.isel(tile=each.area.size // 2),
         },

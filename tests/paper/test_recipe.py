@@ -13,6 +13,7 @@ from recipes.paper.config import Split, read_runs
 from recipes.paper.diagnostics import wasserstein
 from recipes.paper.rows import REDUCED
 from recipes.paper.scores import Fixed, score
+from recipes.paper.tables import tables
 from recipes.paper.tasks import Tasks
 from tests.paper import small
 from tests.sources.conftest import breaches, own_home, service  # noqa: F401
@@ -146,3 +147,10 @@ def test_the_pacific_experiments_run_from_the_catalog(name, service, tmp_path): 
     assert "paper: future, domain" in (tmp_path / "tables.md").read_text()
     figures = {path.stem for path in (tmp_path / name).glob("*.png")}
     assert figures == {"forecasts", "spectra", "control", "distances"}
+
+
+def test_the_manuals_tables_are_those_of_the_measured_results():
+    made = tables(pd.read_csv(CONFIGS.with_name("results.csv")))
+    manual = (CONFIGS.parents[2] / "docs" / "paper.md").read_text(encoding="utf-8")
+    for title in (*(f"smoke: Table {number}" for number in (1, 2, 4, 5)), "Seas: RMSE / ESE"):
+        assert made[title] in manual

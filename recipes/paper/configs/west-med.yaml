@@ -4,5 +4,3 @@ data:
   interpolate_missing_days: true
 split: {validate_from: 2026-07-19, learn_until: 2026-07-23, hold_out: true}
 budget: {max_steps: 120, muon: true, learning_rate: 0.006, score_every: 3}
-models:
-  Lean DyAd: {preset: dyad}

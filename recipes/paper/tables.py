@@ -1,0 +1,96 @@
+"""Tables from a CSV of results, beside the paper's: `python -m recipes.paper.tables CSV`."""
+
+import sys
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+
+from recipes.paper.rows import TABLES
+
+PUBLISHED = Path(__file__).with_name("published.csv")
+_TESTS = ("future", "domain", "both")
+_TERMS = {
+    "time_shift_error": "time-shift error",
+    "time_shift_over_spread": "the same, over z's variance between tasks",
+    "encoder_error": "encoder error",
+    "rmse_source": "source error",
+    "wasserstein": "Wasserstein distance",
+}
+
+
+def page(results: pd.DataFrame) -> str:
+    """Every table that the results fill, as Markdown."""
+    return "\n\n".join(f"## {title}\n\n{table}" for title, table in tables(results).items())
+
+
+def tables(results: pd.DataFrame) -> dict[str, str]:
+    """Markdown tables by title."""
+    made = {}
+    others = {number: set(TABLES[number]) - set(TABLES[1]) for number in (2, 4, 5)}
+    for name, lines in results.groupby("experiment", sort=False):
+        lines = lines.dropna(axis=1, how="all")
+        if len(first := lines[~lines.model.isin(set().union(*others.values()))]):
+            made[f"{name}: Table 1"] = _scores(first)
+        for number in (2, 5):
+            if lines.model.isin(others[number]).any():
+                made[f"{name}: Table {number}"] = _scores(lines[lines.model.isin(TABLES[number])])
+        if "time_shift_error" in lines:
+            made[f"{name}: Table 4"] = _terms(lines.dropna(subset="time_shift_error"))
+    if (seas := results[results.experiment != "smoke"]).experiment.nunique() > 1:
+        made["Seas: RMSE / ESE"] = _side_by_side(seas)
+    return made
+
+
+def _cell(seeds: pd.Series, style: str = "#.3g") -> str:
+    """The mean over seeds, and their standard deviation if there are several."""
+    if not np.isfinite(seeds).all():
+        return "n/a"
+    mean = format(seeds.mean(), style).rstrip(".")
+    if len(seeds) == 1:
+        return mean
+    spread = ".0e" if "e" in mean else f".{len(mean.partition('.')[2])}f"
+    return f"{mean} ± {seeds.std():{spread}}"
+
+
+def _markdown(frame: pd.DataFrame) -> str:
+    rows = [["", *frame.columns], ["---"] * (1 + frame.shape[1]), *frame.fillna("").itertuples()]
+    return "\n".join(f"| {' | '.join(map(str, row))} |" for row in rows)
+
+
+def _scores(lines: pd.DataFrame) -> str:
+    """One experiment's RMSE and ESE on each test, and the paper's RMSE where it has one."""
+    rows = lines.groupby("model", sort=False)
+    tests = [test for test in _TESTS if f"rmse_{test}" in lines]
+    frame = pd.DataFrame({test: rows[f"rmse_{test}"].agg(_cell) for test in tests})
+    published = pd.read_csv(PUBLISHED, dtype=str).set_index("model")
+    published = published[published.experiment == lines.experiment.iloc[0]]
+    if published.index.isin(frame.index).any():
+        frame["paper: future, domain"] = published.future + ", " + published.domain
+    for test in tests[:2]:
+        if f"ese_{test}" in lines:
+            frame[f"ESE {test}"] = rows[f"ese_{test}"].agg(_cell, style=".2f")
+    return _markdown(frame.assign(seeds=rows.size()))
+
+
+def _terms(lines: pd.DataFrame) -> str:
+    """Table 4, and the measurable terms of Proposition 3.4."""
+    names = [name for name in _TERMS if name in lines]
+    return _markdown(lines.groupby("model", sort=False)[names].agg(_cell).rename(columns=_TERMS))
+
+
+def _side_by_side(results: pd.DataFrame) -> str:
+    """A column for each experiment: its domain test, or with no held-out tiles its future test."""
+    columns = {}
+    for name, lines in results.groupby("experiment", sort=False):
+        test = "domain" if "rmse_domain" in lines.dropna(axis=1, how="all") else "future"
+        rows = lines.groupby("model", sort=False)
+        ese = rows[f"ese_{test}"].agg(
+            lambda seeds: _cell(pd.Series([seeds.mean(skipna=False)]), ".2f")
+        )
+        columns[f"{name}, {test}"] = rows[f"rmse_{test}"].agg(_cell) + " / " + ese
+    return _markdown(pd.DataFrame(columns).reindex(results.model.unique()))
+
+
+if __name__ == "__main__":
+    print(page(pd.read_csv(sys.argv[1])))
