@@ -3,6 +3,7 @@ import copy
 import numpy as np
 import pytest
 import torch
+from torch import nn
 
 from xdyad import InputError, ModelError, validyna
 from xdyad.validyna.generation import compare
@@ -32,6 +33,13 @@ def test_an_untrained_network_knows_less(net, train_set):
         for control in (None, "untrained")
     )
     assert untrained < trained - 0.05
+
+
+def test_a_layer_whose_rows_are_not_examples_is_refused(train_set):
+    folded = nn.Sequential(nn.Flatten(0, 1), nn.Linear(3, 4), nn.Unflatten(0, (-1, 5)))
+    net = validyna.fit(train_set, folded, max_steps=1, progress=False)
+    with pytest.raises(InputError, match="batch first"):
+        validyna.probe(net, train_set, "featurizer.1")
 
 
 def test_scaling_by_system_marks_every_layer_as_told(train_set, small):

@@ -1,6 +1,7 @@
 import numpy as np
 import pytest
 import torch
+import xarray as xr
 
 import xdyad
 from xdyad import InputError, validyna
@@ -44,6 +45,15 @@ def test_only_the_layers_that_are_told_are_marked(sea):
     found = validyna.probe(None, sea, targets="temperature", examples=40, max_steps=1)
     assert found.sizes["layer"] > 4
     np.testing.assert_array_equal(found.told, found.layer.str.startswith("encoder.told"))
+
+
+def test_a_told_layer_gives_back_the_temperature_and_an_earlier_one_cannot(sea):
+    warmth = xr.DataArray(np.linspace(-10, 10, 6), dims="task")
+    seas = sea[["thetao"]].expand_dims(task=6)
+    seas["thetao"] = seas.thetao.copy(data=(seas.thetao + warmth).values)
+    layers = ["encoder.inferred", "encoder.told.0"]
+    inferred, told = validyna.probe(None, seas, layers, "temperature", examples=120).score[:, 0]
+    assert inferred < 0.1 and told > 0.8
 
 
 def test_the_forecasters_layers_can_be_probed_and_are_told(sea):

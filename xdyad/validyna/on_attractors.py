@@ -47,8 +47,9 @@ class OnAttractors:
             change = ((cut.future - cut.past[:, -1:]) / cut.unit).flatten(1)
             yield Examples(cut, {"system": cut.system, "change": change}, part)
 
-    def run(self, network: Any, inputs: Cut, layers: Collection[str]) -> None:
+    def run(self, network: Any, inputs: Cut, layers: Collection[str]) -> tuple[int, int]:
         replace(self.learner, network=network).read(inputs)
+        return len(inputs.past), len(inputs.past)
 
     def misinformed(self, inputs: Cut) -> Cut:
         return inputs._replace(unit=2 * inputs.unit)

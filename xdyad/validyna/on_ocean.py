@@ -13,6 +13,7 @@ from xdyad.forecast.request import resolve_model
 from xdyad.forecast.runs import hindcast
 from xdyad.model.trained import Model
 from xdyad.nn.interface import Window
+from xdyad.nn.lean import LeanDyAd
 from xdyad.ocean.recognition import named_dataset
 from xdyad.ocean.sea import Field, Sea
 from xdyad.ocean.standard import as_sea
@@ -63,10 +64,12 @@ class OnOcean:
             sea = as_sea(data)  # labels may come from fields that the network is not shown
         return ocean_examples(sea, field, self.model.network_for(field), count, seed)
 
-    def run(self, network: Any, inputs: Window, layers: Collection[str]) -> None:
+    def run(self, network: Any, inputs: Window, layers: Collection[str]) -> tuple[int, int]:
         z = network.encode(inputs).z
         if not all(name.startswith("encoder") for name in layers):
             network(inputs, z)
+        # The default network also looks at each window's mirror image.
+        return len(z), len(z) * (2 if isinstance(network, LeanDyAd) else 1)
 
     def misinformed(self, inputs: Window) -> Window:
         scalar = inputs.frames.shape[2] == 1

@@ -131,10 +131,12 @@ class _Recorder:
     @torch.no_grad()
     def listen(self, inputs: Any) -> dict[str, Tensor]:
         self.heard = {}
-        self.subject.run(self.network, inputs, self.layers)
+        count, rows = self.subject.run(self.network, inputs, self.layers)
         if silent := [name for name in self.asked if name not in self.heard]:
             raise InputError(f"Layer {silent[0]!r} does not run on this data; name another.")
-        return {name: self.heard[name] for name in self.layers if name in self.heard}
+        if odd := [name for name, values in self.heard.items() if len(values) != rows]:
+            raise InputError(f"Layer {odd[0]!r} does not put the batch first; name another.")
+        return {name: self.heard[name][:count] for name in self.layers if name in self.heard}
 
     def record(
         self, count: int, seed: int

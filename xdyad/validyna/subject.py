@@ -33,8 +33,12 @@ class Subject(Protocol):
     def examples(self, data: xr.Dataset, count: int, seed: int) -> Iterable[Examples]:
         """About `count` examples in all."""
 
-    def run(self, network: nn.Module, inputs: Any, layers: Collection[str]) -> None:
-        """Pass inputs through a copy of the subject's network, as far as `layers`."""
+    def run(self, network: nn.Module, inputs: Any, layers: Collection[str]) -> tuple[int, int]:
+        """Pass inputs through a copy of the subject's network, as far as `layers`.
+
+        Returns how many inputs there are, and how many rows a layer sees: any further rows are
+        views that the network adds after them.
+        """
 
     def misinformed(self, inputs: Any) -> Any:
         """The same inputs, with every fact that the network is told beside them changed."""
