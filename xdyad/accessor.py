@@ -5,14 +5,12 @@ Imports sit inside the methods so that torch, Dask and matplotlib load only when
 
 from __future__ import annotations
 
-import difflib
-import inspect
 from collections.abc import Callable
 from typing import TYPE_CHECKING, Any, TypeVar
 
 import xarray as xr
 
-from xdyad.errors import InputError
+from xdyad.keywords import check_keywords
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
@@ -39,30 +37,7 @@ class DyadAccessor:
         return self._data if isinstance(self._data, xr.Dataset) else named_dataset(self._data)
 
     def _call(self, function: Callable[..., Result], /, *args: Any, **options: Any) -> Result:
-        """Pass the data on, once the keywords are known to be the function's own."""
-        call = function.__name__
-        known = list(inspect.signature(function).parameters)[1:]
-        if known[-1] == "reading":
-            known[-1:] = ["variables", "names", "units", "depth"] + ["until"] * (
-                "init" not in known
-            )
-        for name, value in options.items():
-            if name not in known:
-                nearest = difflib.get_close_matches(name, known, 1)
-                hint = (
-                    f"Did you mean {nearest[0]}=?" if nearest else f"It takes {', '.join(known)}."
-                )
-                raise InputError(f"{call}() has no keyword {name!r}. {hint}")
-            is_data = isinstance(value, xr.Dataset | xr.DataArray)
-            if (
-                name in ("truth", "like")
-                and not is_data
-                and (value is not None or call == "verify")
-            ):
-                raise InputError(
-                    f"{call}() needs a Dataset or DataArray as {name}, and got a "
-                    f"{type(value).__name__}. Open a file first, with xdyad.open_dataset(path)."
-                )
+        check_keywords(function, options)
         if options.get("truth") is not None:
             options["truth"] = DyadAccessor(options["truth"])._ds
         return function(self._ds, *args, **options)

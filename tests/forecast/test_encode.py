@@ -1,6 +1,5 @@
 import numpy as np
 import pytest
-import xarray as xr
 
 import xdyad
 
@@ -29,7 +28,7 @@ def test_a_time_shift_barely_moves_z(ocean):
 def test_a_sea_s_own_z_gives_its_forecast_and_another_s_changes_it(ocean):
     sea = ocean.isel(time=slice(20))
     own = sea.dyad.forecast()
-    xr.testing.assert_allclose(sea.dyad.forecast(z=sea.dyad.encode()).uo, own.uo, atol=1e-6)
+    np.testing.assert_allclose(sea.dyad.forecast(z=sea.dyad.encode()).uo, own.uo, atol=1e-6)
     noisy = sea + 0.05 * np.random.default_rng(0).normal(size=sea.uo.shape)
     assert abs(sea.dyad.forecast(z=noisy.dyad.encode()).uo - own.uo).mean() > 1e-3
 

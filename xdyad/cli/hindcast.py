@@ -72,9 +72,7 @@ def _starts(inits: str, every: int) -> slice | list[str]:
     if ".." not in inits and "," in inits:
         return [date.strip() for date in inits.split(",") if date.strip()][::every]
     first, dots, last = (part.strip() for part in inits.partition(".."))
-    if not first:
-        raise InputError(f"--inits {inits} has no first start. Write it as 2018-01-01..2018-12-31.")
-    return slice(first, (last or None) if dots else first, every)
+    return slice(first or None, (last or None) if dots else first, every)
 
 
 @contextmanager

@@ -17,7 +17,7 @@ TRIALS = 24
 MOST_TILES = 3
 SPACING = 5
 """Steps between trial starts. They lie on a fixed lattice, so that hindcasts share them."""
-_WEIGHT_PRIOR = 0.2  # how far the best weight is expected to lie from 1
+_WEIGHT_PRIOR = 0.1  # how far the best weight is expected to lie from 1
 _SPREAD_PRIOR = 8.0  # as many trials as it takes to halve the trust in the network's own spread
 
 
@@ -30,6 +30,7 @@ class PastCheck:
         self._corners: np.ndarray | None = None
         self._trials: dict[int, np.ndarray] = {}
 
+    @torch.inference_mode()
     def verdicts(self, starts: np.ndarray) -> list[Verdict]:
         """For each start, from trials whose truth lies at or before it."""
         tried = [self._trial_starts(start) for start in starts.tolist()]
@@ -84,9 +85,8 @@ class PastCheck:
                 continue  # a missing or mostly clouded day is no fair trial
             frames = bridge(frames).frames
             normal = join_tile([self.normals.at(trial, trial + np.arange(1 + block), *where)], TILE)
-            window = window_facts(self.sea, self.field, corner[None], trial, self.normals).window(
-                *(torch.tensor(values, device=device) for values in (frames, normal))
-            )
+            facts = window_facts(self.sea, self.field, corner[None], trial, self.normals)
+            window = facts.window(torch.tensor(frames).to(device), torch.tensor(normal).to(device))
             made = self.network.with_spread(window, self.network.encode(window).z)
             mean, spread = (part.cpu().numpy() for part in made)
             damped = relaxed(frames[:, -1], normal, self.normals.damping(trial, block)[[task]])

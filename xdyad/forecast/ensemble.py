@@ -13,6 +13,7 @@ from xdyad.ocean.spectrometer import Spectrometer
 _SMALL_CELLS = 12
 """Waves shorter than this are restored to the power that recent frames had."""
 _RECENT_FRAMES = 10
+_TRIAL_CELLS = 2**16
 _MARGIN = 24  # cells of padding, so that opposite edges are not alike
 
 
@@ -44,7 +45,20 @@ def members(
     )
     ky = fft.fftfreq(shape[0], grid.dy_km)[:, None]
     kx = fft.rfftfreq(shape[1], float(np.mean(grid.dx_km)))
-    gains = _gains(np.hypot(ky, kx), shape, size, *_error_spectra(mean, frames, sea, grid))
+    meter, k = Spectrometer(sea, grid), np.hypot(ky, kx)
+
+    def noise(waves: np.ndarray, gains: np.ndarray) -> np.ndarray:
+        return fft.irfft2(waves * gains, shape)[..., :height, :width]
+
+    density = _error_spectra(mean, frames, meter)
+    gains = _gains(k, shape, size, meter.wavenumber, density)
+    if not meter.reason:
+        # Uneven spread and the window's leakage change the power; a trial shows by how much.
+        draws = np.clip(_TRIAL_CELLS // sea.size, 1, 16)
+        waves = fft.rfft2(np.random.default_rng(0).standard_normal((draws, *shape), np.float32))
+        trial = meter(spread[-1] * noise(waves, gains[-1])).mean(0)
+        excess = ndimage.gaussian_filter1d(trial / density[-1], 1.5, mode="nearest")
+        gains = _gains(k, shape, size, meter.wavenumber, density / excess.clip(0.6, 4))
     # An error stays and grows: each lead keeps most of the one before.
     kept = 0.97 * (size[:-1] / size[1:]).clip(max=1)
 
@@ -55,7 +69,7 @@ def members(
             waves[lead] = share * waves[lead - 1] + (1 - share**2) ** 0.5 * waves[lead]
         if mean.shape[1] == 2:
             waves = _eddying(waves, ky, kx, longest=2 * _SMALL_CELLS * grid.dy_km)
-        member[:] = mean + spread * fft.irfft2(waves * gains[:, None], shape)[..., :height, :width]
+        member[:] = mean + spread * noise(waves, gains[:, None])
     return result
 
 
@@ -65,11 +79,8 @@ def _smooth(spread: np.ndarray, sea: np.ndarray) -> np.ndarray:
     return np.sqrt(total / ndimage.gaussian_filter(sea.astype(np.float32), 2.0).clip(1e-6))
 
 
-def _error_spectra(
-    mean: np.ndarray, frames: np.ndarray, sea: np.ndarray, grid: Grid
-) -> tuple[np.ndarray, np.ndarray]:
-    """Wavenumbers, and the variance density (lead, wavenumber) that the mean lacks at each."""
-    meter = Spectrometer(sea, grid)
+def _error_spectra(mean: np.ndarray, frames: np.ndarray, meter: Spectrometer) -> np.ndarray:
+    """(lead, wavenumber): the variance density that the mean lacks."""
     frames = np.where(np.isfinite(frames), frames, frames[-1])
     lags = np.arange(1, len(mean) + 1).clip(max=len(frames) - 1)
     changes = [frames[lag:][::-3] - frames[:-lag][::-3] for lag in lags]
@@ -81,7 +92,7 @@ def _error_spectra(
         density = np.broadcast_to(
             1e-30 * (meter.wavenumber / meter.wavenumber[0]) ** -3, density.shape
         )
-    return meter.wavenumber, density
+    return density
 
 
 def _gains(
@@ -91,15 +102,15 @@ def _gains(
     copies = np.where(2 * np.arange(k.shape[1]) % shape[1] == 0, 1, 2)
     cell = k[1, 0] * k[0, 1] / (2 * np.pi * k.clip(k[0, 1] / 2))
     small = k * _SMALL_CELLS >= 2 * rings[-1]
-    weather = np.exp(-((k / rings[0]) ** 2))
+    weather = np.exp(-((3 * k / rings[0]) ** 2))
     gains = []
     for lead_size, lead_density in zip(size, density.astype(float), strict=True):
         variance = cell * np.exp(np.interp(k, rings, np.log(lead_density))) / lead_size**2
         fine, coarse = (np.sum(variance * copies * part) for part in (small, ~small))
         # Large scales take up what is left; waves longer than a spectrum's window are weather.
         left = max(1 - fine, 0.1)
-        variance *= np.where(small, 1, min(left / coarse, 1.5))
-        variance += weather * max(left - 1.5 * coarse, 0) / np.sum(weather * copies)
+        variance *= np.where(small, 1, min(left / coarse, 1.3))
+        variance += weather * max(left - 1.3 * coarse, 0) / np.sum(weather * copies)
         gains.append(np.sqrt(variance / np.sum(variance * copies) * shape[0] * shape[1]))
     return np.array(gains, np.float32)
 

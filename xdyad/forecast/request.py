@@ -35,8 +35,8 @@ def resolve_model(model: Model | PathLike | None) -> Model:
         return model
     if not isinstance(model, str | os.PathLike) or not Path(model).expanduser().exists():
         raise ModelError(
-            f"model={reprlib.repr(model)} is neither a model from fit(), nor a file, nor one of the baselines "
-            f"{list(BASELINES)}."
+            f"model={reprlib.repr(model)} is neither a model from fit(), nor a file, nor one "
+            f"of the baselines {list(BASELINES)}."
         )
     return load_model(model)
 
@@ -76,8 +76,8 @@ def result_bytes(job: Job) -> int:
 def refuse_too_large(job: Job, starts: int) -> None:
     if (needed := starts * result_bytes(job)) > (memory := psutil.virtual_memory().total):
         raise InputError(
-            f"This result takes {needed / 1e9:,.0f} GB, and the machine has {memory / 1e9:.0f}. Ask "
-            "for fewer steps=, members= or variables=, or use hindcast(..., lazy=True)."
+            f"This result takes {needed / 1e9:,.0f} GB, and the machine has {memory / 1e9:.0f}. "
+            "Ask for fewer steps=, members= or variables=, or use hindcast(..., lazy=True)."
         )
 
 

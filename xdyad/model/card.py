@@ -108,8 +108,8 @@ class Card(BaseModel):
             if self.variable_for(field) is None:
                 known = [f"{variable.kind} {variable.names}" for variable in self.variables]
                 raise ModelError(
-                    f"The model {self.name!r} was trained on {', '.join(known)}, not on {field.kind} "
-                    f"{list(field.names)}. Choose fields with variables=[...], or {mend}."
+                    f"The model {self.name!r} was trained on {', '.join(known)}, not on "
+                    f"{field.kind} {list(field.names)}. Choose variables=[...], or {mend}."
                 )
         if not self.serves_step(sea):
             raise ModelError(

@@ -2,6 +2,7 @@
 
 import hashlib
 import json
+from collections.abc import Callable
 from functools import cache, cached_property
 from pathlib import Path
 
@@ -45,7 +46,7 @@ class Model:
         """The model's name and a hash of its weights, as forecasts record it."""
         digest = hashlib.sha256()
         for tensor in self._tensors().values():
-            digest.update(tensor.numpy())
+            digest.update(tensor.numpy().tobytes())
         return f"{self.card.name}-{digest.hexdigest()[:12]}"
 
     def network_for(self, field: Field) -> Network:
@@ -83,7 +84,8 @@ class Model:
 
 def build_network(architecture: Architecture) -> Network:
     """An untrained network, laid out for fast convolutions."""
-    network = PRESETS[architecture.preset].network(
+    make: Callable[..., Network] = PRESETS[architecture.preset].network
+    network = make(
         components=architecture.components,
         labels=len(architecture.labels.names),
         **architecture.options,

@@ -15,6 +15,7 @@ from xdyad.nn.interface import Network
 from xdyad.nn.lean import OCEAN_LABEL_STD, LeanDyAd
 from xdyad.nn.presets import DEFAULT_PRESET, PRESETS
 from xdyad.ocean.sea import Field, Sea
+from xdyad.training.batches import Batches
 from xdyad.training.survey import LABEL_NAMES
 
 OCEAN_LABELS = Labels(names=list(LABEL_NAMES), mean=[0, 0], std=list(OCEAN_LABEL_STD))
@@ -43,28 +44,33 @@ def choose_parent(
 
 
 def outline(
-    preset: str, options: Mapping[str, Any] | None, components: int
-) -> tuple[dict, Network]:
-    """The preset's full options, and an untrained network that shows what it needs."""
-    full = dict(PRESETS[preset].options) | dict(options or {})
+    preset: str, options: Mapping[str, Any] | None, field: Field
+) -> tuple[Architecture, Network]:
+    """The architecture, its labels not yet known, and a network that shows what it needs."""
+    architecture = Architecture(
+        preset=preset,
+        components=len(field.names),
+        labels=OCEAN_LABELS,
+        options={**PRESETS[preset].options, **(options or {})},
+    )
     try:
         with torch.random.fork_rng([]):
-            return full, PRESETS[preset].network(components=components, labels=1, **full)
+            return architecture, build_network(architecture)
     except (TypeError, ValueError) as error:
-        raise InputError(
-            f"options={options!r} do not suit the preset {preset!r}: {error}"
-        ) from error
+        raise InputError(f"options={options!r} do not suit {preset!r}: {error}") from error
 
 
 def first_network(
-    architecture: Architecture, field: Field, statistics: Any, parent: Model | None, seed: int
+    architecture: Architecture, training: Batches, parent: Model | None, seed: int
 ) -> tuple[Architecture, Network]:
-    """A network for `field`, whose (mean, std) on the training dates are `statistics`."""
+    """The network to train, with the labels and statistics of the training batches."""
+    mean, std = (part.tolist() for part in training.label_statistics)
+    architecture.labels = Labels(names=list(training.label_names), mean=mean, std=std)
+    field, statistics = next(iter(training.statistics.items()))
     if parent is not None:
         inherited = parent.architecture_for(field)
         if inherited.labels.names == architecture.labels.names:
             return inherited, deepcopy(parent.network_for(field))
-        architecture = architecture.model_copy(update={"options": dict(inherited.options)})
     if PRESETS[architecture.preset].network is LeanDyAd:
         usual = architecture.labels.names == OCEAN_LABELS.names
         architecture.options["ocean_labels"] = usual

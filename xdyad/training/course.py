@@ -131,8 +131,8 @@ class Course:
         )
         if not batches.windows:
             raise InputError(
-                f"Too few frames to {purpose}: no {network.fewest} + {steps} frames in a row end in "
-                "that part of the record. Give a longer record, a smaller steps=, or another "
+                f"Too few frames to {purpose}: no {network.fewest} + {steps} frames in a row end "
+                "in that part of the record. Give a longer record, a smaller steps=, or another "
                 "validate_from=."
             )
         return batches

@@ -2,17 +2,18 @@
 
 import hashlib
 import time
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from dataclasses import asdict, replace
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import xarray as xr
 
 from xdyad.errors import InputError
-from xdyad.model.card import Architecture, Card, Labels, Span, Variable
+from xdyad.model.card import Architecture, Card, Span, Variable
 from xdyad.model.device import choose_device
 from xdyad.model.trained import Model
+from xdyad.nn.interface import Network
 from xdyad.nn.presets import PRESETS
 from xdyad.ocean.labels import OwnLabels
 from xdyad.ocean.sea import Sea
@@ -78,15 +79,6 @@ def fit(
         **reading: `variables`, `names`, `units` and `depth`, as for `standardize`.
     """
     began = time.monotonic()
-    unlimited = max_time is None and max_steps is None
-    seconds = (
-        None
-        if max_time is None and not unlimited
-        else to_seconds(DEFAULT_TIME if unlimited else max_time)
-    )
-    budget = Schedule(
-        max_steps, seconds, patience=patience, seed=seed, device=device, devices=devices
-    )
     choose_device(device)
     sea = as_sea(ds, **reading)
     preset, parent = choose_parent(sea, preset, options, start_from)
@@ -95,60 +87,69 @@ def fit(
     batch_size = settings.batch_size if batch_size is None else batch_size
     if steps < 1:
         raise InputError(f"steps={steps} leaves nothing to learn; pass 1 or more.")
-    budget = replace(
-        budget,
+    if max_time is None and max_steps is None:
+        max_time = DEFAULT_TIME
+    budget = Schedule(
+        max_steps,
+        None if max_time is None else to_seconds(max_time),
         learning_rate=learning_rate or settings.learning_rate * (_TUNING_RATE if parent else 1),
         weight_decay=settings.weight_decay,
         muon=settings.muon if muon is None else muon,
         average=settings.average,
+        patience=patience,
+        seed=seed,
+        device=device,
+        devices=devices,
+        progress="training" if progress else None,
     )
 
-    courses, architectures, networks = [], [], []
+    pupils = []
     for fields in [sea.fields] if settings.network.universal else [(f,) for f in sea.fields]:
-        components = len(fields[0].names)
         own_options = parent.architecture_for(fields[0]).options if parent else options
-        full_options, shape = outline(preset, own_options, components)
+        architecture, shape = outline(preset, own_options, fields[0])
         cut = first_validation_target(sea, shape.fewest, steps, validate_from)
         course = Course(sea, fields, shape, cut, steps, batch_size, labels, seed)
-        mean, std = (part.tolist() for part in course.training.label_statistics)
-        wanted = Architecture(
-            preset=preset,
-            components=components,
-            labels=Labels(names=list(course.training.label_names), mean=mean, std=std),
-            options=full_options,
-        )
-        statistics = course.training.statistics[fields[0]]
-        architecture, network = first_network(wanted, fields[0], statistics, parent, seed)
-        courses.append(course), architectures.append(architecture), networks.append(network)
+        pupils.append(_Pupil(course, *first_network(architecture, course.training, parent, seed)))
 
-    card = _card(ds, sea, preset, courses, architectures, parent)
+    card = _card(ds, sea, preset, pupils, parent)
     folder = _claimed(checkpoint, card, budget, steps, batch_size, cut, parent and parent.id)
-    stages = [(index, name) for index, network in enumerate(networks) for name in network.stages]
+    card.training = list(_stages(pupils, budget, folder, spent=time.monotonic() - began))
+    return Model(card, [pupil.network for pupil in pupils])
+
+
+class _Pupil(NamedTuple):
+    course: Course
+    architecture: Architecture
+    network: Network
+
+
+def _stages(
+    pupils: list[_Pupil], budget: Schedule, folder: Path | None, spent: float
+) -> Iterator[dict[str, Any]]:
+    """Run each network's stages in turn, each on its share of what is left of the budget."""
+    stages = [(index, name) for index, pupil in enumerate(pupils) for name in pupil.network.stages]
     shares = [STAGES[name].share for _, name in stages]
-    spent, steps_given = time.monotonic() - began, 0
+    steps, seconds, given = budget.max_steps, budget.max_seconds, 0
     for turn, (index, name) in enumerate(stages):
         share = shares[turn] / sum(shares[turn:])
         schedule = replace(
             budget,
-            max_steps=max_steps and max(round((max_steps - steps_given) * share), 1),
+            max_steps=steps and max(round((steps - given) * share), 1),
             max_seconds=seconds and max((seconds - spent) * share, 1e-3),
             checkpoint=folder and folder / f"stage-{turn}.ckpt",
-            progress=f"training ({name})" if progress else None,
+            progress=budget.progress and (name if stages[1:] else budget.progress),
         )
-        history = courses[index].train(
-            networks[index], architectures[index].labels, STAGES[name], schedule
-        )
-        spent, steps_given = spent + history.seconds, steps_given + (schedule.max_steps or 0)
-        card.training.append({"network": index, "stage": name, **asdict(history)})
-    return Model(card, networks)
+        course, architecture, network = pupils[index]
+        history = course.train(network, architecture.labels, STAGES[name], schedule)
+        spent, given = spent + history.seconds, given + (schedule.max_steps or 0)
+        yield {"network": index, "stage": name, **asdict(history)}
 
 
 def _card(
     ds: xr.Dataset,
     sea: Sea,
     preset: str,
-    courses: list[Course],
-    architectures: list[Architecture],
+    pupils: list[_Pupil],
     parent: Model | None,
 ) -> Card:
     variables = [
@@ -160,13 +161,13 @@ def _card(
             mean=mean.tolist(),
             std=std.tolist(),
         )
-        for index, course in enumerate(courses)
-        for field, (mean, std) in course.training.statistics.items()
+        for index, pupil in enumerate(pupils)
+        for field, (mean, std) in pupil.course.training.statistics.items()
     ]
     source = str(ds.attrs.get("source") or ds.attrs.get("title") or "an untitled Dataset")
     return Card(
         name=preset,
-        architectures=architectures,
+        architectures=[pupil.architecture for pupil in pupils],
         variables=variables,
         step_days=None if sea.clock.calendar is None else sea.step_days,
         cell_km=(sea.grid.dy_km, sea.grid.dy_km) if sea.grid.geographic else None,
@@ -184,7 +185,7 @@ def _claimed(checkpoint: PathLike | None, card: Card, budget: Schedule, *rest: A
     if checkpoint is None:
         return None
     folder = Path(checkpoint).expanduser()
-    run = card.model_dump_json() + repr((replace(budget, device=None), rest))
+    run = card.model_dump_json() + repr((replace(budget, device=None, progress=None), rest))
     fingerprint, mark = hashlib.sha256(run.encode()).hexdigest(), folder / "run.txt"
     if folder.is_file() or (mark.exists() and mark.read_text() != fingerprint):
         raise InputError(
