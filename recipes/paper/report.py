@@ -20,9 +20,11 @@ def write_report(runs: list[Run], out: Path) -> str:
         return f"No run has finished under {out}."
     results = pd.DataFrame([_line(run, result) for run, result in done])
     for name in results.experiment.unique():
-        # Reversed, so that each row shows its first seed.
-        own = {run.name: result for run, result in reversed(done) if run.experiment == name}
-        draw(own, out / name)
+        first_seeds: dict[str, xr.Dataset] = {}
+        for run, result in done:
+            if run.experiment == name:
+                first_seeds.setdefault(run.name, result)
+        draw(first_seeds, out / name)
     text = page(results)
     with whole_file(out / "results.csv") as scratch:
         results.to_csv(scratch, index=False, float_format="%.4g")
