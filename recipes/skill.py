@@ -95,7 +95,8 @@ def ensemble(ds: xr.Dataset, starts: slice, model: xdyad.Model, members: int) ->
 
 
 def ablation(ds: xr.Dataset, starts: slice, model: xdyad.Model, name: str) -> Row:
-    """Without the check against the past, which would hide a poor z."""
+    """On a seventh of the starts, and without the check, which would hide a poor z."""
+    starts = slice(starts.start, starts.stop, 7 * starts.step)
     codes = {
         other.name: other.open().dyad.encode(init=other.first_start, model=model).z.mean("tile")
         for other in SERIES.values()

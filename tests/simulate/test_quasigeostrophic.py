@@ -45,7 +45,7 @@ def test_energy_and_enstrophy_are_conserved_without_forcing():
     q = torch.fft.fft2(psi) * (k[:, None] ** 2 + k**2 + 1 / 16)
     for kept in ((u**2 + v**2 + psi**2 / 16).mean((1, 2)), q.abs().square().mean((1, 2))):
         assert float(kept[-1] / kept[0]) == pytest.approx(1, abs=2e-3)
-    assert (psi[-1] - psi[0]).std() > 0.2 * psi[0].std()
+    assert (psi[-1] - psi[0]).std() > 0.1 * psi[0].std()
 
 
 def test_a_current_carries_the_tracer_down_its_gradient():

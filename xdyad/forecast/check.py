@@ -18,6 +18,7 @@ MOST_TILES = 3
 SPACING = 5
 """Steps between trial starts. They lie on a fixed lattice, so that hindcasts share them."""
 _WEIGHT_PRIOR = 0.1  # how far the best weight is expected to lie from 1
+_BEYOND_CHANCE = 3.0  # standard errors
 _SPREAD_PRIOR = 8.0  # as many trials as it takes to halve the trust in the network's own spread
 
 
@@ -115,7 +116,10 @@ class PastCheck:
         with np.errstate(divide="ignore", invalid="ignore"):
             best = (baseline - shared) / gap
             doubt = np.minimum(network, baseline) / gap / independent
-            weight = 1 + (best - 1) * _WEIGHT_PRIOR**2 / (_WEIGHT_PRIOR**2 + doubt)
+            belief = _WEIGHT_PRIOR**2 / (_WEIGHT_PRIOR**2 + doubt)
+            # A failure far beyond chance means a sea unlike any trained on, where no prior holds.
+            belief = np.maximum(belief, 1 - _BEYOND_CHANCE**2 * doubt / (1 - best) ** 2)
+            weight = 1 + (best - 1) * belief
             skill = 1 - np.sqrt(network / baseline)
             inflation = (network / spread) ** (0.5 * count / (count + _SPREAD_PRIOR))
         tried = (count > 0) & (gap > 0)
