@@ -7,16 +7,15 @@ from recipes.protocol import SERIES
 from xdyad import validyna
 
 TARGETS = {
-    "tasman_sst": ["temperature", "season"],
     "azores_sst": ["temperature", "season"],
     "agulhas_currents": ["vorticity"],
 }
-GRID = {"series": list(TARGETS), "probe": ["linear", "mlp", "untrained", "shuffled"]}
+GRID = {"series": list(TARGETS), "probe": ["linear", "mlp", "untrained"]}
 _STRIP = 16
 
 
 def run(effort: float, series: str, probe: str) -> pd.DataFrame:
-    """The last fifth of each record is scored; in the long series the model never learned it."""
+    """The last fifth of each record is scored; in the Azores the model never learned it."""
     record = SERIES[series].open()
     if series == "agulhas_currents":
         record = _strips(record.sel(time=slice(SERIES[series].first_start)))
@@ -25,8 +24,8 @@ def run(effort: float, series: str, probe: str) -> pd.DataFrame:
         record,
         targets=TARGETS[series],
         kind="mlp" if probe == "mlp" else "linear",
-        control=probe if probe in ("untrained", "shuffled") else None,
-        examples=round(4000 * effort),
+        control=probe if probe == "untrained" else None,
+        examples=round(1500 * effort),
         max_steps=max(1, round(300 * effort)),
     )
     return found.to_dataframe(["layer", "target"]).reset_index()

@@ -36,7 +36,7 @@ def _legend(figure: Figure, axes) -> None:
 
 
 def integration(table: pd.DataFrame) -> None:
-    print(table[["cpu_seconds", "escaped", "gap"]].agg(["sum", "mean", "median", "max"]))
+    print(table.gap.agg(["count", "median", "max"]))
 
 
 def classes(table: pd.DataFrame) -> None:
@@ -95,7 +95,7 @@ def layers(table: pd.DataFrame) -> Figure:
         .round(2)
         .to_string()
     )
-    shown = table[table.series != "tasman_sst"].groupby(["target", "series"])
+    shown = table.groupby(["target", "series"])
     figure, panels = _panels(len(shown))
     for axes, ((target, series), rows) in zip(panels, shown, strict=True):
         for probe, line in rows.groupby("probe"):
@@ -116,10 +116,11 @@ def damage(table: pd.DataFrame) -> None:
 
 
 def new_sea(table: pd.DataFrame) -> None:
-    print(table.pivot_table("relative_rmse", ["series", "shots"], "frozen"))
+    print(table.pivot_table("relative_rmse", "shots", "frozen"))
 
 
 def main() -> None:
+    pd.set_option("display.width", 200, "display.max_columns", None)
     for show in (
         integration,
         classes,

@@ -7,7 +7,7 @@ from xdyad import validyna
 
 GRID = {"scaling": ["pooled", "window"], "input_noise": [0, 0.01]}
 SYSTEMS = ["Lorenz", "Rossler", "SprottE"]
-STEPS = 2000
+STEPS = 1000
 
 
 def run(effort: float, scaling: str, input_noise: float) -> pd.DataFrame:

@@ -5,7 +5,7 @@ import pandas as pd
 from recipes.validyna.setting import ARCHITECTURES, budget, paper_design, training_set
 from xdyad import validyna
 
-GRID = {"seed": range(2), "architecture": ARCHITECTURES}
+GRID = {"seed": range(1), "architecture": ARCHITECTURES}
 OTHER = {"classify": "forecast", "forecast": "classify"}
 STEPS = 2500
 
