@@ -11,10 +11,9 @@ import xarray as xr
 from xdyad.classical.normals import Normals
 from xdyad.errors import InputError, ModelError
 from xdyad.forecast.network import NetworkForecaster
-from xdyad.forecast.request import resolve_model
 from xdyad.forecast.stitching import OVERLAP, Mosaic
 from xdyad.model.device import choose_device
-from xdyad.model.trained import Model
+from xdyad.model.trained import Model, resolve_model
 from xdyad.nn.interface import Code
 from xdyad.ocean.labels import LABELS, SEASONS
 from xdyad.ocean.sea import Field, Sea

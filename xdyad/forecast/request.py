@@ -3,10 +3,7 @@
 from __future__ import annotations
 
 import math
-import os
-import reprlib
-from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 import psutil
@@ -16,29 +13,9 @@ from xdyad.classical.climatology import refuse_leak
 from xdyad.errors import InputError, ModelError
 from xdyad.forecast.job import Job
 from xdyad.ocean.sea import Sea
-from xdyad.storage import PathLike
-
-if TYPE_CHECKING:
-    from xdyad.model.trained import Model
 
 MOST_STEPS = 10_000
 MOST_MEMBERS = 1_000
-
-
-def resolve_model(model: Model | PathLike | None) -> Model:
-    """A model as it is, the one at a path, or the bundled one."""
-    from xdyad.model.trained import Model, bundled_model, load_model
-
-    if model is None or (isinstance(model, str) and model == "bundled"):
-        return bundled_model()
-    if isinstance(model, Model):
-        return model
-    if not isinstance(model, str | os.PathLike) or not Path(model).expanduser().exists():
-        raise ModelError(
-            f"model={reprlib.repr(model)} is neither a model from fit(), nor a file, nor one "
-            f"of the baselines {list(BASELINES)}."
-        )
-    return load_model(model)
 
 
 def plan(sea: Sea, starts: np.ndarray, steps: int, model: Any, z: Any, **options: Any) -> Job:
@@ -54,7 +31,9 @@ def plan(sea: Sea, starts: np.ndarray, steps: int, model: Any, z: Any, **options
             raise InputError(f"The baseline {model!r} has no members and no z; leave model= out.")
         job = Job(sea, model, steps, **options)
     else:
+        # Imported here, so that a baseline's forecast needs no torch.
         from xdyad.forecast.encode import read_codes
+        from xdyad.model.trained import resolve_model
 
         model = resolve_model(model)
         model.card.check(sea)

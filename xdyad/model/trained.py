@@ -2,6 +2,8 @@
 
 import hashlib
 import json
+import os
+import reprlib
 from collections.abc import Callable
 from functools import cache, cached_property
 from pathlib import Path
@@ -12,6 +14,7 @@ from safetensors import SafetensorError, safe_open
 from safetensors.torch import save_file
 from torch import nn
 
+from xdyad.classical.baselines import BASELINES
 from xdyad.errors import ModelError
 from xdyad.model.card import FORMAT_VERSION, Architecture, Card
 from xdyad.nn.interface import Network
@@ -132,6 +135,20 @@ def load_model(path: PathLike | None = None) -> Model:
 def bundled_model() -> Model:
     """The bundled model, loaded once and shared; `load_model()` gives a copy of one's own."""
     return load_model()
+
+
+def resolve_model(model: Model | PathLike | None) -> Model:
+    """A model as it is, the one at a path, or the bundled one."""
+    if model is None or (isinstance(model, str) and model == "bundled"):
+        return bundled_model()
+    if isinstance(model, Model):
+        return model
+    if not isinstance(model, str | os.PathLike) or not Path(model).expanduser().exists():
+        raise ModelError(
+            f"model={reprlib.repr(model)} is neither a model from fit(), nor a file, nor one "
+            f"of the baselines {list(BASELINES)}."
+        )
+    return load_model(model)
 
 
 def _read_card(path: Path, text: str) -> Card:

@@ -8,9 +8,8 @@ from typing import Any
 import torch
 
 from xdyad.errors import InputError, ModelError
-from xdyad.forecast.request import resolve_model
 from xdyad.model.card import Architecture, Labels
-from xdyad.model.trained import Model, build_network
+from xdyad.model.trained import Model, build_network, resolve_model
 from xdyad.nn.interface import Network
 from xdyad.nn.lean import OCEAN_LABEL_STD, LeanDyAd
 from xdyad.nn.presets import DEFAULT_PRESET, PRESETS

@@ -9,9 +9,8 @@ import xarray as xr
 from torch import nn
 
 from xdyad.errors import InputError, ModelError
-from xdyad.forecast.request import resolve_model
 from xdyad.forecast.runs import hindcast
-from xdyad.model.trained import Model
+from xdyad.model.trained import Model, resolve_model
 from xdyad.nn.interface import Window
 from xdyad.nn.lean import LeanDyAd
 from xdyad.ocean.recognition import named_dataset
