@@ -25,7 +25,17 @@ import typer
 from recipes.benchmarks.case import Case
 from xdyad.storage import whole_file
 
-AREAS = ("forecast", "training", "inputs", "grids", "sources", "archive", "verify", "validyna")
+AREAS = (
+    "forecast",
+    "training",
+    "inputs",
+    "grids",
+    "sources",
+    "archive",
+    "verify",
+    "smoke",
+    "validyna",
+)
 """`globe` and `paper` take minutes, and run only when named."""
 _SAMPLE_SECONDS = 0.05
 

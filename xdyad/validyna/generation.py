@@ -7,7 +7,7 @@ import xarray as xr
 from scipy.signal import periodogram
 
 from xdyad.errors import InputError
-from xdyad.validyna.subject import subject_of
+from xdyad.validyna.choice import subject_of
 
 _CELLS = 512
 """Of the histogram over the state space: 8 a side in three dimensions."""

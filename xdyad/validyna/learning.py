@@ -7,10 +7,10 @@ import xarray as xr
 from torch import nn
 
 from xdyad.errors import InputError
+from xdyad.validyna.choice import subject_of
 from xdyad.validyna.fitting import fit
 from xdyad.validyna.learner import TASKS
 from xdyad.validyna.robustness import stacked
-from xdyad.validyna.subject import subject_of
 
 
 def track(

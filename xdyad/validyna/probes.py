@@ -17,7 +17,8 @@ from xdyad.errors import InputError
 from xdyad.nn.sequence.heads import readout
 from xdyad.training.loop import train
 from xdyad.training.schedule import Schedule
-from xdyad.validyna.subject import TEST, TRAIN, VALIDATE, Subject, subject_of
+from xdyad.validyna.choice import subject_of
+from xdyad.validyna.subject import TEST, TRAIN, VALIDATE, Subject
 
 HIDDEN = {"linear": 0, "mlp": 128}
 CONTROLS = (None, "shuffled", "untrained")

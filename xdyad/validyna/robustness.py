@@ -10,7 +10,7 @@ import xarray as xr
 from xdyad.errors import InputError
 from xdyad.simulate.attractors import LAWS, attractors
 from xdyad.simulate.ode import ODE
-from xdyad.validyna.subject import subject_of
+from xdyad.validyna.choice import subject_of
 from xdyad.validyna.windows import trajectories
 
 LEVELS = {

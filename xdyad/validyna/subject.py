@@ -58,15 +58,3 @@ class Subject(Protocol):
         self, data: xr.Dataset, steps: int | None, seed: int
     ) -> Iterator[tuple[str, np.ndarray, np.ndarray]]:
         """For each case its name, the model's free runs and the truth: (run, time, component)."""
-
-
-def subject_of(model: Any, **options: Any) -> Subject:
-    """A `Learner` is tested on attractors; anything else is an ocean model, a path or None."""
-    from xdyad.validyna.learner import Learner
-    from xdyad.validyna.on_attractors import OnAttractors
-
-    if isinstance(model, Learner):
-        return OnAttractors(model, **options)
-    from xdyad.validyna.on_ocean import OnOcean
-
-    return OnOcean(model, **options)
