@@ -2,16 +2,20 @@
 
 import subprocess
 import sys
+from collections import deque
 from collections.abc import Callable, Iterator
 from functools import partial
 from pathlib import Path
 
+import dask
 import torch
 import xarray as xr
 from distributed import Client
 
 from recipes.benchmarks.case import Case
 from recipes.benchmarks.grids import record
+from xdyad.cli.hindcast import NETWORK_WORKERS
+from xdyad.model.device import side_by_side
 from xdyad.model.trained import bundled_model
 
 
@@ -29,10 +33,9 @@ def bare_calls(ds: xr.Dataset) -> Callable[[], object]:
     ds.dyad.forecast()
     hook.remove()
 
-    @torch.inference_mode()
     def again() -> None:
-        for window in calls:
-            network(window, network.encode(window).z)
+        made = side_by_side(lambda w: network(w, network.encode(w).z), calls, torch.device("cpu"))
+        deque(made, maxlen=0)
 
     return again
 
@@ -85,14 +88,16 @@ def cases(folder: Path) -> Iterator[Case]:
     yield Case(
         "hindcast, 365 starts, 32 x 32",
         partial(small.dyad.hindcast, starts),
-        partial(looped, small, starts[::10]),
-        "a loop over forecast, on a tenth of the starts",
-        "0.5, which is 5 times faster",
+        partial(looped, small, starts[::24]),
+        "a loop over forecast, on 16 of the starts",
+        "0.22, which is 5 times faster",
         repeats=1,
     )
-    with Client(
-        n_workers=2, threads_per_worker=1, host="127.0.0.1", dashboard_address=None
-    ) as client:
+    local = {"host": "127.0.0.1", "dashboard_address": None}
+    with (
+        dask.config.set(NETWORK_WORKERS),
+        Client(n_workers=2, threads_per_worker=1, **local) as client,
+    ):
         client.run(lambda: __import__("xdyad.forecast.network") and None)
         yield Case(
             "hindcast, 365 starts, two single-threaded workers",

@@ -129,7 +129,7 @@ def test_hindcast_selects_starts_and_resumes(xdyad, sst, runs):
     assert (code, summary["starts"], summary["added"], summary["unchanged"]) == (0, 8, 4, 4)
     xr.testing.assert_allclose(open_archive("runs.zarr"), runs)
     xr.testing.assert_allclose(xr.load_dataset("all.nc"), runs)
-    assert xdyad(f"{common} ..2024")[0] == 2
+    assert xdyad(f"{common} ..2024-03-02")[1]["added"] == 2
 
 
 @pytest.mark.slow

@@ -9,6 +9,9 @@ import typer
 from xdyad.cli import options, running
 from xdyad.errors import InputError
 
+# Dask's default has workers hand memory back after every tensor, which halves a network's speed.
+NETWORK_WORKERS = {"distributed.nanny.pre-spawn-environ.MALLOC_TRIM_THRESHOLD_": None}
+
 
 def hindcast(
     source: options.Input,
@@ -87,6 +90,7 @@ def _cluster(workers: int | None, scheduler: str | None) -> Iterator[None]:
     from xdyad.preparation.cluster import connected
 
     with (
+        dask.config.set(NETWORK_WORKERS),
         connected(scheduler, workers, None, 0) as client,
         client.as_current(),
         dask.config.set(scheduler=client),  # the archive computes from other threads

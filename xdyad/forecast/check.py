@@ -7,6 +7,7 @@ from xdyad.classical.baselines import relaxed
 from xdyad.classical.normals import Normals
 from xdyad.forecast.estimate import Verdict
 from xdyad.forecast.reading import Reader
+from xdyad.model.device import side_by_side
 from xdyad.model.windows import window_facts
 from xdyad.nn.lean import LeanDyAd
 from xdyad.ocean.gaps import bridge
@@ -31,7 +32,6 @@ class PastCheck:
         self._corners: np.ndarray | None = None
         self._trials: dict[int, np.ndarray] = {}
 
-    @torch.inference_mode()
     def verdicts(self, starts: np.ndarray) -> list[Verdict]:
         """For each start, from trials whose truth lies at or before it."""
         tried = [self._trial_starts(start) for start in starts.tolist()]
@@ -77,13 +77,13 @@ class PastCheck:
         first = trials[0] + 1 - length
         span = join_tile([self.sea.read(self.field, first, trials[-1] + 1 + block, *where)], TILE)
         device = self.network.mean.device
-        sums = np.zeros((len(trials), block, 4, 4))
-        for index, trial in enumerate(trials.tolist()):
+
+        def products(trial: int) -> np.ndarray:
             frames, truth = np.split(
                 span[:, trial + 1 - length - first :][:, : length + block], [length], 1
             )
             if np.isfinite(frames[:, -1]).sum() <= np.isfinite(frames).any(1).sum() / 2:
-                continue  # a missing or mostly clouded day is no fair trial
+                return np.zeros((block, 4, 4))  # a missing or mostly clouded day is no fair trial
             frames = bridge(frames).frames
             normal = join_tile([self.normals.at(trial, trial + np.arange(1 + block), *where)], TILE)
             facts = window_facts(self.sea, self.field, corner[None], trial, self.normals)
@@ -94,8 +94,9 @@ class PastCheck:
             parts = [mean - truth, frames[:, -1:] - truth, damped - truth, spread + 0 * truth]
             known = np.isfinite(parts[1])
             terms = np.stack([np.where(known, part, 0)[0].reshape(block, -1) for part in parts], 1)
-            sums[index] = terms.astype(float) @ terms.astype(float).mT
-        return sums
+            return terms.astype(float) @ terms.astype(float).mT
+
+        return np.stack(list(side_by_side(products, trials.tolist(), device)))
 
     def _judge(self, start: int, trials: range) -> Verdict:
         tasks, block = self.sea.tasks, self.network.block

@@ -79,9 +79,10 @@ def _codes(
     starts = np.array([start])
     forecaster.reader.refuse_short(starts)
     window = forecaster.window(starts, forecaster.reader.windows(starts)[0].frames[None], 1)
-    codes = [
-        forecaster.network.encode(tiles) for _, tiles in Mosaic(sea, field, corners).batches(window)
-    ]
+    made = Mosaic(sea, field, corners).map(
+        window, lambda tiles, _: forecaster.network.encode(tiles)
+    )
+    codes = [code for _, code in made]
     if not codes[0].z.numel():
         raise ModelError(f"The model {model.card.name!r} has no encoder, so it has no z.")
     return Code._make(

@@ -6,6 +6,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from xdyad.model.device import Result, side_by_side
 from xdyad.model.windows import window_facts
 from xdyad.nn.interface import Window
 from xdyad.ocean.sea import Field, Sea
@@ -33,20 +34,25 @@ class Mosaic:
     def __len__(self) -> int:
         return len(self.corners)
 
-    def batches(self, window: Window) -> Iterator[tuple[slice, Window]]:
-        """The windows of a few tiles at a time, from the window of the regions."""
+    def map(
+        self, window: Window, on_tiles: Callable[[Window, slice], Result]
+    ) -> Iterator[tuple[slice, Result]]:
+        """Run `on_tiles` on a few tiles at a time, cut from the window of the regions."""
         device = window.frames.device
         regions, latitude, cells = (
             torch.tensor(values, device=device)
             for values in (self.corners[:, 0], self.places.latitude, self.places.cell)
         )
-        at_once = _TILES_AT_ONCE.get(device.type, 16)
-        for first in range(0, len(self), at_once):
-            these = slice(first, first + at_once)
+
+        def run(these: slice) -> tuple[slice, Result]:
             of = regions[these]
             frames, normal = self._cut(window.frames, these), self._cut(window.normal, these)
             facts = window.record[of], window.kind[of], latitude[these], cells[these]
-            yield these, Window(frames, normal, *facts, window.year[of])
+            return these, on_tiles(Window(frames, normal, *facts, window.year[of]), these)
+
+        at_once = _TILES_AT_ONCE.get(device.type, 16)
+        groups = [slice(first, first + at_once) for first in range(0, len(self), at_once)]
+        return side_by_side(run, groups, device)
 
     def blend(self, window: Window, on_tiles: Callable[[Window, slice], Tensor]) -> Tensor:
         """Run `on_tiles` everywhere: (tile, ..., 64, 64) results become (region, ..., y, x).
@@ -62,8 +68,8 @@ class Mosaic:
             weight[self._cells(corner)] += taper
 
         total = None
-        for these, tiles in self.batches(window):
-            results = on_tiles(tiles, these)[..., : self.height, : self.width]
+        for these, padded in self.map(window, on_tiles):
+            results = padded[..., : self.height, : self.width]
             if total is None:
                 total = frames.new_zeros(len(frames), *results.shape[1:-2], *self.grid.shape)
             for corner, result in zip(self.corners[these].tolist(), results, strict=True):

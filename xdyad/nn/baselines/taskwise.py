@@ -1,5 +1,6 @@
 """What the meta-learners share: weights that differ by task, and a support set to make them."""
 
+import threading
 from typing import NamedTuple
 
 import torch
@@ -10,10 +11,14 @@ from torch.nn import functional as F
 from xdyad.nn.interface import Window
 from xdyad.nn.paper.standardised import Standardised
 
+# functional_call swaps a module's weights while it runs, and threads share the module.
+_SWAPPING = threading.RLock()
+
 
 def flat_weights(module: nn.Module) -> Tensor:
     """Every weight of `module` in one differentiable vector."""
-    return torch.cat([weight.flatten() for weight in module.parameters()])
+    with _SWAPPING:
+        return torch.cat([weight.flatten() for weight in module.parameters()])
 
 
 def call_with(module: nn.Module, weights: Tensor, *inputs: Tensor) -> Tensor:
@@ -23,7 +28,8 @@ def call_with(module: nn.Module, weights: Tensor, *inputs: Tensor) -> Tensor:
     def call(own: Tensor, *given: Tensor) -> Tensor:
         parts = own.split([shape.numel() for shape in shapes.values()])
         named = {name: part.view(shapes[name]) for name, part in zip(shapes, parts, strict=True)}
-        return functional_call(module, named, given)
+        with _SWAPPING:
+            return functional_call(module, named, given)
 
     if not weights.is_cuda:  # vmap's grouped convolutions can stall a CPU in bfloat16
         return torch.stack([call(*task) for task in zip(weights, *inputs, strict=True)])
