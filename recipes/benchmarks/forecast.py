@@ -15,8 +15,11 @@ from distributed import Client
 from recipes.benchmarks.case import Case
 from recipes.benchmarks.grids import record
 from xdyad.cli.hindcast import NETWORK_WORKERS
+from xdyad.forecast.stitching import OVERLAP
 from xdyad.model.device import side_by_side
 from xdyad.model.trained import bundled_model
+from xdyad.ocean.standard import as_sea
+from xdyad.ocean.tiles import sea_corners
 
 
 def run(*arguments: object) -> Callable[[], object]:
@@ -25,19 +28,10 @@ def run(*arguments: object) -> Callable[[], object]:
 
 
 def bare_calls(ds: xr.Dataset) -> Callable[[], object]:
-    """The network's calls in one forecast, made again on a tile that is already cut."""
-    network, calls = bundled_model().networks[0], []
-    hook = network.register_forward_pre_hook(
-        lambda _, inputs: calls.append(calls[0] if calls else inputs[0])
-    )
-    ds.dyad.forecast()
-    hook.remove()
-
-    def again() -> None:
-        made = side_by_side(lambda w: network(w, network.encode(w).z), calls, torch.device("cpu"))
-        deque(made, maxlen=0)
-
-    return again
+    """As many calls of the network as a forecast makes, on two tiles that are already cut."""
+    network, tiles = bundled_model().networks[0], len(sea_corners(as_sea(ds), overlap=OVERLAP))
+    calls = [next(iter(record(31, 64).dyad.batches())).window] * (tiles // 2)
+    return lambda: deque(side_by_side(network.infer, calls, torch.device("cpu")), maxlen=0)
 
 
 def looped(ds: xr.Dataset, starts: xr.DataArray) -> None:

@@ -15,7 +15,7 @@ from xdyad.training.beginning import OCEAN_LABELS
 
 
 def cases(folder: Path) -> Iterator[Case]:
-    ds = record(30, 256)
+    ds = record(30, 256).fillna(0.1)  # all sea, so that no tile is dropped
     window = next(iter(ds.dyad.batches(batch_size=16, shuffle=False))).window
     network = build_network(Architecture(preset="paper", components=2, labels=OCEAN_LABELS)).eval()
     recent = ds.isel(time=slice(20))

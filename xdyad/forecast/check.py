@@ -88,8 +88,7 @@ class PastCheck:
             normal = join_tile([self.normals.at(trial, trial + np.arange(1 + block), *where)], TILE)
             facts = window_facts(self.sea, self.field, corner[None], trial, self.normals)
             window = facts.window(torch.tensor(frames).to(device), torch.tensor(normal).to(device))
-            made = self.network.with_spread(window, self.network.encode(window).z)
-            mean, spread = (part.cpu().numpy() for part in made)
+            mean, spread, _ = (part.cpu().numpy() for part in self.network.infer(window))
             damped = relaxed(frames[:, -1], normal, self.normals.damping(trial, block)[[task]])
             parts = [mean - truth, frames[:, -1:] - truth, damped - truth, spread + 0 * truth]
             known = np.isfinite(parts[1])

@@ -84,7 +84,6 @@ class NetworkForecaster:
     def _roll_out(
         self, window: Window, wanted: np.ndarray, steps: int, spread: bool
     ) -> tuple[np.ndarray, np.ndarray | None]:
-        network = self.network
         grid = self.sea.grid
         corners = tile_corners(wanted.reshape(-1, *grid.shape), TILE, OVERLAP, grid.periodic)
         mosaic = Mosaic(self.sea, self.field, corners)
@@ -92,11 +91,9 @@ class NetworkForecaster:
         errors: list[Tensor] = []
 
         def on_tiles(tiles: Window, these: slice) -> Tensor:
-            if these.start not in codes:
-                codes[these.start] = self._code(tiles, mosaic.corners[these])
-            if spread and isinstance(network, LeanDyAd):
-                return torch.cat(network.with_spread(tiles, codes[these.start]), 2)
-            return network(tiles, codes[these.start])
+            made = self.network.infer(tiles, codes.get(these.start, self._given(corners[these])))
+            codes[these.start] = made.z
+            return torch.cat([made.mean, made.spread], 2) if spread else made.mean
 
         def advance(regions: Window) -> Tensor:
             blended = mosaic.blend(regions, on_tiles)
@@ -106,14 +103,15 @@ class NetworkForecaster:
         mean = rollout(advance, window, steps, self.reader.length, self.sea.step_days).cpu().numpy()
         return mean, _grown(errors[0].cpu().numpy(), steps) if spread else None
 
-    def _code(self, tiles: Window, corners: np.ndarray) -> Tensor:
+    def _given(self, corners: np.ndarray) -> Tensor | None:
+        """The user's code for the tile nearest to each corner."""
         if self.z is None:
-            return self.network.encode(tiles).z
+            return None
         given, codes = self.z
         offset = np.abs(corners[:, None, 1:] - given[:, 1:]).sum(-1)
         other_task = corners[:, None, 0] % self.sea.tasks != given[:, 0]
         nearest = (offset + other_task * TILE * sum(self.sea.grid.shape)).argmin(1)
-        return torch.tensor(codes[nearest], device=tiles.frames.device)
+        return torch.tensor(codes[nearest], device=self.network.mean.device)
 
     def _lean_on_baseline(
         self, mean: np.ndarray, last: np.ndarray, start: int, verdict: Verdict

@@ -55,6 +55,16 @@ class Code(NamedTuple):
     """(batch, 4) logits."""
 
 
+class Inference(NamedTuple):
+    """One call's result."""
+
+    mean: Tensor
+    """(batch, block, component, y, x)."""
+    spread: Tensor
+    """(batch, block, 1, y, x), the expected RMS error; with no component if there is none."""
+    z: Tensor
+
+
 class Network(nn.Module):
     """A forecaster of one field, adapted by a code that it infers once from the first window.
 
@@ -90,3 +100,9 @@ class Network(nn.Module):
     def forward(self, window: Window, z: Tensor) -> Tensor:
         """The next `block` frames, (batch, block, component, y, x), finite everywhere."""
         raise NotImplementedError
+
+    def infer(self, window: Window, z: Tensor | None = None) -> Inference:
+        """Encode the window unless `z` is given, and forecast from it."""
+        z = self.encode(window).z if z is None else z
+        mean = self(window, z)
+        return Inference(mean, mean[:, :, :0], z)

@@ -19,7 +19,7 @@ from xdyad.nn.features import (
     extract,
     facts,
 )
-from xdyad.nn.interface import Code, Network, Window
+from xdyad.nn.interface import Code, Inference, Network, Window
 from xdyad.nn.unet import UNet
 
 OCEAN_LABEL_STD = (1.0, 4.0)
@@ -141,13 +141,15 @@ class LeanDyAd(Network):
         return Code(torch.cat(code.z.chunk(2), 1), labels, season)
 
     def forward(self, window: Window, z: Tensor) -> Tensor:
-        return self.with_spread(window, z)[0]
+        return self.infer(window, z).mean
 
-    def with_spread(self, window: Window, z: Tensor) -> tuple[Tensor, Tensor]:
-        """The mean of the forecasts for the window and for its mirror image, and its RMS error."""
-        both = self.forecast_one(extract(_with_mirror(window)), torch.cat(z.chunk(2, 1)))
-        (mean, mirror_mean), (spread, mirror_spread) = (part.chunk(2) for part in both)
-        return (mean + mirrored(mirror_mean)) / 2, (spread + mirrored(mirror_spread)) / 2
+    def infer(self, window: Window, z: Tensor | None = None) -> Inference:
+        """The mean of the forecasts for the window and for its mirror image."""
+        features = extract(both := _with_mirror(window))
+        codes = self.encode_one(both, features).z if z is None else torch.cat(z.chunk(2, 1))
+        views = (part.chunk(2) for part in self.forecast_one(features, codes))
+        mean, spread = ((own + mirrored(image)) / 2 for own, image in views)
+        return Inference(mean, spread, torch.cat(codes.chunk(2), 1))
 
     def encode_one(self, window: Window, features: Features) -> Code:
         z, labels, season = self.encoder(features, facts(window, features))
