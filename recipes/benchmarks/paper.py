@@ -21,10 +21,10 @@ def cases(folder: Path) -> Iterator[Case]:
     recent = ds.isel(time=slice(20))
     recent.dyad.forecast()
     yield Case(
-        "forecast, 256 x 256 currents, 20 frames, whole call",
-        recent.dyad.forecast,
+        "ten forecasts, 256 x 256 currents, 20 frames, whole calls",
+        lambda: [recent.dyad.forecast() for _ in range(10)],
         torch.inference_mode(partial(predict, network, window, 10)),
         f"the paper's network on {len(window.frames)} tiles, ten steps",
-        "100 times faster",
+        "10, which is 100 times faster",
         repeats=1,
     )
