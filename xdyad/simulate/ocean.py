@@ -54,7 +54,7 @@ def ocean(days: int = 90, shape: tuple[int, int] = (72, 96), seed: int = 0) -> x
     setting = surface.Setting(
         latitude=torch.tensor([_SOUTH + shape[0] * _DEGREES / 2]),
         cell_km=torch.tensor([111.2 * _DEGREES]),
-        year=(time.dayofyear[0] + torch.arange(days)[None]) / 365.25,
+        year=(time.day_of_year[0] + torch.arange(days)[None]) / 365.25,
     )
     temperature, _ = surface.temperature(flow[:, :, 3:], setting, draws, analysed_share=0)
     velocity = flow[:, :, 1:3] * setting.cell_km / 86.4
