@@ -68,13 +68,12 @@ class NetworkForecaster:
 
     def window(self, starts: np.ndarray, frames: np.ndarray, steps: int) -> Window:
         """The window of whole regions, one for each start and task."""
-        device, block = self.network.mean.device, self.network.block
-        leads = -(-steps // block) * block
+        device, leads = self.network.mean.device, self.network.leads(steps)
+        normals = self.normals if self.network.universal else None
         each = starts.repeat(self.sea.tasks)
-        facts = window_facts(self.sea, self.field, np.zeros((len(each), 3), int), each)
+        facts = window_facts(self.sea, self.field, np.zeros((len(each), 3), int), each, normals)
         normal = None
-        if self.network.universal and any(records := [self.normals.record(s) for s in each]):
-            facts = facts._replace(record=np.array(records, np.float32))
+        if facts.record.any():
             parts = [self.normals.at(start, start + np.arange(1 + leads)) for start in starts]
             normal = torch.as_tensor(
                 np.concatenate(parts) if parts[1:] else parts[0], device=device
@@ -91,7 +90,8 @@ class NetworkForecaster:
         errors: list[Tensor] = []
 
         def on_tiles(tiles: Window, these: slice) -> Tensor:
-            made = self.network.infer(tiles, codes.get(these.start, self._given(corners[these])))
+            z = codes[these.start] if these.start in codes else self._given(corners[these])
+            made = self.network.infer(tiles, z)
             codes[these.start] = made.z
             return torch.cat([made.mean, made.spread], 2) if spread else made.mean
 

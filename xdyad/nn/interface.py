@@ -93,6 +93,10 @@ class Network(nn.Module):
         self.register_buffer("mean", torch.zeros(components, 1, 1))
         self.register_buffer("std", torch.ones(components, 1, 1))
 
+    def leads(self, steps: int) -> int:
+        """How far ahead the whole calls that make `steps` reach."""
+        return -(-steps // self.block) * self.block
+
     def encode(self, window: Window) -> Code:
         """Infer the task."""
         return Code(window.frames.new_zeros(len(window.frames), 0))

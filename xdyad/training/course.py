@@ -13,6 +13,7 @@ import torch
 from xdyad.classical.normals import Normals
 from xdyad.errors import InputError
 from xdyad.model.card import Labels
+from xdyad.model.device import choose_device
 from xdyad.model.rollout import predict
 from xdyad.nn.interface import Batch, Network, Window
 from xdyad.ocean.labels import OwnLabels
@@ -91,7 +92,7 @@ class Course:
 
     def _validation(self, schedule: Schedule) -> list[Batch]:
         """A fixed sample of validation windows, few enough to cost a tenth of the training."""
-        on_gpu = torch.cuda.is_available() and schedule.device != "cpu"
+        on_gpu = choose_device(schedule.device).type == "cuda"
         windows = (schedule.max_steps or 0) * self.batch_size
         windows = windows or int((schedule.max_seconds or 0) * _WINDOWS_A_SECOND[on_gpu])
         least, most = _VALIDATION_WINDOWS
@@ -125,7 +126,7 @@ class Course:
             fewest=network.fewest,
             span=span,
             normals=self._normals,
-            leads=-(-steps // network.block) * network.block,
+            leads=network.leads(steps),
             labels=self.labels,
             **options,
         )
