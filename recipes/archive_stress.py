@@ -24,7 +24,7 @@ import xarray as xr
 import xdyad
 from xdyad.archive import open_archive, to_archive
 from xdyad.archive.layout import FLAG, ZarrFormat
-from xdyad.forecast.output import START
+from xdyad.ocean.vocabulary import START
 
 # Writers fork from a process that has done its imports, so a kill lands in a write.
 PROCESSES = multiprocessing.get_context("forkserver")

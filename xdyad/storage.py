@@ -1,4 +1,4 @@
-"""Files that appear whole or not at all."""
+"""What all stored files share: they appear whole or not at all, and state their format."""
 
 import os
 import tempfile
@@ -6,9 +6,13 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
 
-from xdyad.errors import InputError
+import numpy as np
+
+from xdyad.errors import InputError, XdyadError
 
 PathLike = str | os.PathLike[str]
+TEXT = np.dtype(object, metadata={"element_type": str})
+"""How xarray marks text of any length."""
 
 
 @contextmanager
@@ -24,3 +28,12 @@ def whole_file(path: PathLike) -> Iterator[Path]:
         with scratch.open("rb+") as written:
             os.fsync(written.fileno())
         scratch.replace(target)
+
+
+def refuse_later_format(what: object, found: int, known: int, error: type[XdyadError]) -> None:
+    """Raise `error` if a later release wrote `what`."""
+    if found > known:
+        raise error(
+            f"{what} has format {found}, and this release reads up to format {known}. "
+            "Upgrade xdyad."
+        )

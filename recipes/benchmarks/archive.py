@@ -12,7 +12,7 @@ import xarray as xr
 import xdyad
 from recipes.benchmarks.case import Case
 from xdyad.archive import export, open_archive, to_archive
-from xdyad.forecast.output import START
+from xdyad.ocean.vocabulary import START
 
 MODEL = "persistence"
 

@@ -14,8 +14,8 @@ from scores import continuous, probability
 
 import xdyad
 from recipes.benchmarks.case import Case
-from xdyad.forecast.output import LEAD, MEMBER, START
 from xdyad.metrics.table import REFERENCES
+from xdyad.ocean.vocabulary import LEAD, MEMBER, START
 from xdyad.plot import plot
 from xdyad.verify import verify
 

@@ -19,10 +19,10 @@ from recipes.weights.validation import Validation
 from xdyad.model.card import Architecture, Card, Span, Variable
 from xdyad.model.device import choose_device
 from xdyad.model.trained import Model, build_network
-from xdyad.nn.interface import KINDS
+from xdyad.nn.interface import TOLD_KINDS
 from xdyad.nn.presets import DEFAULT_PRESET
+from xdyad.ocean.kinds import KINDS
 from xdyad.ocean.standard import as_sea
-from xdyad.ocean.units import STANDARD_UNITS
 from xdyad.training.beginning import OCEAN_LABELS
 from xdyad.training.loop import History
 from xdyad.training.schedule import Schedule, to_seconds
@@ -48,7 +48,8 @@ def card(histories: Sequence[History]) -> Card:
         name="bundled",
         architectures=[ARCHITECTURE],
         variables=[
-            Variable(kind=kind, names=[], units=STANDARD_UNITS.get(kind, "")) for kind in KINDS
+            Variable(kind=kind, names=[], units=KINDS[kind].units * KINDS[kind].converted)
+            for kind in TOLD_KINDS
         ],
         step_days=1.0,
         cell_km=(4.6, 27.8),

@@ -12,7 +12,7 @@ from recipes.weights.real import RealSea
 from recipes.weights.simulated import SimulatedSeas
 from xdyad.nn.interface import Batch
 from xdyad.simulate.draws import Draws
-from xdyad.training.loop import Place
+from xdyad.training.loop import StreamStart
 
 Shares = tuple[dict[str, int], dict[str, int]]
 """The parts of a batch of scalars and of a batch of current pairs; the two take turns."""
@@ -45,7 +45,9 @@ class Mixture:
                 sea = RealSea(SERIES[series], device, geostrophic, backward)
                 self.sources[name + suffix] = sea.examples
 
-    def batches(self, place: Place, size: int, shares: Shares, echoes: int) -> Iterator[Batch]:
+    def batches(
+        self, place: StreamStart, size: int, shares: Shares, echoes: int
+    ) -> Iterator[Batch]:
         """Batches of `size` from `place.step` on; a step always gets the same one.
 
         Each is shown `echoes` times, since making one costs about as much as learning from it.

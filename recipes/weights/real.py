@@ -15,7 +15,7 @@ from recipes.weights.simulated import dates, latitudes
 from recipes.weights.views import PAST, View, days_up_to, turns
 from xdyad.classical.normals import Normals
 from xdyad.nn.features import BLOCK
-from xdyad.nn.interface import KINDS
+from xdyad.nn.interface import TOLD_KINDS
 from xdyad.nn.unet import TILE
 from xdyad.ocean.standard import as_sea
 from xdyad.simulate import surface
@@ -92,7 +92,7 @@ class RealSea:
             view.sea(self.water.expand(draws.count, -1, -1)),
             normal,
             record,
-            torch.full_like(last, KINDS.index(self.kind)),
+            torch.full_like(last, TOLD_KINDS.index(self.kind)),
             latitude.where(~view.mirrored, -latitude),
             self._cell(view),
             self.year[last] + 0.5 * view.mirrored,
@@ -118,7 +118,7 @@ class RealSea:
             coasts[draws.integers(0, len(coasts))][:, None, None, :TILE, :TILE],
             estimated_normal(frames, climate, setting.year, record, draws),
             record,
-            torch.full_like(last, KINDS.index(self.kind)),
+            torch.full_like(last, TOLD_KINDS.index(self.kind)),
             latitude,
             self._cell(view),
             year,

@@ -9,7 +9,8 @@ import xarray as xr
 import xdyad
 from xdyad import InputError, StoreError, open_archive
 from xdyad.archive import slots
-from xdyad.forecast.output import START, many_starts
+from xdyad.forecast.layouts import many_starts
+from xdyad.ocean.vocabulary import START
 
 pytestmark = pytest.mark.filterwarnings("error")
 both_formats = pytest.mark.parametrize("zarr_format", [3, 2])
@@ -203,7 +204,7 @@ def test_refusals_name_their_cause(sst, runs, store):
 
 
 def test_a_full_archive_refuses_more(runs, store, monkeypatch):
-    for module in ("layout", "catalog", "slots"):
+    for module in ("layout", "manifest", "slots"):
         monkeypatch.setattr(f"xdyad.archive.{module}.CAPACITY", 3)
     at(runs, 0, 1, 2).dyad.to_archive(store)
     with pytest.raises(StoreError, match="full"):

@@ -13,7 +13,7 @@ import xarray as xr
 from recipes.archive_stress import audit
 from xdyad import open_archive
 from xdyad.cli import main
-from xdyad.forecast.output import START
+from xdyad.ocean.vocabulary import START
 
 
 @pytest.fixture

@@ -3,7 +3,7 @@ import pytest
 import xarray as xr
 
 from xdyad import InputError, StoreError, open_archive
-from xdyad.forecast.output import LEAD, START
+from xdyad.ocean.vocabulary import LEAD, START
 
 DAY = np.timedelta64(1, "D")
 

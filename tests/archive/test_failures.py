@@ -13,7 +13,7 @@ from recipes import archive_stress
 from recipes.archive_stress import audit, runs_of
 from xdyad import StoreError, open_archive
 from xdyad.archive import places
-from xdyad.forecast.output import START
+from xdyad.ocean.vocabulary import START
 
 
 def failing_after(count, monkeypatch):

@@ -8,7 +8,7 @@ from distributed import Client
 from xdyad import StoreError, open_archive
 from xdyad.archive import blocks
 from xdyad.forecast.job import Job
-from xdyad.forecast.output import START
+from xdyad.ocean.vocabulary import START
 
 
 @pytest.fixture

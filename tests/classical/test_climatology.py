@@ -10,7 +10,7 @@ from scipy.signal import lfilter
 
 from xdyad import XdyadError
 from xdyad.classical.baselines import BASELINES
-from xdyad.classical.climatology import refuse_leak
+from xdyad.classical.given import refuse_leak
 from xdyad.classical.normals import Normals, refit_stops
 from xdyad.ocean.standard import as_sea
 

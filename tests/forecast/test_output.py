@@ -5,7 +5,8 @@ import pytest
 import xarray as xr
 
 from xdyad import XdyadError
-from xdyad.forecast.output import hindcast_dataset, many_starts, single_start
+from xdyad.forecast.layouts import many_starts, single_start
+from xdyad.forecast.output import hindcast_dataset
 from xdyad.ocean.standard import as_sea
 
 STARTS, STEPS = [2, 4], 3

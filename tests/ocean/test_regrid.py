@@ -6,7 +6,7 @@ import xarray as xr
 
 from tests.ocean.seas import assert_same_values, island_sea
 from xdyad import InputError, MissingDependencyError
-from xdyad.ocean import esmf
+from xdyad.ocean.intake import esmf
 from xdyad.ocean.standard import as_sea, regrid, standardize
 
 TIME = xr.date_range("2021-01-01", periods=3)

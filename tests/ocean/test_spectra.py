@@ -5,7 +5,7 @@ import xarray as xr
 from scipy.ndimage import gaussian_filter
 
 from xdyad.ocean.grid import KM_A_DEGREE, Grid
-from xdyad.ocean.spectra import Spectrometer
+from xdyad.ocean.spectrometer import Spectrometer
 
 
 def grid(shape=(64, 64), latitude=None):

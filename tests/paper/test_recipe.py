@@ -70,7 +70,9 @@ def test_scores_are_the_analytic_ones(ramp):
     amplified.kept = 10  # so 2 decades too much power at the first lead, and 4 at the second
     assert score(amplified, ramp, ["future"], every=1).ese.item() == pytest.approx(10**0.5)
     amplified.kept = np.nan
-    assert score(amplified, ramp, ["future"], every=1)[["rmse", "ese"]].to_array().isnull().all()
+    assert (
+        score(amplified, ramp, ["future"], every=1)[["rmse", "ese"]].to_dataarray().isnull().all()
+    )
 
 
 def test_the_wasserstein_distance_of_a_shifted_sample_is_the_shift():

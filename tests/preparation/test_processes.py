@@ -15,7 +15,7 @@ import xarray as xr
 
 import xdyad
 from tests.sources.stand_in import PASSWORD, USERNAME, waves
-from xdyad.preparation.cluster import connected
+from xdyad.cluster import connected
 from xdyad.sources.catalog import load_catalog
 
 pytestmark = pytest.mark.slow

@@ -12,7 +12,7 @@ from hypothesis import strategies as st
 
 import xdyad
 from tests.sources.stand_in import waves
-from xdyad.cli.options import open_input, reading
+from xdyad.cli.options import Reading
 from xdyad.sources.subset import Box, cut_region
 
 DAYS = pd.date_range("2020-01-30T12", periods=5)
@@ -198,16 +198,17 @@ def test_any_box_on_any_globe_holds_the_right_columns(seam, west, width, repeate
 
 
 def test_the_commands_options_mean_what_the_keywords_do(sea, tmp_path):
-    ds = open_input([str(save_days(sea, tmp_path))], "-1, 0, 40, 41", "2020-02-02..")
+    ds = Reading("-1, 0, 40, 41", "2020-02-02..").open([str(save_days(sea, tmp_path))])
     assert_same(ds, sea.isel(time=[3, 4], longitude=slice(24, 37)))
-    assert reading(["uo, vo", "so"], ["temperature=T"], ["T=deg C"], 0) == {
+    told = Reading(variables=["uo, vo", "so"], names=["temperature=T"], units=["T=deg C"], depth=0)
+    assert told.hints == {
         "variables": ["uo", "vo", "so"],
         "names": {"temperature": "T"},
         "units": {"T": "deg C"},
         "depth": 0,
     }
     with pytest.raises(xdyad.InputError, match="--units takes pairs"):
-        reading(units=["K"])
+        _ = Reading(units=["K"]).hints
 
 
 @pytest.mark.slow

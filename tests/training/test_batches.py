@@ -9,7 +9,7 @@ from hypothesis import strategies as st
 
 from xdyad import XdyadError
 from xdyad.classical.normals import Normals
-from xdyad.nn.interface import KINDS
+from xdyad.nn.interface import TOLD_KINDS
 from xdyad.ocean.standard import as_sea
 from xdyad.training import blocks
 from xdyad.training.batches import Batches
@@ -125,7 +125,7 @@ def test_ranks_share_the_windows_and_keep_in_step():
     ranks = [list(make(ds, shard=(rank, 3))) for rank in range(3)]
     kinds = [[int(batch.window.kind[0]) for batch in rank] for rank in ranks]
     assert kinds[0] == kinds[1] == kinds[2]
-    assert {KINDS[kind] for kind in kinds[0]} == {"temperature", "sea_level"}
+    assert {TOLD_KINDS[kind] for kind in kinds[0]} == {"temperature", "sea_level"}
     seen = [window for rank in ranks for window in listed(rank)]
     assert set(seen) == set(listed(make(ds)))
     assert len(seen) <= 2 * (4 * 55 + 2 * 8)

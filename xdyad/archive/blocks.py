@@ -11,7 +11,8 @@ import xarray as xr
 from dask.base import get_scheduler
 from dask.core import get_dependencies
 
-from xdyad.forecast.output import START
+from xdyad.indexing import as_slice
+from xdyad.ocean.vocabulary import START
 
 BLOCK_BYTES = 32 * 2**20
 BLOCK_STARTS = 64
@@ -42,7 +43,7 @@ def computed_blocks(runs: xr.Dataset, wanted: np.ndarray) -> Iterator[xr.Dataset
     with ThreadPoolExecutor(ahead) as pool:
         for block in blocks:
             ready = running.popleft().result() if len(running) == ahead else None
-            running.append(pool.submit(runs.isel({START: _as_slice(block)}).compute))
+            running.append(pool.submit(runs.isel({START: as_slice(block)}).compute))
             if ready is not None:
                 yield ready
         while running:
@@ -67,14 +68,9 @@ def _split(runs: xr.Dataset, wanted: np.ndarray, size: int) -> list[np.ndarray]:
     return np.split(wanted, cuts[1:]) if len(wanted) else []
 
 
-def _as_slice(block: np.ndarray) -> slice | np.ndarray:
-    """Dask slices far more cheaply than it gathers."""
-    return slice(block[0], block[-1] + 1) if block[-1] - block[0] == len(block) - 1 else block
-
-
 def _pinned(runs: xr.Dataset, blocks: list[np.ndarray], client: Any) -> xr.Dataset:
     """Send the cluster once, and keep there, what all blocks start from: above all the model."""
-    ends = [dask.optimize(runs.isel({START: _as_slice(blocks[at])}))[0] for at in (0, -1)]
+    ends = [dask.optimize(runs.isel({START: as_slice(blocks[at])}))[0] for at in (0, -1)]
     first, last = (set(end.__dask_graph__()) for end in ends)
     graph = dict(runs.__dask_graph__())  # type: ignore[arg-type]
     roots = [key for key in first & last & graph.keys() if not get_dependencies(graph, key)]

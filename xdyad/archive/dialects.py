@@ -6,22 +6,14 @@ import numpy as np
 import xarray as xr
 
 from xdyad.errors import InputError
-from xdyad.forecast.output import LEAD, MEMBER, START, VALID
 from xdyad.ocean.axes import find_axes
 from xdyad.ocean.grid import AXIS_ATTRS, GEOGRAPHIC_DIMS
 from xdyad.ocean.mesh import find_mesh
-from xdyad.ocean.recognition import Field, only_field
+from xdyad.ocean.recognition import Field, names_of, only_field
 from xdyad.ocean.units import conversion, stated_units
+from xdyad.ocean.vocabulary import INITIAL, LEAD, MEMBER, START, VALID
 
 DAY = np.timedelta64(1, "D")
-# For each role: Copernicus Marine's name, the standard name and the standard units.
-COPERNICUS = {
-    "temperature": ("thetao", "sea_water_potential_temperature", "degC"),
-    "salinity": ("so", "sea_water_salinity", "1e-3"),
-    "sea_level": ("zos", "sea_surface_height_above_geoid", "m"),
-    "u": ("uo", "eastward_sea_water_velocity", "m s-1"),
-    "v": ("vo", "northward_sea_water_velocity", "m s-1"),
-}
 
 
 @dataclass(frozen=True)
@@ -33,7 +25,7 @@ class Selection:
 
     @property
     def names(self) -> list[str]:
-        return [name for field in self.fields for name in field.names]
+        return names_of(self.fields)
 
 
 def drift(chosen: Selection) -> xr.Dataset:
@@ -43,12 +35,12 @@ def drift(chosen: Selection) -> xr.Dataset:
     run = run.isel({START: int(run[START].values.argmax())})
     frames = {}
     for name, role in zip(currents.names, currents.roles, strict=True):
-        if f"{name}_initial" not in run:
+        if name + INITIAL not in run:
             raise InputError(
-                f"A drift model needs the currents at the start, and {name}_initial is missing. "
+                f"A drift model needs the currents at the start, and {name}{INITIAL} is missing. "
                 "Export the whole forecast, not a selection of its variables."
             )
-        first = run[f"{name}_initial"].variable.set_dims((LEAD, *GEOGRAPHIC_DIMS))
+        first = run[name + INITIAL].variable.set_dims((LEAD, *GEOGRAPHIC_DIMS))
         rest = run[name].variable.transpose(LEAD, *GEOGRAPHIC_DIMS)
         values = xr.Variable.concat([first, rest], LEAD).data
         frames[role] = xr.Variable(("time", *GEOGRAPHIC_DIMS), values, rest.attrs)
@@ -101,7 +93,7 @@ def oceanbench(chosen: Selection) -> xr.Dataset:
         if kind == "scalar":
             raise InputError(f"OceanBench has no place for {field.names[0]!r}; pass variables=.")
         for name, role in zip(field.names, field.roles, strict=True):
-            levels = () if kind == "sea_level" else ("depth",)
+            levels = ("depth",) if field.traits.has_depth else ()
             values = runs[name].variable.set_dims((START, LEAD, *levels, *GEOGRAPHIC_DIMS))
             values.attrs = runs[name].attrs
             variables.update([_as_copernicus(field, role, values)])
@@ -158,13 +150,13 @@ def _one_member(runs: xr.Dataset) -> xr.Dataset:
 
 
 def _as_copernicus(field: Field, role: str, values: xr.Variable) -> tuple[str, xr.Variable]:
-    name, standard_name, units = COPERNICUS[role]
+    name, standard_name = field.traits.roles[role].copernicus
     own_name = field.names[field.roles.index(role)]
     converted = conversion(field.kind, stated_units(values.attrs), own_name).to_standard(
         values.data
     )
     long_name = values.attrs.get("long_name", own_name)
-    attrs = {"standard_name": standard_name, "long_name": long_name, "units": units}
+    attrs = {"standard_name": standard_name, "long_name": long_name, "units": field.traits.units}
     return name, xr.Variable(values.dims, converted, attrs)
 
 

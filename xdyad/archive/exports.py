@@ -15,9 +15,10 @@ from xdyad.archive.blocks import is_lazy
 from xdyad.archive.layout import EXPORT_KEY, with_cf_encoding
 from xdyad.archive.reading import whole_runs
 from xdyad.errors import InputError, StoreError
-from xdyad.forecast.output import LEAD, MEMBER, START, single_start
-from xdyad.ocean.clock import Calendar, show_time, step_number
-from xdyad.ocean.recognition import Names, find_fields
+from xdyad.forecast.layouts import single_start
+from xdyad.ocean.dates import starting_on
+from xdyad.ocean.recognition import Names, find_fields, names_of
+from xdyad.ocean.vocabulary import INITIAL, LEAD, MEMBER, START
 from xdyad.storage import PathLike, whole_file
 
 LAYOUTS: dict[str, Callable[[dialects.Selection], xr.Dataset]] = {
@@ -61,7 +62,7 @@ def export(
     runs = _with_member(_from_start(_with_durations(whole_runs(runs)), init), member)
     if layout == "cf":
         if variables is not None:
-            runs = runs[dialects.Selection(runs, find_fields(runs, variables, names)).names]
+            runs = runs[names_of(find_fields(runs, variables, names))]
         result = single_start(runs) if one_start else runs
     else:
         result = LAYOUTS[layout](_selection(runs, layout, variables, names))
@@ -73,12 +74,12 @@ def export(
 def _selection(
     runs: xr.Dataset, layout: str, variables: str | Sequence[str] | None, names: Names | None
 ) -> dialects.Selection:
-    stepped = runs.drop_vars([name for name in runs.data_vars if str(name).endswith("_initial")])
+    stepped = runs.drop_vars([name for name in runs.data_vars if str(name).endswith(INITIAL)])
     fields = find_fields(stepped, variables, names)
     if layout == "drift" and not any(field.kind == "currents" for field in fields):
         raise InputError(
             f"The drift layout needs currents, and these runs hold "
-            f"{[name for field in fields for name in field.names]}. "
+            f"{names_of(fields)}. "
             "Write them as they are with layout='cf' (--layout cf)."
         )
     return dialects.Selection(runs, fields)
@@ -118,21 +119,10 @@ def _from_start(runs: xr.Dataset, init: Any) -> xr.Dataset:
         raise InputError("There are no runs to export.")
     if init is None:
         return runs
-    if starts.dtype.kind in "fiu":
-        matches = starts == step_number(init)
-    else:
-        calendar = Calendar.of(starts)
-        matches = calendar.days(starts) == calendar.days(calendar.parse(init))
-    if not matches.any():
-        raise InputError(
-            f"No run starts on {show_time(init)}. There are {len(starts)}, from "
-            f"{show_time(starts.min())} to {show_time(starts.max())}."
-        )
-    if matches.sum() > 1:
-        matches = starts == np.array(init, starts.dtype)
-        if not matches.any():
-            raise InputError(f"Several runs start on {init}. Add the time of day to init=.")
-    return runs.isel({START: np.flatnonzero(matches)})
+    found = starting_on(starts, init)
+    if len(found) > 1 and not len(found := np.flatnonzero(starts == np.array(init, starts.dtype))):
+        raise InputError(f"Several runs start on {init}. Add the time of day to init=.")
+    return runs.isel({START: found})
 
 
 def _with_member(runs: xr.Dataset, member: int | None) -> xr.Dataset:

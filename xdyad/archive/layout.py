@@ -12,7 +12,8 @@ from zarr.codecs import BloscCodec
 from zarr.core.buffer import Buffer
 from zarr.storage import MemoryStore
 
-from xdyad.forecast.output import LEAD, MEMBER, START
+from xdyad.ocean.vocabulary import LEAD, MEMBER, START
+from xdyad.storage import TEXT
 
 VERSION = 1
 VERSION_KEY = "xdyad_archive_version"
@@ -30,8 +31,6 @@ TIME_UNITS = "seconds since 1970-01-01"
 NOTES_PER_CHUNK = 128
 CHUNK_VALUES = 2**20
 CHUNK_SIDE = 1024
-TEXT = np.dtype(object, metadata={"element_type": str})
-"""How xarray marks text of any length."""
 
 
 def is_note(dims: Sequence[Hashable]) -> bool:

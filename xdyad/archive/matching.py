@@ -8,9 +8,9 @@ import xarray as xr
 from xdyad.archive.layout import FLAG, PROVENANCE, is_note
 from xdyad.archive.slots import Slots
 from xdyad.errors import StoreError
-from xdyad.forecast.output import LEAD, MEMBER, START
+from xdyad.indexing import SAME_PLACE
+from xdyad.ocean.vocabulary import LEAD, MEMBER, START
 
-CELL_TOLERANCE = 0.01
 ROUNDING = 1e-3
 """Share of a field's spread by which two computations of one run may differ."""
 
@@ -23,7 +23,7 @@ def conform(runs: xr.Dataset, slots: Slots) -> xr.Dataset:
             "Make them as the stored runs were made, or give to_archive another path."
         )
     runs = runs.copy()
-    for name, dims in slots.catalog.dims.items():
+    for name, dims in slots.manifest.dims.items():
         if name in runs.variables and runs.variables[name].dims != dims:
             runs[name] = runs[name].variable.transpose(*dims)
     return runs
@@ -69,7 +69,7 @@ def _equal(given: np.ndarray, stored: np.ndarray, tolerance: float) -> bool:
 
 def _misfit(runs: xr.Dataset, slots: Slots) -> str | None:
     """The first way in which runs differ from those stored, beyond their values and notes."""
-    stored_dims = {name: dims for name, dims in slots.catalog.dims.items() if name != FLAG}
+    stored_dims = {name: dims for name, dims in slots.manifest.dims.items() if name != FLAG}
     ours = {str(name) for name, item in runs.variables.items() if not is_note(item.dims)}
     theirs = {name for name, dims in stored_dims.items() if not is_note(dims)}
     if ours != theirs:
@@ -100,7 +100,7 @@ def _slack(name: str, stored: np.ndarray) -> float:
     if stored.dtype.kind != "f" or name in (LEAD, MEMBER):
         return 0.0
     if stored.ndim == 1 and len(stored) > 1:
-        return CELL_TOLERANCE * float(abs(np.diff(stored)).min())
+        return SAME_PLACE * float(abs(np.diff(stored)).min())
     return _rounding(stored)
 
 

@@ -6,11 +6,12 @@ import numpy as np
 import xarray as xr
 import zarr
 
-from xdyad.archive.catalog import Catalog
 from xdyad.archive.layout import EXPORT_KEY, FLAG, VERSION_KEY, is_note, with_cf_encoding
+from xdyad.archive.manifest import Manifest
 from xdyad.archive.places import Place, locate
 from xdyad.errors import StoreError
-from xdyad.forecast.output import START, many_starts
+from xdyad.forecast.layouts import many_starts
+from xdyad.ocean.vocabulary import START
 from xdyad.storage import PathLike
 
 DASK_CHUNK_BYTES = 32 * 2**20
@@ -62,15 +63,15 @@ def whole_runs(runs: xr.Dataset) -> xr.Dataset:
 
 def _listed_slots(place: Place) -> xr.Dataset:
     """The flagged slots, undecoded, even while a writer is at work."""
-    catalog = Catalog.at(place)
-    if catalog is None:
+    manifest = Manifest.at(place)
+    if manifest is None:
         raise StoreError(f"There is no archive at {place.name}. to_archive makes one.")
     store = place.store(read_only=True)
-    flags = zarr.open_array(store, path=FLAG, mode="r", zarr_format=catalog.zarr_format)
+    flags = zarr.open_array(store, path=FLAG, mode="r", zarr_format=manifest.zarr_format)
     listed = np.flatnonzero(flags[:])
     while True:
         slots = xr.open_zarr(
-            store, chunks=None, decode_cf=False, consolidated=True, zarr_format=catalog.zarr_format
+            store, chunks=None, decode_cf=False, consolidated=True, zarr_format=manifest.zarr_format
         )
         before, listed = listed, np.flatnonzero(flags[:])
         if np.isin(before, listed).all():  # otherwise a replacement moved meanwhile

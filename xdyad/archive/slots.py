@@ -1,6 +1,6 @@
 """Changes to an archive, ordered so that a kill between any two files loses nothing.
 
-Runs go into the first free slots, the catalog is lengthened, and then one write of the flags lists
+Runs go into the first free slots, the manifest is lengthened, and then one write of the flags lists
 them. The same write unlists the runs that they replace. `settle` then moves each replacement back
 into its start's own slot, by the same steps.
 """
@@ -15,11 +15,11 @@ from zarr.abc.store import Store
 from zarr.core.buffer import Buffer
 from zarr.storage import WrapperStore
 
-from xdyad.archive.catalog import KEYS, Catalog
 from xdyad.archive.layout import CAPACITY, FLAG, ZarrFormat, empty_archive
+from xdyad.archive.manifest import KEYS, Manifest
 from xdyad.archive.places import Place
 from xdyad.errors import StoreError
-from xdyad.forecast.output import START
+from xdyad.ocean.vocabulary import START
 
 
 class Staged(WrapperStore[Store]):
@@ -50,10 +50,10 @@ class Slots:
 
     def refresh(self) -> None:
         """Learn what other writers have done."""
-        catalog = Catalog.at(self.place)
-        if catalog is None:
+        manifest = Manifest.at(self.place)
+        if manifest is None:
             raise StoreError(f"{self.place.name} was removed while it was being written.")
-        self.catalog = catalog
+        self.manifest = manifest
         self._open_arrays()
         if self.arrays[FLAG].shape != (CAPACITY,):
             raise StoreError(
@@ -77,7 +77,7 @@ class Slots:
     @property
     def is_settled(self) -> bool:
         """Whether no interrupted write is left to tidy up."""
-        return self.catalog.length == self._end and not len(self._strays()[0])
+        return self.manifest.length == self._end and not len(self._strays()[0])
 
     def add(self, runs: xr.Dataset) -> None:
         """Store runs in stored form, in place of any from the same starts."""
@@ -91,7 +91,7 @@ class Slots:
             slice(first, last), {str(name): item.values for name, item in runs.variables.items()}
         )
         self._starts[first:last] = starts
-        self.place.write(self.catalog.with_length(last))
+        self.place.write(self.manifest.with_length(last))
         self._list(np.arange(first, last), instead_of=replaced[replaced >= 0])
 
     def settle(self) -> None:
@@ -101,8 +101,8 @@ class Slots:
             self._fill(homes, {name: self.read(name, strays) for name in self._slotted})
             self._list(homes, instead_of=strays)
             self._fill(strays, {})
-        if self.catalog.length != self._end:
-            self.place.write(self.catalog.with_length(self._end))
+        if self.manifest.length != self._end:
+            self.place.write(self.manifest.with_length(self._end))
 
     @property
     def _end(self) -> int:
@@ -140,33 +140,33 @@ class Slots:
         return tuple(slots if dim == START else slice(None) for dim in self._dims[name])
 
     def _extend(self, runs: xr.Dataset) -> None:
-        """Make arrays for notes that earlier runs did not have. The next catalog lists them."""
+        """Make arrays for notes that earlier runs did not have. The next manifest lists them."""
         if new := set(runs.variables) - set(self.arrays):
-            files, catalog = _blueprint(runs, self.catalog.zarr_format)
+            files, manifest = _blueprint(runs, self.manifest.zarr_format)
             keys = sorted(files, reverse=True)  # .zattrs before .zarray, which makes an array seen
             self.place.write({key: files[key] for key in keys if key.split("/")[0] in new})
-            self.catalog.include(catalog)
+            self.manifest.include(manifest)
             self._open_arrays()
 
     def _open_arrays(self) -> None:
-        self._dims = self.catalog.dims
+        self._dims = self.manifest.dims
         self.arrays = {
             name: self.arrays[name] if name in self.arrays else self._open_array(name)
             for name in self._dims
         }
 
     def _open_array(self, name: str) -> "zarr.Array[Any]":
-        zarr_format = self.catalog.zarr_format
+        zarr_format = self.manifest.zarr_format
         return zarr.open_array(self._staged, path=name, mode="r+", zarr_format=zarr_format)
 
 
 def create(place: Place, runs: xr.Dataset, zarr_format: ZarrFormat) -> None:
     """Make an archive with no runs yet, unless another writer has just done so."""
-    files, catalog = _blueprint(runs, zarr_format)
-    del files[catalog.key]
-    place.found(files | catalog.with_length(0))
+    files, manifest = _blueprint(runs, zarr_format)
+    del files[manifest.key]
+    place.found(files | manifest.with_length(0))
     with place.locked():
-        if Catalog.at(place) is not None:
+        if Manifest.at(place) is not None:
             return
         if any(place.read(f"{FLAG}/{chunk}") for chunk in ("c.0", "0")):
             raise StoreError(
@@ -174,10 +174,10 @@ def create(place: Place, runs: xr.Dataset, zarr_format: ZarrFormat) -> None:
                 "Restore that file, or write to another path."
             )
         place.write(files)
-        place.write(catalog.with_length(0))
+        place.write(manifest.with_length(0))
 
 
-def _blueprint(runs: xr.Dataset, zarr_format: ZarrFormat) -> tuple[dict[str, bytes], Catalog]:
+def _blueprint(runs: xr.Dataset, zarr_format: ZarrFormat) -> tuple[dict[str, bytes], Manifest]:
     files = empty_archive(runs, zarr_format)
-    catalog = Catalog(files[KEYS[zarr_format]], zarr_format)
-    return files | catalog.array_files(), catalog
+    manifest = Manifest(files[KEYS[zarr_format]], zarr_format)
+    return files | manifest.array_files(), manifest

@@ -10,14 +10,14 @@ import xarray as xr
 from tqdm import tqdm
 
 from xdyad.archive.blocks import computed_blocks, is_lazy
-from xdyad.archive.catalog import Catalog
 from xdyad.archive.layout import CAPACITY, ZarrFormat, stored_form
+from xdyad.archive.manifest import Manifest
 from xdyad.archive.matching import conform, has_provenance, same_provenance, same_values
 from xdyad.archive.places import Place, locate
 from xdyad.archive.reading import whole_runs
 from xdyad.archive.slots import Slots, create
 from xdyad.errors import InputError, StoreError
-from xdyad.forecast.output import START
+from xdyad.ocean.vocabulary import START
 from xdyad.storage import PathLike
 
 
@@ -106,14 +106,14 @@ def _distinct(runs: xr.Dataset) -> xr.Dataset:
 
 
 def _existing(place: Place, zarr_format: ZarrFormat | None) -> Slots | None:
-    catalog = Catalog.at(place)
-    if catalog is None:
+    manifest = Manifest.at(place)
+    if manifest is None:
         if not place.is_vacant():
             raise StoreError(f"{place.name} exists and is not an xdyad archive. Give a new path.")
         return None
-    if zarr_format not in (None, catalog.zarr_format):
+    if zarr_format not in (None, manifest.zarr_format):
         raise StoreError(
-            f"{place.name} is in Zarr format {catalog.zarr_format}, not {zarr_format}. Leave "
+            f"{place.name} is in Zarr format {manifest.zarr_format}, not {zarr_format}. Leave "
             "zarr_format out, or copy it with open_archive(old).dyad.to_archive(new, zarr_format=)."
         )
     return Slots(place)

@@ -12,7 +12,7 @@ from typing import IO, Any
 import numpy as np
 import xarray as xr
 
-from xdyad.classical.climatology import read_given
+from xdyad.classical.given import read_given
 from xdyad.classical.regression import FEWEST_FRAMES, evaluate
 from xdyad.classical.scan import Scan, continued, steps_in_years
 from xdyad.ocean.pieces import stored_chunks

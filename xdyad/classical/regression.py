@@ -33,7 +33,7 @@ def evaluate(coefficients: np.ndarray, years: np.ndarray, epoch: float) -> np.nd
     return (design * flat if terms == 1 else design @ flat).reshape(tasks, len(years), *cells)
 
 
-class Sums:
+class NormalEquations:
     """The normal equations of a flat run of cells.
 
     Cells that miss no frame share one matrix. Only a cell with gaps pays for its own.

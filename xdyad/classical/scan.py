@@ -7,7 +7,7 @@ from collections.abc import Callable, Sequence
 
 import numpy as np
 
-from xdyad.classical.regression import FEWEST_FRAMES, TERMS, Sums, basis, evaluate
+from xdyad.classical.regression import FEWEST_FRAMES, TERMS, NormalEquations, basis, evaluate
 from xdyad.ocean.pieces import row_pieces, time_pieces
 from xdyad.ocean.sea import Field, Sea
 
@@ -35,7 +35,7 @@ class Scan:
         self._two_years = steps_in_years(sea, 2)
         self._terms = self.shape(int(sea.positions[-1]) + 1)[1]
         self._bands = row_pieces(sea, field)
-        self._sums: dict[int, Sums] = {}
+        self._sums: dict[int, NormalEquations] = {}
         self._cells: np.ndarray | None = None
         self._series = np.empty((sea.tasks, 0, SAMPLED_CELLS, len(field.names)), np.float32)
 
@@ -57,7 +57,7 @@ class Scan:
         for band in self._bands:
             if band.start not in self._sums:
                 cells = tasks * components * (band.stop - band.start) * width
-                self._sums[band.start] = Sums(cells, self._terms)
+                self._sums[band.start] = NormalEquations(cells, self._terms)
             sums, pending = self._sums[band.start], list(stops)
             task, slot = np.nonzero(np.isin(self._cells // width, range(band.start, band.stop)))
             row, col = np.divmod(self._cells[task, slot], width)
@@ -149,6 +149,6 @@ def _draw(cells: np.ndarray, count: int) -> np.ndarray:
     return np.resize(cells[order], count)
 
 
-def _write(sums: Sums, coefficients: np.ndarray, band: slice) -> None:
+def _write(sums: NormalEquations, coefficients: np.ndarray, band: slice) -> None:
     part = coefficients[..., band, :].swapaxes(0, 1)
     part[:] = sums.solve(len(part)).reshape(part.shape)

@@ -5,7 +5,8 @@ from typing import Annotated
 
 import typer
 
-from xdyad.cli import options, running
+from xdyad.cli import options
+from xdyad.cli.destinations import refuse_own_input
 
 
 def export(
@@ -31,7 +32,7 @@ def export(
     from xdyad import archive
     from xdyad.verify.files import open_forecast
 
-    running.refuse_own_input(output, [source])
-    chosen = options.reading(variables, names)
+    refuse_own_input(output, [source])
+    chosen = options.Reading(variables=variables, names=names).hints
     runs = open_forecast(source)
     typer.echo(f"Wrote {archive.export(runs, output, layout, init=init, member=member, **chosen)}")

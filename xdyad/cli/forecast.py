@@ -6,15 +6,19 @@ from typing import Annotated, Any
 import typer
 import xarray as xr
 
-from xdyad.cli import options, running
+from xdyad.cli import options
+from xdyad.cli.groups import with_groups
+from xdyad.cli.running import Delivery, Forecasting
+from xdyad.cli.summary import described, stamp, summarised
 from xdyad.errors import InputError, LateDataError
+from xdyad.ocean.vocabulary import START
 
 
+@with_groups
 def forecast(
+    *,
     source: options.Input,
-    output: running.Output = None,
-    archive: running.Archive = None,
-    steps: running.Steps = 10,
+    delivery: Delivery,
     init: Annotated[
         str | None, typer.Option(metavar="DATE", help="The last day to use. Default: the latest.")
     ] = None,
@@ -24,47 +28,29 @@ def forecast(
             metavar="DAYS", min=0, help="Exit with 3 if the start is more days ago than this (UTC)."
         ),
     ] = None,
-    model: running.Model = None,
-    members: running.Members = None,
-    seed: running.Seed = 0,
-    climatology: running.Climatology = None,
-    device: running.Device = None,
-    overwrite: running.Overwrite = False,
-    zarr_format: running.ZarrFormat = None,
-    region: options.Region = None,
-    time: options.Time = None,
-    date_format: options.DateFormat = None,
-    variables: options.Variables = None,
-    names: options.Names = None,
-    units: options.Units = None,
-    depth: options.Depth = None,
+    forecasting: Forecasting,
+    reading: options.Reading,
 ) -> None:
     """Forecast from the end of a record to a file or an archive, and print a JSON summary."""
     from xdyad.forecast import runs
-    from xdyad.forecast.output import START
 
-    with running.summarised() as summary:
-        running.check_destinations(output, archive, [*source, model, climatology])
+    with summarised() as summary:
+        delivery.check([*source, *forecasting.files])
         run = runs.forecast(
-            options.open_input(source, region, time, date_format),
-            steps,
+            reading.open(source),
             init=init,
-            model=model,
-            members=members,
-            seed=seed,
-            climatology=options.open_input(climatology) if climatology else None,
-            device=device,
-            **options.reading(variables, names, units, depth),
+            **forecasting.keywords(),
+            **reading.hints,
         )
         summary |= {
-            "start": running.stamp(run[START].values),
-            **running.described(run),
+            "start": stamp(run[START].values),
+            **described(run),
             "input_hash": run["input_hash"].item(),
             "gaps": _gaps(run),
         }
         if max_age is not None:
             _refuse_stale(run[START], max_age)
-        summary |= running.deliver(run, output, archive, overwrite, zarr_format)
+        summary |= delivery.write(run)
 
 
 def _gaps(run: xr.Dataset) -> dict[str, Any]:

@@ -6,14 +6,20 @@ from typing import Annotated
 
 import typer
 
-from xdyad.cli import options, running
+from xdyad.cli import options
+from xdyad.cli.groups import with_groups
+from xdyad.cli.running import Delivery, Forecasting
+from xdyad.cli.summary import described, stamp, summarised
 from xdyad.errors import InputError
+from xdyad.ocean.vocabulary import START
 
 # Dask's default has workers hand memory back after every tensor, which halves a network's speed.
 NETWORK_WORKERS = {"distributed.nanny.pre-spawn-environ.MALLOC_TRIM_THRESHOLD_": None}
 
 
+@with_groups
 def hindcast(
+    *,
     source: options.Input,
     inits: Annotated[
         str,
@@ -22,60 +28,39 @@ def hindcast(
         ),
     ],
     every: Annotated[int, typer.Option(metavar="N", min=1, help="Start every Nth step.")] = 1,
-    output: running.Output = None,
-    archive: running.Archive = None,
-    steps: running.Steps = 10,
-    model: running.Model = None,
-    members: running.Members = None,
-    seed: running.Seed = 0,
-    climatology: running.Climatology = None,
-    device: running.Device = None,
-    overwrite: running.Overwrite = False,
-    zarr_format: running.ZarrFormat = None,
+    delivery: Delivery,
+    forecasting: Forecasting,
     workers: Annotated[
         int | None, typer.Option(metavar="N", min=1, help="Compute on N local Dask workers.")
     ] = None,
     scheduler: Annotated[
         str | None, typer.Option(metavar="ADDRESS", help="Compute on a running Dask cluster.")
     ] = None,
-    region: options.Region = None,
-    time: options.Time = None,
-    date_format: options.DateFormat = None,
-    variables: options.Variables = None,
-    names: options.Names = None,
-    units: options.Units = None,
-    depth: options.Depth = None,
+    reading: options.Reading,
 ) -> None:
     """Forecast from many starts in bounded memory. Repeat it to resume an archive."""
     from xdyad.forecast import runs
-    from xdyad.forecast.output import START
 
-    with running.summarised() as summary:
-        running.check_destinations(output, archive, [*source, model, climatology])
+    with summarised() as summary:
+        delivery.check([*source, *forecasting.files])
         result = runs.hindcast(
-            options.open_input(source, region, time, date_format),
+            reading.open(source),
             _starts(inits, every),
-            steps,
-            model=model,
-            members=members,
-            seed=seed,
-            climatology=options.open_input(climatology) if climatology else None,
-            device=device,
             lazy=True,
-            **options.reading(variables, names, units, depth),
+            **forecasting.keywords(),
+            **reading.hints,
         )
-        first, last = map(running.stamp, result[START].values[[0, -1]])
+        first, last = map(stamp, result[START].values[[0, -1]])
         summary |= {"starts": result.sizes[START], "first": first, "last": last}
-        summary |= running.described(result)
+        summary |= described(result)
         with _cluster(workers, scheduler):
-            summary |= running.deliver(result, output, archive, overwrite, zarr_format)
+            summary |= delivery.write(result)
 
 
 def _starts(inits: str, every: int) -> slice | list[str]:
     if ".." not in inits and "," in inits:
-        return [date.strip() for date in inits.split(",") if date.strip()][::every]
-    first, dots, last = (part.strip() for part in inits.partition(".."))
-    return slice(first or None, (last or None) if dots else first, every)
+        return options.items([inits])[::every]
+    return options.period(inits, every)
 
 
 @contextmanager
@@ -87,7 +72,7 @@ def _cluster(workers: int | None, scheduler: str | None) -> Iterator[None]:
         raise InputError("Give --workers or --scheduler, not both.")
     import dask
 
-    from xdyad.preparation.cluster import connected
+    from xdyad.cluster import connected
 
     with (
         dask.config.set(NETWORK_WORKERS),

@@ -1,5 +1,6 @@
 """The input argument and options that the commands share."""
 
+from dataclasses import dataclass
 from typing import Annotated, Any
 
 import typer
@@ -8,8 +9,8 @@ import xarray as xr
 from xdyad.errors import InputError
 
 
-def _option(flag: str, metavar: str, text: str) -> Any:
-    return typer.Option(flag, metavar=metavar, help=text, rich_help_panel="Input")
+def option(metavar: str, text: str, *flags: str) -> Any:
+    return typer.Option(*flags, metavar=metavar, help=text)
 
 
 Input = Annotated[
@@ -18,73 +19,69 @@ Input = Annotated[
         metavar="INPUT...", help="NetCDF files, a glob, a folder, a Zarr store or a catalog name."
     ),
 ]
-Region = Annotated[
-    str | None, _option("--region", "W,E,S,N", "A box in degrees, or a catalog's named region.")
-]
-Time = Annotated[
-    str | None,
-    _option("--time", "FIRST..LAST", "Dates, such as 2018..2020-06. Either end may be left out."),
-]
-DateFormat = Annotated[
-    str | None,
-    _option("--date-format", "FORMAT", "Date each file by its name, such as %Y-%m-%d."),
-]
 Variables = Annotated[
-    list[str] | None,
-    _option("--variables", "A,B", "The fields to use. Default: every recognised one."),
+    list[str] | None, option("A,B", "The fields to use. Default: every recognised one.")
 ]
 Names = Annotated[
-    list[str] | None,
-    _option("--names", "ROLE=NAME", "Say what is what, such as temperature=T,latitude=yy."),
-]
-Units = Annotated[
-    list[str] | None,
-    _option("--units", "NAME=UNITS", "Override a variable's units, such as sst=degC."),
-]
-Depth = Annotated[
-    float | None, _option("--depth", "METRES", "The level to use. Default: the surface.")
+    list[str] | None, option("ROLE=NAME", "Say what is what, such as temperature=T,latitude=yy.")
 ]
 
 
-def open_input(
-    source: list[str] | str,
-    region: str | None = None,
-    time: str | None = None,
-    date_format: str | None = None,
-) -> xr.Dataset:
-    """Open what `Input`, `Region`, `Time` and `DateFormat` describe."""
-    from xdyad.sources import open_dataset
+@dataclass
+class Reading:
+    """Which part of a record to take, and how to understand it."""
 
-    span: Any = time
-    if time is not None and ".." in time:
-        span = slice(*(end.strip() or None for end in time.split("..", 1)))
-    return open_dataset(source, region=region, time=span, date_format=date_format)
+    region: Annotated[
+        str | None, option("W,E,S,N", "A box in degrees, or a catalog's named region.")
+    ] = None
+    time: Annotated[
+        str | None,
+        option("FIRST..LAST", "Dates, such as 2018..2020-06. Either end may be left out."),
+    ] = None
+    date_format: Annotated[
+        str | None, option("FORMAT", "Date each file by its name, such as %Y-%m-%d.")
+    ] = None
+    variables: Variables = None
+    names: Names = None
+    units: Annotated[
+        list[str] | None, option("NAME=UNITS", "Override a variable's units, such as sst=degC.")
+    ] = None
+    depth: Annotated[float | None, option("METRES", "The level to use. Default: the surface.")] = (
+        None
+    )
+
+    def open(self, source: list[str] | str) -> xr.Dataset:
+        from xdyad.sources import open_dataset
+
+        span = None if self.time is None else period(self.time)
+        return open_dataset(source, region=self.region, time=span, date_format=self.date_format)
+
+    @property
+    def hints(self) -> dict[str, Any]:
+        """The keywords for `standardize` and its callers."""
+        given = {
+            "variables": items(self.variables) or None,
+            "names": _pairs("--names", self.names) or None,
+            "units": _pairs("--units", self.units) or None,
+            "depth": self.depth,
+        }
+        return {keyword: value for keyword, value in given.items() if value is not None}
 
 
-def reading(
-    variables: list[str] | None = None,
-    names: list[str] | None = None,
-    units: list[str] | None = None,
-    depth: float | None = None,
-) -> dict[str, Any]:
-    """`Variables`, `Names`, `Units` and `Depth` as keywords for `standardize` and its callers."""
-    given = {
-        "variables": _items(variables) or None,
-        "names": _pairs("--names", names) or None,
-        "units": _pairs("--units", units) or None,
-        "depth": depth,
-    }
-    return {keyword: value for keyword, value in given.items() if value is not None}
+def period(text: str, every: int | None = None) -> slice:
+    """FIRST..LAST, where either end may be left out, or one date that stands for both."""
+    first, dots, last = (part.strip() for part in text.partition(".."))
+    return slice(first or None, (last or None) if dots else first, every)
 
 
-def _items(values: list[str] | None) -> list[str]:
+def items(values: list[str] | None) -> list[str]:
     """An option may be repeated, or hold several items between commas."""
     return [item.strip() for value in values or [] for item in value.split(",") if item.strip()]
 
 
 def _pairs(flag: str, values: list[str] | None) -> dict[str, str]:
     pairs = {}
-    for item in _items(values):
+    for item in items(values):
         key, _, value = (part.strip() for part in item.partition("="))
         if not (key and value):
             raise InputError(f"{flag} takes pairs such as a=b, not {item!r}.")

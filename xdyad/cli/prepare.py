@@ -6,18 +6,15 @@ from typing import Annotated
 import typer
 
 from xdyad.cli import options
+from xdyad.cli.groups import with_groups
 
 
+@with_groups
 def prepare(
+    *,
     source: options.Input,
     output: Annotated[Path, typer.Option("--output", "-o", help="The Zarr store to write.")],
-    region: options.Region = None,
-    time: options.Time = None,
-    date_format: options.DateFormat = None,
-    variables: options.Variables = None,
-    names: options.Names = None,
-    units: options.Units = None,
-    depth: options.Depth = None,
+    reading: options.Reading,
     resolution: Annotated[
         float | None, typer.Option(metavar="DEGREES", help="Regrid to this spacing.")
     ] = None,
@@ -40,7 +37,7 @@ def prepare(
     from xdyad.preparation import run
 
     run.prepare(
-        options.open_input(source, region, time, date_format),
+        reading.open(source),
         output,
         resolution=resolution,
         client=scheduler,
@@ -49,5 +46,5 @@ def prepare(
         overwrite=overwrite,
         max_size=max_size or run.MAX_SIZE,
         progress=not quiet,
-        **options.reading(variables, names, units, depth),
+        **reading.hints,
     )

@@ -1,124 +1,84 @@
-"""What `xdyad forecast` and `xdyad hindcast` share: options, destinations and the summary."""
+"""What `xdyad forecast` and `xdyad hindcast` share: how to forecast, and where the runs go."""
 
-import json
-import re
-from collections.abc import Iterator, Sequence
-from contextlib import contextmanager, suppress
+from collections.abc import Sequence
+from dataclasses import dataclass
 from pathlib import Path
 from typing import Annotated, Any
 
 import typer
 import xarray as xr
 
-from xdyad.errors import InputError, LateDataError, XdyadError
+from xdyad.cli.destinations import refuse_own_input
+from xdyad.cli.options import option
+from xdyad.errors import InputError
+from xdyad.ocean.vocabulary import START
 
 
-def _option(flag: str, metavar: str, text: str, *aliases: str) -> Any:
-    return typer.Option(flag, *aliases, metavar=metavar, help=text)
+@dataclass
+class Forecasting:
+    """The options that change a run's numbers."""
+
+    steps: Annotated[int, option("N", "Time steps to forecast.")] = 10
+    model: Annotated[
+        str | None,
+        option(
+            "MODEL", "A model file, or a baseline's name. Default: the bundled model.", "--model"
+        ),
+    ] = None
+    members: Annotated[int | None, option("N", "Make an ensemble of this size.")] = None
+    seed: Annotated[int, option("N", "Fixes the ensemble.")] = 0
+    climatology: Annotated[
+        str | None, option("FILE", "A saved climatology, from before the start.")
+    ] = None
+    device: Annotated[
+        str | None, option("DEVICE", "cpu or cuda. Default: a GPU if any.", "--device")
+    ] = None
+
+    @property
+    def files(self) -> list[str | None]:
+        return [self.model, self.climatology]
+
+    def keywords(self) -> dict[str, Any]:
+        """For `forecast` and `hindcast`."""
+        from xdyad.sources import open_dataset
+
+        given = open_dataset(self.climatology) if self.climatology else None
+        return vars(self) | {"climatology": given}
 
 
-Output = Annotated[Path | None, _option("--output", "FILE", "A NetCDF file to write.", "-o")]
-Archive = Annotated[
-    str | None, _option("--archive", "STORE", "A Zarr archive to add to: a path or an fsspec URL.")
-]
-Overwrite = Annotated[
-    bool, typer.Option("--overwrite", help="Replace a different run from the same start.")
-]
-ZarrFormat = Annotated[int | None, _option("--zarr-format", "2|3", "Of a new archive. Default: 3.")]
-Steps = Annotated[int, _option("--steps", "N", "Time steps to forecast.")]
-Model = Annotated[
-    str | None,
-    _option("--model", "MODEL", "A model file, or a baseline's name. Default: the bundled model."),
-]
-Members = Annotated[int | None, _option("--members", "N", "Make an ensemble of this size.")]
-Seed = Annotated[int, _option("--seed", "N", "Fixes the ensemble.")]
-Climatology = Annotated[
-    str | None, _option("--climatology", "FILE", "A saved climatology, from before the start.")
-]
-Device = Annotated[str | None, _option("--device", "DEVICE", "cpu or cuda. Default: a GPU if any.")]
+@dataclass
+class Delivery:
+    """Where runs are written."""
 
+    output: Annotated[Path | None, option("FILE", "A NetCDF file to write.", "--output", "-o")] = (
+        None
+    )
+    archive: Annotated[
+        str | None, option("STORE", "A Zarr archive to add to: a path or an fsspec URL.")
+    ] = None
+    overwrite: Annotated[
+        bool, typer.Option("--overwrite", help="Replace a different run from the same start.")
+    ] = False
+    zarr_format: Annotated[int | None, option("2|3", "Of a new archive. Default: 3.")] = None
 
-@contextmanager
-def summarised() -> Iterator[dict[str, Any]]:
-    """Yield a summary to fill, and print it as one line of JSON however the command ends."""
-    summary: dict[str, Any] = {"status": "failed"}
-    try:
-        yield summary
-        summary["status"] = "ok"
-    except Exception as error:
-        status = "late" if isinstance(error, LateDataError) else "failed"
-        summary |= {"status": status, "error": str(error)}
-        raise
-    finally:
-        typer.echo(json.dumps(summary))
+    def check(self, inputs: Sequence[str | None]) -> None:
+        """Refuse to run with nowhere to write, or to write where the command reads."""
+        if self.output is None and self.archive is None:
+            raise InputError("Say where the result goes: -o FILE.nc, --archive STORE, or both.")
+        for destination in (self.output, self.archive):
+            refuse_own_input(destination, inputs)
+        refuse_own_input(self.output, [self.archive])
 
+    def write(self, runs: xr.Dataset) -> dict[str, Any]:
+        """Write runs, and say what was done."""
+        from xdyad.archive import export, open_archive, to_archive
 
-def check_destinations(
-    output: Path | None, archive: str | None, inputs: Sequence[str | None]
-) -> None:
-    """Refuse to run with nowhere to write, or to write where the command reads."""
-    if output is None and archive is None:
-        raise InputError("Say where the result goes: -o FILE.nc, --archive STORE, or both.")
-    for destination in (output, archive):
-        refuse_own_input(destination, inputs)
-    refuse_own_input(output, [archive])
-
-
-def refuse_own_input(destination: Path | str | None, inputs: Sequence[str | None]) -> None:
-    """A result among the inputs would replace one, or be read as data by the next run."""
-    if destination is None or "://" in str(destination):
-        return
-    target = Path(destination).expanduser().resolve()
-    for source in filter(None, inputs):
-        if _reads(source, target):
-            raise InputError(f"{destination} is, or lies in, {source}. Write it elsewhere.")
-
-
-def _reads(source: str, target: Path) -> bool:
-    """Whether opening `source` touches `target`, now or once that exists."""
-    from fsspec.utils import glob_translate
-
-    from xdyad.sources import files
-
-    with suppress(XdyadError):  # a baseline's or a catalog's name matches no file
-        if any(target.is_relative_to(Path(path).resolve()) for path in files.find([source])):
-            return True
-    path = Path(source).expanduser().resolve()
-    pattern = re.compile(glob_translate(path.as_posix()))
-    # Of a folder, only the NetCDF files are read.
-    folders = target.parents if target.suffix.lower() in files.NETCDF_SUFFIXES else ()
-    return any(at == path or pattern.match(at.as_posix()) for at in (target, *folders))
-
-
-def deliver(
-    runs: xr.Dataset,
-    output: Path | None,
-    archive: str | None,
-    overwrite: bool,
-    zarr_format: Any,
-) -> dict[str, Any]:
-    """Write runs to their destinations, and say what was done."""
-    from xdyad.archive import export, open_archive, to_archive
-    from xdyad.forecast.output import START
-
-    done: dict[str, Any] = {}
-    if archive is not None:
-        written = to_archive(runs, archive, overwrite=overwrite, zarr_format=zarr_format)
-        done |= {"archive": archive, **written._asdict()}
-        if output is not None and START in runs.dims:  # spares a second computation
-            runs = open_archive(archive).sel({START: runs[START].values})
-    if output is not None:
-        done["output"] = str(export(runs, output, "cf"))
-    return done
-
-
-def described(runs: xr.Dataset) -> dict[str, Any]:
-    """The facts that every summary of runs gives."""
-    from xdyad.forecast.output import LEAD
-
-    return {"steps": runs[LEAD].size, "model_id": str(runs["model_id"].values.flat[0])}
-
-
-def stamp(label: Any) -> str:
-    """A time in any calendar, or a step number, as text."""
-    return str(label).replace(" ", "T").removesuffix(".000000000").removesuffix(".000000")
+        done: dict[str, Any] = {}
+        if self.archive is not None:
+            how: dict[str, Any] = {"overwrite": self.overwrite, "zarr_format": self.zarr_format}
+            done |= {"archive": self.archive, **to_archive(runs, self.archive, **how)._asdict()}
+            if self.output is not None and START in runs.dims:  # spares a second computation
+                runs = open_archive(self.archive).sel({START: runs[START].values})
+        if self.output is not None:
+            done["output"] = str(export(runs, self.output, "cf"))
+        return done

@@ -6,9 +6,12 @@ from typing import Annotated
 import typer
 
 from xdyad.cli import options
+from xdyad.cli.groups import with_groups
 
 
+@with_groups
 def train(
+    *,
     source: options.Input,
     output: Annotated[Path, typer.Option("--output", "-o", help="The model file to write.")],
     max_time: Annotated[str | None, typer.Option(help="Such as 10min. Default: 5min.")] = None,
@@ -24,18 +27,12 @@ def train(
     checkpoint: Annotated[
         Path | None, typer.Option(help="A folder from which the same command resumes.")
     ] = None,
-    region: options.Region = None,
-    time: options.Time = None,
-    date_format: options.DateFormat = None,
-    variables: options.Variables = None,
-    names: options.Names = None,
-    units: options.Units = None,
-    depth: options.Depth = None,
+    reading: options.Reading,
 ) -> None:
     """Train a model on a record, and write it as one safetensors file."""
     if output.suffix != ".safetensors" and output.exists():
         raise typer.BadParameter(f"{output} exists and is no model file.", param_hint="--output")
-    model = options.open_input(source, region, time, date_format).dyad.fit(
+    model = reading.open(source).dyad.fit(
         max_time=max_time,
         max_steps=max_steps,
         preset=preset,
@@ -45,7 +42,7 @@ def train(
         device=device,
         devices=devices,
         checkpoint=checkpoint,
-        **options.reading(variables, names, units, depth),
+        **reading.hints,
     )
     model.save(output)
     stage = model.card.training[-1]

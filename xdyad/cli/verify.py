@@ -6,10 +6,13 @@ from typing import Annotated
 import typer
 
 from xdyad.cli import options
+from xdyad.cli.groups import with_groups
 from xdyad.errors import InputError
 
 
+@with_groups
 def verify(
+    *,
     forecast: Annotated[
         str,
         typer.Argument(
@@ -41,15 +44,10 @@ def verify(
     spectra: Annotated[bool, typer.Option(help="Measure spectra.")] = True,
     drift: Annotated[bool, typer.Option(help="Follow particles in the currents.")] = True,
     bootstrap: Annotated[int, typer.Option(help="Resamples for the intervals; 0 for none.")] = 1000,
-    region: options.Region = None,
-    time: options.Time = None,
-    date_format: options.DateFormat = None,
-    variables: options.Variables = None,
-    names: options.Names = None,
-    units: options.Units = None,
-    depth: options.Depth = None,
+    reading: options.Reading,
 ) -> None:
     """Score forecasts beside the baselines, write a report and a CSV, and print the verdict."""
+    from xdyad.sources import open_dataset
     from xdyad.verify import verify as score
     from xdyad.verify.files import open_forecast
     from xdyad.verify.report import write_report
@@ -61,14 +59,14 @@ def verify(
         raise InputError(f"The report must end in .html and the CSV in .csv, not {page}, {table}.")
     scores = score(
         open_forecast(forecast),
-        options.open_input(truth, region, time, date_format),
-        climatology=options.open_input(climatology) if climatology else None,
+        reading.open(truth),
+        climatology=open_dataset(climatology) if climatology else None,
         mask="forecast" if own_coast else None,
         spectra=spectra,
         drift=drift,
         bootstrap=bootstrap,
         init=init,
-        **options.reading(variables, names, units, depth),
+        **reading.hints,
     )
     write_csv(scores, table)
     write_report(scores, page)

@@ -5,7 +5,7 @@ import torch
 
 from xdyad.classical.baselines import relaxed
 from xdyad.classical.normals import Normals
-from xdyad.forecast.estimate import Verdict
+from xdyad.forecast.estimate import Trust
 from xdyad.forecast.reading import Reader
 from xdyad.model.device import side_by_side
 from xdyad.model.windows import window_facts
@@ -32,7 +32,7 @@ class PastCheck:
         self._corners: np.ndarray | None = None
         self._trials: dict[int, np.ndarray] = {}
 
-    def verdicts(self, starts: np.ndarray) -> list[Verdict]:
+    def trusts(self, starts: np.ndarray) -> list[Trust]:
         """For each start, from trials whose truth lies at or before it."""
         tried = [self._trial_starts(start) for start in starts.tolist()]
         self._run(sorted({trial for trials in tried for trial in trials} - set(self._trials)))
@@ -97,10 +97,10 @@ class PastCheck:
 
         return np.stack(list(side_by_side(products, trials.tolist(), device)))
 
-    def _judge(self, start: int, trials: range) -> Verdict:
+    def _judge(self, start: int, trials: range) -> Trust:
         tasks, block = self.sea.tasks, self.network.block
         if not trials:
-            return Verdict.untried(tasks, block)
+            return Trust.untried(tasks, block)
         leads = np.arange(1, block + 1)
         past = (np.array(trials)[:, None] + leads <= start)[:, None, :, None, None]
         each = np.where(past, np.stack([self._trials[trial] for trial in trials]), 0)
@@ -123,7 +123,7 @@ class PastCheck:
             skill = 1 - np.sqrt(network / baseline)
             inflation = (network / spread) ** (0.5 * count / (count + _SPREAD_PRIOR))
         tried = (count > 0) & (gap > 0)
-        return Verdict(
+        return Trust(
             np.where(tried, weight.clip(0, 1), 1).astype(np.float32),
             damped,
             np.where(tried, skill, np.nan).astype(np.float32),

@@ -13,7 +13,7 @@ from xdyad.ocean.gaps import LONGEST_BRIDGE
 _BASELINE_NEEDS = Needs(fewest=1, history=1 + LONGEST_BRIDGE, lookback=14)
 
 
-class Verdict(NamedTuple):
+class Trust(NamedTuple):
     """What the check against the past found, each as (task, lead)."""
 
     weight: np.ndarray
@@ -26,14 +26,14 @@ class Verdict(NamedTuple):
     """The factor that matches the network's spread to its error."""
 
     @classmethod
-    def untried(cls, tasks: int, leads: int) -> "Verdict":
+    def untried(cls, tasks: int, leads: int) -> "Trust":
         ones = np.ones((tasks, leads), np.float32)
         return cls(ones, ones < 0, ones * np.nan, ones)
 
-    def extended(self, leads: int) -> "Verdict":
+    def extended(self, leads: int) -> "Trust":
         """Leads beyond the network's first call are treated like its last."""
         lead = np.arange(leads)
-        extended = Verdict(*(part[:, lead.clip(max=part.shape[1] - 1)] for part in self))
+        extended = Trust(*(part[:, lead.clip(max=part.shape[1] - 1)] for part in self))
         return extended._replace(skill=np.where(lead < self.skill.shape[1], extended.skill, np.nan))
 
 
@@ -42,7 +42,7 @@ class Estimate(NamedTuple):
     """(start, task, step, component, y, x), NaN on land."""
     spread: np.ndarray | None
     """(start, task, step, 1, y, x), the expected RMS error, if it was asked for."""
-    verdicts: list[Verdict]
+    trusts: list[Trust]
 
 
 class Forecaster(Protocol):
@@ -64,4 +64,4 @@ class BaselineForecaster:
     ) -> Estimate:
         runs = zip(frames[:, :, -1], starts.tolist(), strict=True)
         mean = np.stack([self.baseline(last, self.normals, start, steps) for last, start in runs])
-        return Estimate(mean, None, [Verdict.untried(mean.shape[1], steps)] * len(starts))
+        return Estimate(mean, None, [Trust.untried(mean.shape[1], steps)] * len(starts))

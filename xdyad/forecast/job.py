@@ -135,8 +135,8 @@ class Job:
         return {
             "values": self._members(field, starts, frames, estimate),
             "analysis": frames[:, :, -1].copy(),
-            "recent_skill": np.stack([verdict.skill for verdict in estimate.verdicts]),
-            "network_weight": np.stack([verdict.weight for verdict in estimate.verdicts]),
+            "recent_skill": np.stack([trust.skill for trust in estimate.trusts]),
+            "network_weight": np.stack([trust.weight for trust in estimate.trusts]),
         } | {name: np.array([getattr(window, name) for window in windows]) for name in GAP_COUNTS}
 
     def _members(

@@ -9,7 +9,7 @@ from torch import Tensor
 from xdyad.classical.baselines import damped_persistence
 from xdyad.classical.normals import Normals
 from xdyad.forecast.check import PastCheck
-from xdyad.forecast.estimate import Estimate, Verdict
+from xdyad.forecast.estimate import Estimate, Trust
 from xdyad.forecast.reading import Needs, Reader
 from xdyad.forecast.stitching import OVERLAP, Mosaic
 from xdyad.model.rollout import rollout
@@ -54,17 +54,17 @@ class NetworkForecaster:
         mean, error = self._roll_out(self.window(starts, frames, steps), ~land, steps, spread)
         mean = mean.reshape(*land.shape[:2], *mean.shape[1:])
         np.copyto(mean, np.nan, where=land[:, :, None, None])
-        verdicts = [Verdict.untried(self.sea.tasks, steps)] * len(starts)
+        trusts = [Trust.untried(self.sea.tasks, steps)] * len(starts)
         if self.check:
-            verdicts = [verdict.extended(steps) for verdict in self.check.verdicts(starts)]
-            for run in zip(mean, frames[:, :, -1], starts.tolist(), verdicts, strict=True):
+            trusts = [trust.extended(steps) for trust in self.check.trusts(starts)]
+            for run in zip(mean, frames[:, :, -1], starts.tolist(), trusts, strict=True):
                 self._lean_on_baseline(*run)
         if error is not None:
-            inflation = np.stack([verdict.inflation for verdict in verdicts])
+            inflation = np.stack([trust.inflation for trust in trusts])
             error = (
                 error.reshape(*inflation.shape, *error.shape[2:]) * inflation[..., None, None, None]
             )
-        return Estimate(mean, error, verdicts)
+        return Estimate(mean, error, trusts)
 
     def window(self, starts: np.ndarray, frames: np.ndarray, steps: int) -> Window:
         """The window of whole regions, one for each start and task."""
@@ -114,14 +114,14 @@ class NetworkForecaster:
         return torch.tensor(codes[nearest], device=self.network.mean.device)
 
     def _lean_on_baseline(
-        self, mean: np.ndarray, last: np.ndarray, start: int, verdict: Verdict
+        self, mean: np.ndarray, last: np.ndarray, start: int, trust: Trust
     ) -> None:
-        if (verdict.weight == 1).all():
+        if (trust.weight == 1).all():
             return
         damped = damped_persistence(last, self.normals, start, mean.shape[1])
-        for task, lead in np.argwhere(verdict.weight < 1):
-            baseline = damped[task, lead] if verdict.damped[task, lead] else last[task]
-            mean[task, lead] += (1 - verdict.weight[task, lead]) * (baseline - mean[task, lead])
+        for task, lead in np.argwhere(trust.weight < 1):
+            baseline = damped[task, lead] if trust.damped[task, lead] else last[task]
+            mean[task, lead] += (1 - trust.weight[task, lead]) * (baseline - mean[task, lead])
 
 
 def _grown(spread: np.ndarray, steps: int) -> np.ndarray:

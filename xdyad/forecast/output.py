@@ -1,4 +1,4 @@
-"""Forecast arrays as CF Datasets: many starts, one start, and the way between the two."""
+"""Forecast arrays as a CF Dataset of many starts."""
 
 from __future__ import annotations
 
@@ -9,21 +9,13 @@ from typing import Any
 import numpy as np
 import xarray as xr
 
-from xdyad.errors import InputError
+from xdyad.forecast.layouts import TIME_NAME
+from xdyad.ocean.dates import as_durations
 from xdyad.ocean.grid import AXIS_ATTRS
 from xdyad.ocean.sea import Field, Sea
 from xdyad.ocean.spectra import spectrum, spectrum_name, wavenumber_coord
-
-START, LEAD, VALID, MEMBER = (
-    "forecast_reference_time",
-    "forecast_period",
-    "valid_time",
-    "realization",
-)
-PROVENANCE = "xdyad_provenance"
-"""The attribute that marks a coordinate as belonging to one start."""
-TIME_NAME = "xdyad_time_dimension"
-"""The attribute of `valid_time` that keeps the user's name for time."""
+from xdyad.ocean.vocabulary import INITIAL, LEAD, MEMBER, PROVENANCE, START, VALID
+from xdyad.storage import TEXT
 
 GLOBAL_ATTRS = {
     "Conventions": "CF-1.11",
@@ -89,7 +81,7 @@ def _per_start(value: Any, starts: int) -> Any:
     """Text is given no fixed width, which a store would hold later runs to."""
     if hasattr(value, "dask"):
         # Told that the objects are text, xarray writes them without computing them first.
-        text = np.empty(0, np.dtype(object, metadata={"element_type": str}))
+        text = np.empty(0, TEXT)
         return value.map_blocks(np.asarray, meta=text) if value.dtype == object else value
     value = np.broadcast_to(value, starts)
     return value.astype(object if value.dtype.kind == "U" else value.dtype)
@@ -123,7 +115,7 @@ def _initial_currents(sea: Sea, analysis: Mapping[Field, Any]) -> dict[str, xr.V
             "long_name": f"{name} at the start",
             "units": restored[name].attrs.get("units", "1"),
         }
-        initial[f"{name}_initial"] = xr.Variable(restored[name].dims, restored[name].data, attrs)
+        initial[name + INITIAL] = xr.Variable(restored[name].dims, restored[name].data, attrs)
     return initial
 
 
@@ -140,7 +132,7 @@ def _time_coords(sea: Sea, starts: np.ndarray, steps: int) -> dict[str, xr.Varia
     }
     if (calendar := sea.clock.calendar) is None:
         return coords
-    periods = np.rint(leads * sea.step_days * 86_400).astype("m8[s]").astype("m8[ns]")
+    periods = as_durations(leads * sea.step_days)
     attrs = {"standard_name": LEAD, "long_name": "time since the start"}
     coords[LEAD] = xr.Variable(LEAD, periods, attrs, {"units": "days", "dtype": "float64"})
     encoding = {
@@ -161,83 +153,19 @@ def _conforming(sea: Sea, result: xr.Dataset) -> xr.Dataset:
     result = result.copy()
     result.attrs = dict(GLOBAL_ATTRS)
     axes = {sea.origin.dims[dim]: AXIS_ATTRS.get(dim, {}) for dim in sea.grid.dims}
-    kinds = {name: field.kind for field in sea.fields for name in field.names}
+    traits = {name: field.traits for field in sea.fields for name in field.names}
     for name, variable in result.variables.items():
         attrs = {
             key: value for key, value in variable.attrs.items() if _CF_NAME.fullmatch(str(key))
         }
         attrs |= axes.get(str(name), {})
         attrs.setdefault("long_name", str(attrs.get("standard_name", name)).replace("_", " "))
-        if kinds.get(str(name)) == "temperature" and "units" in attrs:
+        if (kind := traits.get(str(name))) and kind.roles and not kind.converted:
+            attrs.setdefault("units", kind.units)
+        if kind and kind.units == "degC" and "units" in attrs:
             attrs["units_metadata"] = "temperature: on_scale"
-        if kinds.get(str(name)) == "salinity":
-            attrs.setdefault("units", "1e-3")
         variable.attrs = attrs
         variable.encoding = dict(variable.encoding) if name in (START, LEAD, VALID) else {}
         if name in result.coords and (variable.encoding or variable.dtype.kind not in "OU"):
             variable.encoding["_FillValue"] = None
     return result
-
-
-def single_start(ds: xr.Dataset) -> xr.Dataset:
-    """The first start of a many-start Dataset as the user's data continued, over valid time."""
-    time = ds[VALID].attrs.get(TIME_NAME, "time")
-    result = ds.isel({START: 0}).swap_dims({LEAD: VALID})
-    result = result.rename({VALID: time}) if time != VALID else result
-    labels = result.variables[time].copy()
-    labels.attrs.pop(TIME_NAME, None)
-    if "standard_name" in labels.attrs:
-        labels.attrs["axis"] = "T"
-    return result.assign_coords({time: labels})
-
-
-def many_starts(ds: xr.Dataset) -> xr.Dataset:
-    """Any forecast, or any selection from one, in the many-start layout. Nothing is computed."""
-    if absent := [name for name in (START, LEAD) if name not in ds.variables]:
-        raise InputError(
-            f"This Dataset has no {absent[0]!r}, so it is no forecast. Pass the result of "
-            "ds.dyad.forecast(), ds.dyad.hindcast() or xdyad.open_archive()."
-        )
-    if START in ds.dims and LEAD in ds.dims:
-        return ds
-    ds = ds.set_coords([START, LEAD])
-    if LEAD not in ds.dims:
-        ds = _over_leads(ds)
-    if START in ds.dims:
-        return ds
-    own = [name for name, item in ds.coords.items() if name == VALID or PROVENANCE in item.attrs]
-    return _expanded(ds, START, [*ds.data_vars, *own])
-
-
-def _over_leads(ds: xr.Dataset) -> xr.Dataset:
-    """Index by lead a forecast that lies over valid time, or was cut to one step."""
-    dated = [name for name in ds.coords if ds[name].attrs.get("standard_name") == "time"]
-    time = VALID if VALID in ds.coords else next(iter((*ds[LEAD].dims, *dated)), "time")
-    if time not in ds.coords:
-        raise InputError("This forecast has lost its valid time. Select from it without drop=True.")
-    if ds[LEAD].ndim:
-        ds = ds.swap_dims({ds[LEAD].dims[0]: LEAD})
-    else:
-        stepped = [name for name in ds.data_vars if not str(name).endswith("_initial")]
-        ds = _expanded(ds, LEAD, [*stepped, time])
-    labels = ds.variables[time].to_base_variable().copy()
-    labels.attrs.pop("axis", None)
-    labels.attrs.setdefault(TIME_NAME, time)
-    return ds.drop_vars([time]).assign_coords({VALID: labels})
-
-
-def _expanded(ds: xr.Dataset, dim: str, names: list[Any]) -> xr.Dataset:
-    """Turn the scalar coordinate `dim` into a dimension of `names`, in its place in CF's order."""
-    fields = [item.dims for item in ds.data_vars.values() if "wavenumber" not in item.dims]
-    space = max(fields, key=len, default=())[-2:]
-    last = [other for other in (LEAD, START, *space) if other in (dim, *ds.dims)]
-
-    def expanded(name: Any) -> xr.Variable:
-        item = ds.variables[name].to_base_variable()
-        wider = xr.Variable((dim, *item.dims), item.data[None], item.attrs, item.encoding)
-        return wider.transpose(..., *dict.fromkeys(last), missing_dims="ignore")
-
-    changed = {name: expanded(name) for name in (dim, *names)}
-    coords = {name: changed.pop(name, ds.variables[name]) for name in ds.coords}
-    data = {name: changed.get(name, ds.variables[name]) for name in ds.data_vars}
-    return xr.Dataset(data, coords, ds.attrs)

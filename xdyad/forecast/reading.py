@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from xdyad.errors import InputError
-from xdyad.ocean.clock import show_time
+from xdyad.ocean.dates import show_time
 from xdyad.ocean.gaps import LONGEST_BRIDGE, Bridged, bridge
 from xdyad.ocean.sea import Field, Sea
 

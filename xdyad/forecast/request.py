@@ -8,8 +8,9 @@ from typing import Any
 import numpy as np
 import psutil
 
+from xdyad.arguments import check_whole
 from xdyad.classical.baselines import BASELINES
-from xdyad.classical.climatology import refuse_leak
+from xdyad.classical.given import refuse_leak
 from xdyad.errors import InputError, ModelError
 from xdyad.forecast.job import Job
 from xdyad.ocean.sea import Sea
@@ -20,31 +21,29 @@ MOST_MEMBERS = 1_000
 
 def plan(sea: Sea, starts: np.ndarray, steps: int, model: Any, z: Any, **options: Any) -> Job:
     """A job for these starts. Every bad option is refused here, before a frame is read."""
-    _whole_number("steps", steps, 1, MOST_STEPS)
-    _whole_number("seed", options["seed"], 0, 2**63)
+    check_whole(1, MOST_STEPS, steps=steps)
+    check_whole(0, 2**63, seed=options["seed"])
     if (members := options["members"]) is not None:
-        _whole_number("members", members, 1, MOST_MEMBERS)
+        check_whole(1, MOST_MEMBERS, members=members)
     refuse_leak(options["climatology"], sea, starts)
 
     if isinstance(model, str) and model in BASELINES:
         if members or z is not None:
             raise InputError(f"The baseline {model!r} has no members and no z; leave model= out.")
-        job = Job(sea, model, steps, **options)
-    else:
-        # Imported here, so that a baseline's forecast needs no torch.
-        from xdyad.forecast.encode import read_codes
-        from xdyad.model.trained import resolve_model
+        return Job(sea, model, steps, **options)
+    # Imported here, so that a baseline's forecast needs no torch.
+    from xdyad.forecast.encode import read_codes
+    from xdyad.model.trained import resolve_model
 
-        model = resolve_model(model)
-        model.card.check(sea)
-        if members and not all(model.network_for(field).universal for field in sea.fields):
-            raise ModelError(
-                f"The model {model.card.name!r} gives no spread, so it has no members. Leave "
-                "members= out, or use the bundled model or fit(preset='dyad')."
-            )
-        codes = None if z is None else read_codes(z, sea, model, int(starts.min()))
-        job = Job(sea, model, steps, z=codes, **options)
-    return job
+    model = resolve_model(model)
+    model.card.check(sea)
+    if members and not all(model.network_for(field).universal for field in sea.fields):
+        raise ModelError(
+            f"The model {model.card.name!r} gives no spread, so it has no members. Leave "
+            "members= out, or use the bundled model or fit(preset='dyad')."
+        )
+    codes = None if z is None else read_codes(z, sea, model, int(starts.min()))
+    return Job(sea, model, steps, z=codes, **options)
 
 
 def result_bytes(job: Job) -> int:
@@ -58,8 +57,3 @@ def refuse_too_large(job: Job, starts: int) -> None:
             f"This result takes {needed / 1e9:,.0f} GB, and the machine has {memory / 1e9:.0f}. "
             "Ask for fewer steps=, members= or variables=, or use hindcast(..., lazy=True)."
         )
-
-
-def _whole_number(name: str, value: Any, least: int, most: int) -> None:
-    if not isinstance(value, int | np.integer) or not least <= value <= most:
-        raise InputError(f"{name}={value!r} must be a whole number from {least} to {most:,}.")

@@ -12,12 +12,14 @@ import xarray as xr
 
 from xdyad.errors import InputError
 from xdyad.forecast.job import GAP_COUNTS, Job
-from xdyad.forecast.output import LEAD, START, hindcast_dataset, single_start
+from xdyad.forecast.layouts import single_start
+from xdyad.forecast.output import hindcast_dataset
 from xdyad.forecast.request import plan, refuse_too_large, result_bytes
 from xdyad.forecast.starts import Starts, named_starts
-from xdyad.ocean.clock import show_time
+from xdyad.ocean.dates import show_time
 from xdyad.ocean.sea import Field
 from xdyad.ocean.standard import as_sea
+from xdyad.ocean.vocabulary import LEAD, START
 from xdyad.storage import PathLike
 
 if TYPE_CHECKING:

@@ -8,7 +8,7 @@ import xarray as xr
 
 from xdyad.errors import InputError
 from xdyad.forecast.reading import Reader
-from xdyad.ocean.clock import duration_days, months_named
+from xdyad.ocean.dates import duration_days, months_named
 from xdyad.ocean.sea import Sea
 
 

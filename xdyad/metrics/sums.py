@@ -1,13 +1,13 @@
 """Area-weighted sums of the statistics, and how they add over chunks of starts."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 
 import numpy as np
 from scipy import ndimage
 
 from xdyad.metrics.pairs import Pairs, Target
-from xdyad.metrics.table import ENSEMBLE_STATISTICS, STATISTICS, TRUTH_STATISTICS
+from xdyad.metrics.table import ENSEMBLE_STATISTICS, STATISTICS, TRUTH_STATISTICS, mapped_statistics
 from xdyad.ocean.sea import Grid
 
 COASTS = ("coastal", "open")
@@ -40,7 +40,7 @@ def merge(parts: Sequence[Sums]) -> Sums:
     )
 
 
-def side_by_side(systems: Sequence[Sums], shared: Sums) -> Sums:
+def stack_systems(systems: Sequence[Sums], shared: Sums) -> Sums:
     """Give the axis of systems to the sums of each, and to those that they share."""
 
     def joined(group: str) -> dict[str, np.ndarray]:
@@ -78,23 +78,31 @@ class Cells:
 
 def shared_sums(starts: np.ndarray, target: Target, cells: Cells) -> Sums:
     """What all systems share, from arrays over (start, lead, component, cell)."""
+    sums = _summed(starts, TRUTH_STATISTICS, target, cells)
     scored = (~target.unscored).astype(np.float32)
-    by_start = {name: cells.sum(statistic(target)) for name, statistic in TRUTH_STATISTICS.items()}
-    return Sums(starts, by_start | {"area": cells.sum(scored)}, {}, {"area": scored.sum((0, 1))})
+    sums.by_start["area"], sums.by_cell["area"] = cells.sum(scored), scored.sum((0, 1))
+    return sums
 
 
 def system_sums(starts: np.ndarray, pairs: Pairs, cells: Cells, ensemble: bool) -> Sums:
     """One system's sums, from arrays over (start, lead, component, cell)."""
-    sums = Sums(starts)
-    for name, statistic in (STATISTICS | (ENSEMBLE_STATISTICS if ensemble else {})).items():
-        values = statistic(pairs)
-        sums.by_start[name] = cells.sum(values)
-        if name == "squared_error":
-            sums.by_cell[name] = values.sum(axis=(0, 1))
+    sums = _summed(starts, STATISTICS | (ENSEMBLE_STATISTICS if ensemble else {}), pairs, cells)
     if pairs.missing is None:
         sums.by_start["missing"] = np.zeros_like(sums.by_start["squared_error"])
         sums.by_cell["missing"] = np.zeros_like(sums.by_cell["squared_error"])
     else:
         sums.by_start["missing"] = cells.sum(pairs.missing)
         sums.by_cell["missing"] = pairs.missing.sum(axis=(0, 1), dtype=np.float32)
+    return sums
+
+
+def _summed(
+    starts: np.ndarray, statistics: Mapping[str, Callable], source: Pairs | Target, cells: Cells
+) -> Sums:
+    sums, mapped = Sums(starts), mapped_statistics()
+    for name, statistic in statistics.items():
+        values = statistic(source)
+        sums.by_start[name] = cells.sum(values)
+        if name in mapped:
+            sums.by_cell[name] = values.sum(axis=(0, 1))
     return sums

@@ -12,6 +12,7 @@ from types import SimpleNamespace
 
 import numpy as np
 
+from xdyad.arguments import listed
 from xdyad.metrics.pairs import Pairs, Target
 
 FORECAST = "forecast"
@@ -48,7 +49,7 @@ class Metric:
     Attributes:
         title: What to call it in a picture or a table.
         formula: From the statistics' means to the metric.
-        needs: A statistic without which the metric is left out.
+        needs: The statistics that it uses. Where one is not taken, the metric is left out.
         units: "{}" stands for the field's units.
         perfect: Its value for a forecast without error.
         failed: Its value where a sea cell has no forecast.
@@ -59,7 +60,7 @@ class Metric:
 
     title: str
     formula: Callable[[Means], np.ndarray]
-    needs: str = "squared_error"
+    needs: str | tuple[str, ...] = "squared_error"
     units: str = "{}"
     perfect: float = 0
     failed: float = np.inf
@@ -136,7 +137,7 @@ METRICS: dict[str, Metric] = {
     "anomaly_correlation": Metric(
         "Anomaly correlation",
         _anomaly_correlation,
-        needs="anomaly_product",
+        needs=("anomaly_product", "squared_anomaly", "squared_true_anomaly", "squared_error"),
         units="1",
         perfect=1,
         failed=np.nan,
@@ -158,7 +159,7 @@ METRICS: dict[str, Metric] = {
     "spread_over_error": Metric(
         "Spread over error",
         lambda m: (m.expected_squared_error / m.squared_error) ** 0.5,
-        needs="variance",
+        needs=("expected_squared_error", "squared_error"),
         units="1",
         failed=np.nan,
         also=("overall",),
@@ -171,6 +172,12 @@ METRICS: dict[str, Metric] = {
         "Spectrum of the error", lambda m: m.error_spectrum, needs="spectrum", units="({})2 km"
     ),
 }
+
+
+def mapped_statistics() -> set[str]:
+    """Those that are also kept for each cell, since a metric's tiles and map need them."""
+    mapped = (metric for metric in METRICS.values() if "tile" in metric.also)
+    return {name for metric in mapped for name in listed(metric.needs)}
 
 
 def evaluate(metric: Metric, means: Means) -> np.ndarray:

@@ -82,10 +82,11 @@ class Card(BaseModel):
     """For each stage: its steps, seconds, best step and validation losses."""
 
     def variable_for(self, field: Field) -> Variable | None:
-        """A field of the same kind serves; a scalar of no known kind must have the same name."""
-        same_kind = [variable for variable in self.variables if variable.kind == field.kind]
+        """A field of the same kind serves; one that is told as a scalar must have the same name."""
+        kind = field.traits.told_as
+        same_kind = [variable for variable in self.variables if variable.kind == kind]
         named = [variable for variable in same_kind if tuple(variable.names) == field.names]
-        by_name_only = field.kind == "scalar" and not self.general
+        by_name_only = kind == "scalar" and not self.general
         return next(iter(named if named or by_name_only else same_kind), None)
 
     def serves_step(self, sea: Sea) -> bool:

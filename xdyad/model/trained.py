@@ -20,7 +20,7 @@ from xdyad.model.card import FORMAT_VERSION, Architecture, Card
 from xdyad.nn.interface import Network
 from xdyad.nn.presets import PRESETS
 from xdyad.ocean.sea import Field
-from xdyad.storage import PathLike, whole_file
+from xdyad.storage import PathLike, refuse_later_format, whole_file
 
 BUNDLED = Path(__file__).with_name("bundled.safetensors")
 _CARD_KEY = "xdyad"
@@ -152,9 +152,6 @@ def resolve_model(model: Model | PathLike | None) -> Model:
 
 
 def _read_card(path: Path, text: str) -> Card:
-    if (version := json.loads(text)["format_version"]) > FORMAT_VERSION:
-        raise ModelError(
-            f"{path} has model format {version}, and this xdyad reads up to {FORMAT_VERSION}. "
-            "Upgrade xdyad."
-        )
+    version = json.loads(text)["format_version"]
+    refuse_later_format(f"The model {path}", version, FORMAT_VERSION, ModelError)
     return Card.model_validate_json(text)

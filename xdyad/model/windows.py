@@ -8,7 +8,7 @@ import numpy as np
 import torch
 
 from xdyad.classical.normals import Normals
-from xdyad.nn.interface import KINDS, Window
+from xdyad.nn.interface import TOLD_KINDS, Window
 from xdyad.ocean.sea import Field, Sea
 from xdyad.ocean.tiles import TILE, centre_rows
 
@@ -55,7 +55,7 @@ def window_facts(
     cell = np.stack([np.full(len(rows), sea.grid.dy_km), sea.grid.dx_km[rows]], 1)
     return Facts(
         record=record.astype(np.float32)[back],
-        kind=np.full(len(corners), KINDS.index(field.kind), np.int64),
+        kind=np.full(len(corners), TOLD_KINDS.index(field.traits.told_as), np.int64),
         latitude=sea.grid.latitude[rows].astype(np.float32),
         cell=(cell if sea.grid.geographic else cell * np.nan).astype(np.float32),
         year=(sea.years(distinct) % 1).astype(np.float32)[back],

@@ -8,7 +8,7 @@ import torch
 from torch import Tensor
 from torch.nn import functional as F
 
-from xdyad.nn.interface import KINDS, Window
+from xdyad.nn.interface import TOLD_KINDS, Window
 
 HISTORY, LOOKBACK, BLOCK = 20, 40, 10
 MAPS = HISTORY - 1 + 7
@@ -16,7 +16,7 @@ MAPS = HISTORY - 1 + 7
 SHARED_MAPS = 2
 _LAGS = (1, 2, 3, 5, 8)
 STATISTICS = len(_LAGS) + 4
-FACTS = len(KINDS) + 21
+FACTS = len(TOLD_KINDS) + 21
 
 # The usual size of each kind's value and of its change in ten days, in standard units.
 _USUAL = {
@@ -136,10 +136,10 @@ def extract(window: Window) -> Features:
 @torch.no_grad()
 def facts(window: Window, features: Features) -> Tensor:
     """(batch, FACTS): what the encoder is told and could not infer. Unknown facts are 0."""
-    usual = constant([_USUAL[kind] for kind in KINDS], window.kind)[window.kind]
-    physical = window.kind != KINDS.index("scalar")
+    usual = constant([_USUAL[kind] for kind in TOLD_KINDS], window.kind)[window.kind]
+    physical = window.kind != TOLD_KINDS.index("scalar")
     size = (features.unit / usual[:, 1]).log().clamp(-4, 3) * physical
-    warmth = (features.level - usual[:, 0]) / 10 * (window.kind == KINDS.index("temperature"))
+    warmth = (features.level - usual[:, 0]) / 10 * (window.kind == TOLD_KINDS.index("temperature"))
     latitude = window.latitude.deg2rad()
     on_earth = latitude.isfinite()
     # The sun's cycle, with its sign turned in the south and fading through the tropics.
@@ -167,4 +167,4 @@ def facts(window: Window, features: Features) -> Tensor:
         window.record >= 720,
     ]
     told = torch.stack([column.float() for column in columns], 1)
-    return torch.cat([F.one_hot(window.kind, len(KINDS)), _known(told)], 1)
+    return torch.cat([F.one_hot(window.kind, len(TOLD_KINDS)), _known(told)], 1)

@@ -5,7 +5,8 @@ from typing import ClassVar, NamedTuple
 import torch
 from torch import Tensor, nn
 
-KINDS = ("temperature", "salinity", "sea_level", "currents", "scalar")
+TOLD_KINDS = ("temperature", "salinity", "sea_level", "currents", "scalar")
+"""What a network can be told that a field is. Stored weights depend on this order."""
 
 
 class Window(NamedTuple):
@@ -21,7 +22,7 @@ class Window(NamedTuple):
     record: Tensor
     """(batch,) days of data behind `normal`; 0 where there is none."""
     kind: Tensor
-    """(batch,) index into `KINDS`."""
+    """(batch,) index into `TOLD_KINDS`."""
     latitude: Tensor
     """(batch,) degrees north of the tile's centre."""
     cell: Tensor

@@ -6,16 +6,23 @@ import xarray as xr
 
 from xdyad.errors import XdyadError
 from xdyad.ocean.axes import find_axes
-from xdyad.ocean.clock import Clock, show_time
+from xdyad.ocean.clock import Clock
+from xdyad.ocean.dates import show_time
 from xdyad.ocean.grid import spacing, wraps
-from xdyad.ocean.placing import Placer
-from xdyad.ocean.recognition import Field, find_fields, gridded_variables, variable_roles
-from xdyad.ocean.surface import surface
-from xdyad.ocean.timeline import daily_means, in_order
+from xdyad.ocean.intake.placing import Placer
+from xdyad.ocean.intake.surface import surface
+from xdyad.ocean.intake.timeline import daily_means, in_order
+from xdyad.ocean.recognition import (
+    Field,
+    find_fields,
+    gridded_variables,
+    names_of,
+    spoken_kinds,
+    variable_roles,
+)
 from xdyad.ocean.units import Units, given_units, stated_units
-from xdyad.ocean.vocabulary import RUN_DIMS, Names
+from xdyad.ocean.vocabulary import LEAD, RUN_DIMS, Names
 
-_KINDS = ("temperature", "salinity", "sea_level", "currents")
 _MOST_NAMES = 8
 
 Rows = Iterator[tuple[str, str]]
@@ -65,7 +72,7 @@ def _record(ds: xr.Dataset, field: Field, names: Names | None, depth: float | No
     runs = [dim for dim in RUN_DIMS if dim in ds.variables[field.names[0]].dims]
     if runs:
         yield "runs", ", ".join(f"{dim}: {ds.sizes[dim]}" for dim in runs)
-        if "forecast_period" in runs:
+        if LEAD in runs:
             return
     source = surface(ds.isel(dict.fromkeys(runs, 0)), field.names[0], names, depth)
     if source.level:
@@ -89,7 +96,7 @@ def _record(ds: xr.Dataset, field: Field, names: Names | None, depth: float | No
 
 
 def _grid(ds: xr.Dataset, fields: Sequence[Field], names: Names | None) -> Rows:
-    axes = {name: find_axes(ds, name, names) for field in fields for name in field.names}
+    axes = {name: find_axes(ds, name, names) for name in names_of(fields)}
     placer = Placer(ds, fields, axes, names, centre_globe=False)
     for mesh in placer.homes.values():
         size = " x ".join(map(str, mesh.shape))
@@ -109,15 +116,14 @@ def _grid(ds: xr.Dataset, fields: Sequence[Field], names: Names | None) -> Rows:
 def _absent(ds: xr.Dataset, fields: Sequence[Field], names: Names | None) -> Rows:
     roles = variable_roles(ds, names)
     held = {"currents" if role in ("u", "v") else role for role in roles.values()}
-    missing = [kind.replace("_", " ") for kind in _KINDS if kind not in held]
+    missing = spoken_kinds(but=held)
     for role, partner in (("u", "northward"), ("v", "eastward")):
         if {"u", "v"} & set(roles.values()) == {role}:
             lone = next(name for name in roles if roles[name] == role)
             missing.append(f"currents ({lone} has no {partner} partner)")
     if missing:
         yield "missing", ", ".join(missing)
-    used = [name for field in fields for name in field.names]
-    if unused := [name for name in gridded_variables(ds) if name not in used]:
+    if unused := [name for name in gridded_variables(ds) if name not in names_of(fields)]:
         more = f" and {len(unused) - _MOST_NAMES} more" if len(unused) > _MOST_NAMES else ""
         yield "not used", f"{', '.join(unused[:_MOST_NAMES])}{more}; variables= adds any of them"
 

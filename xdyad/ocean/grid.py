@@ -5,6 +5,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from xdyad.errors import InputError
+from xdyad.indexing import SAME_PLACE
 
 EARTH_RADIUS_KM = 6371.0
 KM_A_DEGREE = EARTH_RADIUS_KM * np.pi / 180
@@ -14,9 +15,6 @@ AXIS_ATTRS = {
     "latitude": {"standard_name": "latitude", "units": "degrees_north", "axis": "Y"},
     "longitude": {"standard_name": "longitude", "units": "degrees_east", "axis": "X"},
 }
-
-SAME_PLACE = 0.01
-"""Coordinates closer than this share of a cell are equal."""
 
 
 @dataclass(frozen=True, eq=False)

@@ -2,23 +2,21 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Mapping
 from typing import Any
 
 import numpy as np
 import xarray as xr
 
-from xdyad.errors import InputError
-from xdyad.ocean.pieces import read_ahead, row_pieces, time_pieces
+from xdyad.ocean.own_labels import OwnLabels, own_labels
+from xdyad.ocean.pieces import read_ahead
 from xdyad.ocean.sea import Field, Grid, Sea
 from xdyad.ocean.standard import as_sea
-from xdyad.ocean.tiles import TILE, centre_rows, sea_corners, tile_coords
+from xdyad.ocean.tiles import TILE, centre_rows, sea_corners, tile_bands, tile_coords, tile_totals
 
 LABELS = {"currents": "mean_vorticity", "temperature": "mean_temperature"}
 """The label that each kind of field gives."""
 SEASONS = ("winter", "spring", "summer", "autumn")
-
-OwnLabels = str | list[str] | tuple[str, ...] | Mapping[str, Any] | xr.Dataset | xr.DataArray
 
 
 def labels(
@@ -56,23 +54,6 @@ def labelled_fields(sea: Sea) -> list[Field]:
     return [first[kind] for kind in LABELS if kind in first]
 
 
-def tile_bands(
-    sea: Sea, field: Field, corners: np.ndarray, size: int, start: int, stop: int
-) -> Iterator[tuple[np.ndarray, int, int, np.ndarray]]:
-    """Read positions [start, stop) in bounded pieces that hold whole rows of tiles.
-
-    Yields the indices of the tiles, the first row, the first position, and frames
-    (task, time, component, y, x).
-    """
-    groups = np.searchsorted([band.stop for band in row_pieces(sea, field)], corners[:, 1], "right")
-    pieces = time_pieces(sea, field, start, stop)
-    for group in np.unique(groups):
-        tiles = np.flatnonzero(groups == group)
-        rows = slice(int(corners[tiles, 1].min()), int(corners[tiles, 1].max()) + size)
-        for first, last in pieces:
-            yield tiles, rows.start, first, sea.read(field, first, last, rows=rows)
-
-
 def label_sums(
     frames: np.ndarray,
     field: Field,
@@ -98,18 +79,6 @@ def label_sums(
     cells *= grid.area[rows, None]
     rim = int(field.kind == "currents")
     return tile_totals(cells, corners - (0, top, 0), size, rim).T
-
-
-def tile_totals(cells: np.ndarray, corners: np.ndarray, size: int, rim: int = 0) -> np.ndarray:
-    """From (..., task, y, x) to sums (..., tile) over each tile less `rim` cells at its edges."""
-    width = cells.shape[-1]
-    totals = np.zeros((*cells.shape[:-3], len(corners)))
-    for row in np.unique(corners[:, 1]):
-        tiles = np.flatnonzero(corners[:, 1] == row)
-        columns = cells[..., row + rim : row + size - rim, :].sum(-2)
-        inside = (corners[tiles, 2:] + np.arange(rim, min(size, width) - rim)) % width
-        totals[..., tiles] = columns[..., corners[tiles, :1], inside].sum(-1)
-    return totals
 
 
 def vorticity(currents: np.ndarray, grid: Grid, rows: slice = slice(None)) -> np.ndarray:
@@ -145,8 +114,8 @@ def seasons(sea: Sea, positions: np.ndarray, latitude: np.ndarray) -> np.ndarray
     """
     if sea.clock.calendar is None or not sea.grid.geographic:
         return np.full(np.broadcast_shapes(np.shape(positions), np.shape(latitude)), -1, np.int8)
-    months = sea.clock.calendar.months(sea.times(np.ravel(positions))).reshape(np.shape(positions))
-    return (((months + 1) // 3 % 4).astype(np.int8) + np.int8(2) * (latitude < 0)) % 4
+    quarters = sea.clock.calendar.quarters(sea.times(np.ravel(positions))).astype(np.int8)
+    return (quarters.reshape(np.shape(positions)) + np.int8(2) * (latitude < 0)) % 4
 
 
 def labels_dataset(
@@ -174,38 +143,3 @@ def labels_dataset(
     }
     season = ("tile", "time"), seasons(sea, sea.positions, latitude[:, None]), flags
     return result.assign(season=season).assign_coords(time=sea.data["time"].variable)
-
-
-def own_labels(sea: Sea, corners: np.ndarray, given: OwnLabels) -> dict[str, np.ndarray]:
-    """A user's labels as one float32 for each tile."""
-    if isinstance(given, xr.DataArray):
-        given = {str(given.name or "label"): given}
-    elif isinstance(given, xr.Dataset):
-        given = {str(name): given[name] for name in given.data_vars if name != "season"}
-    elif not isinstance(given, Mapping):
-        offered = [name for name, item in sea.data.variables.items() if item.dims == ("task",)]
-        names = [given] if isinstance(given, str) else list(given)
-        if unknown := [name for name in names if not isinstance(name, str) or name not in offered]:
-            raise InputError(
-                f"labels= names {unknown[0]!r}, but the variables over task alone are {offered}. "
-                f"Name one of them, or give values: labels={{'name': [one for each tile]}}."
-            )
-        given = {name: sea.data[name] for name in names}
-    return {str(name): _per_tile(sea, corners, str(name), item) for name, item in given.items()}
-
-
-def _per_tile(sea: Sea, corners: np.ndarray, name: str, given: Any) -> np.ndarray:
-    dims: Any = getattr(given, "dims", ())
-    over_tasks = "task" in sea.data.dims and dims in (("task",), (sea.origin.dims["task"],))
-    if over_tasks and dims[0] in given.coords and "task" in sea.data.coords:
-        given = given.reindex({dims[0]: sea.data["task"].values})
-    values = np.asarray(given)
-    if values.dtype.kind in "biuf":
-        if values.shape == (len(corners),) and not over_tasks:
-            return values.astype(np.float32)
-        if values.shape == (sea.tasks,) and dims != ("tile",):
-            return values.astype(np.float32)[corners[:, 0]]
-    raise InputError(
-        f"The label {name!r} has shape {values.shape} and type {values.dtype}. Give one number for "
-        f"each of the {len(corners)} tiles of ds.dyad.tiles(), or each of the {sea.tasks} tasks."
-    )

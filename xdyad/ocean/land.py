@@ -7,6 +7,7 @@ import numpy as np
 import xarray as xr
 
 from xdyad.errors import InputError
+from xdyad.ocean.kinds import KINDS
 from xdyad.ocean.lazy import loaded
 
 # Frames that are looked at, each only while doubt remains. The early ones judge the whole record.
@@ -17,12 +18,8 @@ _ALWAYS = np.iinfo(np.int32).max
 _SAMPLE = 4096
 _LARGE = 500_000
 
-# Anything this large is a fill value (-999, 9999, 1e20) in every usual unit of the kind.
-_FILL_SIZE = {"temperature": 900.0, "salinity": 90.0, "sea_level": 9000.0, "currents": 900.0}
-_ANY_FILL = 1e15
 
-
-class Survey(NamedTuple):
+class LandMarks(NamedTuple):
     """What the early frames of one field show."""
 
     sample: np.ndarray
@@ -34,7 +31,7 @@ class Survey(NamedTuple):
 
 def fill_size(kind: str, scale: float = 1.0) -> float:
     """The size from which a value is no measurement, for units `scale` times the standard."""
-    return _FILL_SIZE.get(kind, _ANY_FILL) * (10 if scale < 0.01 else 1)
+    return KINDS[kind].fill * (10 if scale < 0.01 else 1)
 
 
 def holds_fills(values: np.ndarray, limit: float) -> bool:
@@ -44,13 +41,13 @@ def holds_fills(values: np.ndarray, limit: float) -> bool:
     )
 
 
-def survey(
+def find_land_marks(
     components: Sequence[xr.Variable],
     dims: Sequence[str],
     limit: float,
     zeros: bool,
     sea: np.ndarray | None = None,
-) -> Survey:
+) -> LandMarks:
     """Look for fill values from `limit` up and, if `zeros`, for cells that hold 0 throughout.
 
     `dims` orders a frame's axes, and `sea` is a known mask over the last two.
@@ -67,7 +64,7 @@ def survey(
     if height * width > _LARGE and sea is None:
         rows = read(0, slice(height // 10, None, height // 5 + 1))
         if _land_is_nan(rows, limit):
-            return Survey(_sample(rows, np.isfinite(rows).all(0)), False, None)
+            return LandMarks(_sample(rows, np.isfinite(rows).all(0)), False, None)
 
     has_fills = False
     while frames:
@@ -78,10 +75,10 @@ def survey(
         if (present & ~still).any():
             break
     else:
-        return Survey(np.empty(0), has_fills, None)
+        return LandMarks(np.empty(0), has_fills, None)
     sample = _sample(first, present & ~still)
     if not zeros or not still.any() or _land_is_nan(first, limit):
-        return Survey(sample, has_fills, None)
+        return LandMarks(sample, has_fills, None)
 
     until = np.where(still, _ALWAYS, 0).astype(np.int32)
     changes, blank = 0, np.isnan(first).any(0)
@@ -95,10 +92,10 @@ def survey(
         if frame in _EARLY:
             blank &= np.isnan(values).any(0)  # clouds move on
     if _draws_coast(blank, until > 0, present & (until == 0)):
-        return Survey(sample, has_fills, None)
+        return LandMarks(sample, has_fills, None)
     # Without frames that differ, only its extent tells land from a zero that is a value.
     is_land = until.any() and (changes >= 2 or _is_extensive(until > 0))
-    return Survey(sample, has_fills, until if is_land else None)
+    return LandMarks(sample, has_fills, until if is_land else None)
 
 
 def sea_cells(name: str, mask: xr.Variable, values: np.ndarray) -> np.ndarray | None:
@@ -158,7 +155,7 @@ def _sample(frame: np.ndarray, cells: np.ndarray) -> np.ndarray:
 
 def _liveliness(values: np.ndarray) -> tuple[float, float]:
     """The shares of cells that hold a value, and that hold one other than the median."""
-    held = values[(np.abs(values) < _FILL_SIZE["temperature"]) & (values != 0)]
+    held = values[(np.abs(values) < KINDS["temperature"].fill) & (values != 0)]
     unusual = np.count_nonzero(held != np.median(held)) if held.size else 0
     return held.size / values.size, unusual / values.size
 

@@ -9,6 +9,8 @@ import xarray as xr
 from xarray.backends import BackendArray
 from xarray.core import indexing
 
+from xdyad.indexing import as_slice
+
 _BLOCK = 2**23
 
 
@@ -64,15 +66,6 @@ def renamed(variable: xr.Variable, names: Mapping[Any, str]) -> xr.Variable:
     result = variable.to_base_variable().copy(deep=False)
     result.dims = tuple(names.get(dim, dim) for dim in variable.dims)
     return result
-
-
-def as_slice(index: np.ndarray) -> slice | np.ndarray:
-    """Evenly spaced indices as a slice, which takes a view where an array would take a copy."""
-    step = int(index[1] - index[0]) if len(index) > 1 else 1
-    if step == 0 or (np.diff(index) != step).any():
-        return index
-    stop = int(index[-1]) + np.sign(step).item()
-    return slice(int(index[0]), stop if stop >= 0 else None, step)
 
 
 def loaded(variables: Sequence[xr.Variable]) -> list[np.ndarray]:

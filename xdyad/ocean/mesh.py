@@ -7,18 +7,17 @@ import numpy as np
 import xarray as xr
 
 from xdyad.errors import InputError
+from xdyad.indexing import SAME_PLACE, as_slice
 from xdyad.ocean.axes import Axes
 from xdyad.ocean.grid import (
     AXIS_ATTRS,
     GEOGRAPHIC_DIMS,
     PLAIN_DIMS,
-    SAME_PLACE,
     ascending,
     continuous,
     is_even,
     same_axis,
 )
-from xdyad.ocean.lazy import as_slice
 from xdyad.ocean.origin import lasting
 from xdyad.ocean.projection import unprojected
 

@@ -5,7 +5,7 @@ import xarray as xr
 
 from xdyad.errors import InputError, MissingDependencyError
 from xdyad.ocean.axes import Axes
-from xdyad.ocean.units import conversion, stated_units
+from xdyad.ocean.units import conversion_to, stated_units
 
 
 def unprojected(ds: xr.Dataset, axes: Axes, mapping: str) -> tuple[np.ndarray, np.ndarray]:
@@ -26,7 +26,7 @@ def unprojected(ds: xr.Dataset, axes: Axes, mapping: str) -> tuple[np.ndarray, n
     planes = []
     for dim in (axes.x, axes.y):
         units = stated_units(ds[dim].attrs) if crs.is_projected else None
-        metres = conversion("sea_level", units, dim).to_standard(ds[dim].values.astype(float))
+        metres = conversion_to("m", units, dim).to_standard(ds[dim].values.astype(float))
         planes.append(metres / (crs.axis_info[0].unit_conversion_factor if units else 1))
     to_globe = pyproj.Transformer.from_crs(crs, "EPSG:4326", always_xy=True)
     longitude, latitude = to_globe.transform(*np.meshgrid(*planes))

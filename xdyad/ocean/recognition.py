@@ -4,15 +4,18 @@ Nothing here reads values, so it serves records, forecasts and archives alike.
 """
 
 import re
-from collections.abc import Iterable
+from collections.abc import Container, Iterable
 from dataclasses import dataclass
 
 import xarray as xr
 
+from xdyad.arguments import listed
 from xdyad.errors import InputError
 from xdyad.ocean.axes import find_within
+from xdyad.ocean.kinds import KINDS, Kind
 from xdyad.ocean.vocabulary import (
     AXES,
+    LEAD,
     PARTNERS,
     QUANTITIES,
     ROLE_ATTRIBUTE,
@@ -29,13 +32,21 @@ class Field:
     """What is forecast as one: a scalar variable or the two components of a current."""
 
     kind: str
-    """"temperature", "salinity", "sea_level", "currents" or "scalar"."""
+    """A key of `KINDS`."""
     names: tuple[str, ...]
     """(u, v) or (name,), as the user calls them."""
 
     @property
     def roles(self) -> tuple[str, ...]:
-        return ("u", "v") if self.kind == "currents" else (self.kind,)
+        return tuple(self.traits.roles) or (self.kind,)
+
+    @property
+    def traits(self) -> Kind:
+        return KINDS[self.kind]
+
+    @property
+    def label(self) -> str:
+        return "+".join(self.names)
 
 
 def find_fields(
@@ -54,12 +65,12 @@ def find_fields(
     if variables is None:
         if not fields:
             raise InputError(
-                f"Found no temperature, salinity, sea level or current pair among the gridded "
-                f"variables {gridded}. Say what they are, as in names={{'temperature': 'T'}}, "
-                f"or choose any of them with variables=[...]."
+                f"Found no {', '.join(spoken_kinds()[:-1])} or {spoken_kinds()[-1]} among the "
+                f"gridded variables {gridded}. Say what they are, as in "
+                f"names={{'temperature': 'T'}}, or choose any of them with variables=[...]."
             )
         return fields
-    wanted = [variables] if isinstance(variables, str) else list(variables)
+    wanted = listed(variables)
     chosen = [field for field in fields if {field.kind, *field.names} & set(wanted)]
     for name in wanted:
         if not any(name in (field.kind, *field.names) for field in chosen):
@@ -83,6 +94,16 @@ def recognised_fields(ds: xr.Dataset, names: Names | None = None) -> tuple[Field
     ]
     pairs = _pair(ds, having.get("u", []), having.get("v", []))
     return tuple(sorted(scalars + pairs, key=lambda field: field.kind == "scalar"))
+
+
+def names_of(fields: Iterable[Field]) -> list[str]:
+    """Every variable of these fields."""
+    return [name for field in fields for name in field.names]
+
+
+def spoken_kinds(but: Container[str] = ()) -> list[str]:
+    """The kinds that are recognised, as words."""
+    return [name.replace("_", " ") for name in KINDS if KINDS[name].roles and name not in but]
 
 
 def named_dataset(array: xr.DataArray) -> xr.Dataset:
@@ -129,7 +150,7 @@ def variable_roles(ds: xr.Dataset, names: Names | None = None) -> dict[str, str]
             roles[name] = role
     # A mean sea level beside a record, or a forecast's initial state, is not itself a field.
     clocks = [ds[name].dims for name in find_within(ds, "time", ds.dims, names)]
-    times = {"forecast_period", *(dims[0] for dims in clocks if len(dims) == 1)}
+    times = {LEAD, *(dims[0] for dims in clocks if len(dims) == 1)}
     moving = [name for name in roles if times & set(ds.variables[name].dims)]
     return {name: roles[name] for name in moving or roles if roles[name] not in AXES}
 

@@ -12,7 +12,7 @@ from xdyad.ocean.grid import Grid
 from xdyad.ocean.land import fill_size, holds_fills
 from xdyad.ocean.lazy import loaded
 from xdyad.ocean.origin import Origin
-from xdyad.ocean.recognition import Field
+from xdyad.ocean.recognition import Field, names_of
 
 __all__ = ["Field", "Grid", "Sea"]
 
@@ -32,6 +32,11 @@ class Sea:
     grid: Grid
     clock: Clock
     origin: Origin
+
+    @property
+    def names(self) -> list[str]:
+        """The variables of all fields."""
+        return names_of(self.fields)
 
     @property
     def tasks(self) -> int:

@@ -14,10 +14,8 @@ from xdyad.ocean.sea import Field, Grid, Sea
 from xdyad.ocean.spectrometer import NO_WINDOW, Spectrometer, wavenumbers
 from xdyad.ocean.standard import as_sea
 from xdyad.ocean.tiles import sea_corners, tile_coords
+from xdyad.ocean.vocabulary import LEAD, RUN_DIMS
 
-__all__ = ["Spectrometer", "spectra", "spectrum", "spectrum_name", "wavenumber_coord"]
-
-SQUARED_UNITS = {"temperature": "K2", "sea_level": "m2", "currents": "m2 s-2", "salinity": "1e-6"}
 METHOD = (
     "Isotropic, from all-water windows with a plane removed and a Hann taper. "
     f"NaN where {NO_WINDOW}."
@@ -37,12 +35,11 @@ def spectra(ds: xr.Dataset, by_tile: bool = False, **reading: Any) -> xr.Dataset
         in cycles per km and the dimensions of `ds` that are not space. Values are variance per
         unit of wavenumber, in standard units.
     """
-    runs = ("realization", "forecast_period", "forecast_reference_time")
-    if not any(dim in ds.dims for dim in runs):
+    if not any(dim in ds.dims for dim in RUN_DIMS):
         return _record_spectra(as_sea(ds, **reading), by_tile)
     # Members, leads and starts are only more frames, so they pose as the days of one record.
-    valid = ds["forecast_period"].dims if "forecast_period" in ds.coords else ("time",)
-    sizes = {dim: ds.sizes[dim] for dim in (*runs, *valid) if dim in ds.dims}
+    valid = ds[LEAD].dims if LEAD in ds.coords else ("time",)
+    sizes = {dim: ds.sizes[dim] for dim in (*RUN_DIMS, *valid) if dim in ds.dims}
     labels = {name: coord for name, coord in ds.coords.items() if set(coord.dims) <= set(sizes)}
     frames = {
         name: item.variable.stack(day=list(sizes)).transpose("day", ...)
@@ -122,10 +119,7 @@ def _attrs(sea: Sea, field: Field) -> dict[str, str]:
     of = "kinetic energy" if field.kind == "currents" else f"{field.names[0]} variance"
     attrs = {"long_name": f"spectral density of {of}", "comment": METHOD}
     units = sea.data[field.names[0]].attrs.get("units", "1")
-    if units == "1" or field.kind == "scalar":
-        squared = "1" if units == "1" else f"({units})^2"
-    else:
-        squared = SQUARED_UNITS[field.kind]
+    squared = "1" if units == "1" else field.traits.squared_units or f"({units})^2"
     attrs["units"] = f"{squared} km".removeprefix("1 ") if sea.grid.geographic else squared
     if squared == "K2":
         attrs["units_metadata"] = "temperature: difference"

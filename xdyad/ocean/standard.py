@@ -7,15 +7,13 @@ import numpy as np
 import xarray as xr
 
 from xdyad.errors import InputError
-from xdyad.ocean.admission import Hints, admit
 from xdyad.ocean.axes import find_grid
+from xdyad.ocean.intake.admission import Hints, admit
 from xdyad.ocean.lazy import renamed
 from xdyad.ocean.mesh import Mesh, find_mesh, regular_mesh
 from xdyad.ocean.sea import Sea
 from xdyad.ocean.units import Units
-from xdyad.ocean.vocabulary import Names
-
-_RUN_LABELS = ("forecast_reference_time", "forecast_period")
+from xdyad.ocean.vocabulary import LEAD, PROVENANCE, START, Names
 
 
 def standardize(
@@ -110,7 +108,7 @@ def _handed_back(ds: xr.Dataset, sea: Sea) -> xr.Dataset:
     same_times = time in ds.coords and np.array_equal(ds[time], result["time"])
     for name, item in ds.coords.variables.items():
         role = item.attrs.get("standard_name", name)
-        of_run = name != time and (role in _RUN_LABELS or "xdyad_provenance" in item.attrs)
+        of_run = name != time and (role in (START, LEAD) or PROVENANCE in item.attrs)
         if of_run and (not item.dims or (item.dims == (time,) and same_times)):
             result = result.assign_coords({name: renamed(item, {time: "time"})})
     held = all(ds.variables[name]._in_memory for name in result.data_vars)

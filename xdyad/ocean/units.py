@@ -9,12 +9,12 @@ import numpy as np
 import xarray as xr
 
 from xdyad.errors import InputError
-from xdyad.ocean.recognition import Field
+from xdyad.ocean.kinds import KINDS
+from xdyad.ocean.recognition import Field, names_of
 from xdyad.ocean.vocabulary import role_called
 
 Units = str | Mapping[str, str]
 
-STANDARD_UNITS = {"temperature": "degC", "currents": "m s-1", "sea_level": "m"}
 
 _PER_SECOND = r"(/|per)s(ec(onds?)?)?|s(ec(onds?)?)?-1"
 _METRE = r"(m|met(er|re)s?)"
@@ -23,16 +23,16 @@ _CENTIMETRE = r"(cm|centimet(er|re)s?)"
 # Usual spellings, less case and punctuation, as (scale, offset). They include some that pint
 # misreads ("degree Celsius" is an angle times a temperature), and spare its slow start.
 _USUAL = {
-    "temperature": {
+    "degC": {
         r"(deg(rees?)?|°)?(c|celsius|celcius|centigrade)": (1.0, 0.0),
         r"(deg(rees?)?|°)?(k|kelvins?)": (1.0, -273.15),
         r"(deg(rees?)?|°)?(f|fahrenheit)": (5 / 9, -160 / 9),
     },
-    "currents": {
+    "m s-1": {
         f"{_METRE}({_PER_SECOND})": (1.0, 0.0),
         f"{_CENTIMETRE}({_PER_SECOND})": (0.01, 0.0),
     },
-    "sea_level": {_METRE: (1.0, 0.0), _CENTIMETRE: (0.01, 0.0)},
+    "m": {_METRE: (1.0, 0.0), _CENTIMETRE: (0.01, 0.0)},
 }
 
 # Spellings that CF's readers reject or misread ("C" is a coulomb), and what results say instead.
@@ -45,9 +45,8 @@ _RESPELT = {
     r"(?i)psu|pss(-?78)?": "1e-3",
 }
 
-# Bounds, in standard units, on the size that nine values in ten stay under. They are wide
-# enough for any sea and narrow enough to catch an offset of 273 or a factor of 100.
-_PLAUSIBLE = {"temperature": 45.0, "currents": 6.0, "sea_level": 12.0}
+# The units that data has when it is a hundred times what its label says.
+_HUNDREDTHS = {"m s-1": "cm s-1", "m": "cm"}
 _SLACK_WATER = 0.01
 
 
@@ -87,7 +86,7 @@ def cf_spelling(units: str) -> str:
 
 def given_units(ds: xr.Dataset, fields: Sequence[Field], units: Units | None) -> dict[str, str]:
     """`units=` by variable. Its keys are variables or kinds; bare text suits a single kind."""
-    known = [name for field in fields for name in field.names]
+    known = names_of(fields)
     if isinstance(units, str):
         if len({field.kind for field in fields}) > 1:
             raise InputError(
@@ -98,7 +97,7 @@ def given_units(ds: xr.Dataset, fields: Sequence[Field], units: Units | None) ->
     told: dict[str, str] = {}
     for key, unit in (units or {}).items():
         role = None if key in ds.variables else role_called(key)
-        if not (key in ds.variables or role or key == "currents"):
+        if not (key in ds.variables or role or key in KINDS):
             raise InputError(f"units= names {key!r}, which is not one of {known}.")
         meant = [item for item in fields if key in (item.kind, *item.names) or role in item.roles]
         # Units given for one component of a current hold for the other, unless it has its own.
@@ -111,24 +110,30 @@ def conversion(kind: str, units: str | None, name: str = "the field") -> Convers
     """How a field of this kind gets from `units` to standard units.
 
     Args:
-        kind: A field's kind. Salinity and other scalars stay as they are.
+        kind: A key of `KINDS`. One that is not `converted` stays as it is.
         units: Any spelling; None leaves the values alone.
         name: The variable, for the message if the units do not fit the kind.
     """
-    if kind not in STANDARD_UNITS or units is None:
-        return Conversion(units)
+    traits = KINDS[kind]
+    return conversion_to(traits.units, units, name) if traits.converted else Conversion(units)
+
+
+def conversion_to(standard: str, units: str | None, name: str) -> Conversion:
+    """How the variable `name` gets from `units`, in any spelling, to `standard`."""
+    if units is None:
+        return Conversion()
     bare = re.sub(r"[\s_.*^{}]", "", units.lower())
-    for spelling, (scale, offset) in _USUAL[kind].items():
+    for spelling, (scale, offset) in _USUAL.get(standard, {}).items():
         if re.fullmatch(spelling, bare):
             return Conversion(units, scale, offset)
     from cf_xarray.units import units as registry
 
     try:
-        zero, one = registry.Quantity(np.array([0.0, 1.0]), units).m_as(STANDARD_UNITS[kind])
+        zero, one = registry.Quantity(np.array([0.0, 1.0]), units).m_as(standard)
     except Exception as error:  # pint's parser lets many kinds of error through
         raise InputError(
-            f"{name!r} is in {units!r}, which cannot be converted to {STANDARD_UNITS[kind]}. "
-            f"Give its real units, as in units={{{name!r}: {STANDARD_UNITS[kind]!r}}}."
+            f"{name!r} is in {units!r}, which cannot be converted to {standard}. "
+            f"Give its real units, as in units={{{name!r}: {standard!r}}}."
         ) from error
     return Conversion(units, float(one - zero), float(zero))
 
@@ -138,20 +143,18 @@ def checked_conversion(kind: str, units: str | None, name: str, sample: np.ndarr
 
     Without units, temperatures are told apart by their size and the rest are taken as standard.
     """
-    if kind not in STANDARD_UNITS:
-        return Conversion(units)
-    kelvin = kind == "temperature" and sample.size > 0 and np.median(sample) > 200
-    likely = "K" if kelvin else STANDARD_UNITS[kind]
+    traits = KINDS[kind]
+    kelvin = traits.units == "degC" and sample.size > 0 and np.median(sample) > 200
+    likely = "K" if kelvin else traits.units
     found = conversion(kind, units or likely, name)
     if not sample.size:
         return found
     size = np.quantile(np.abs(found.to_standard(sample)), 0.9)
-    too_large = size > _PLAUSIBLE[kind]
+    too_large = size > traits.plausible
     # Small numbers under a small unit: metres that kept the label of centimetres.
-    too_small = kind != "temperature" and found.scale < 0.1 and size < _SLACK_WATER
+    too_small = traits.units in _HUNDREDTHS and found.scale < 0.1 and size < _SLACK_WATER
     if too_large or too_small:
-        if too_large and kind != "temperature":
-            likely = "c" + likely
+        likely = _HUNDREDTHS.get(likely, likely) if too_large else likely
         mend = f"Give the real units, as in units={{{name!r}: {likely!r}}}"
         if conversion(kind, likely, name).to_standard(1.0) == found.to_standard(1.0):
             mend = f"Give the real units with units=, or mark it with names={{'scalar': {name!r}}}"

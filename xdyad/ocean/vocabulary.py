@@ -1,63 +1,17 @@
-"""What ocean data calls things. To teach xdyad another name, add it here."""
+"""What ocean data calls its axes, and the role of a name. Variables' names are in kinds.py."""
 
 import re
 from collections.abc import Hashable, Mapping, Sequence
-from typing import NamedTuple
 
 import xarray as xr
 
 from xdyad.errors import InputError
+from xdyad.ocean.kinds import KINDS
 
 Names = Mapping[str, str | Sequence[str]]
 
 
-class Role(NamedTuple):
-    """How to know a variable: regular expressions that match whole names, in any case."""
-
-    standard_names: str
-    names: str
-    default: str
-    """The standard name given to a variable that has none."""
-
-
-def _velocity(compass: str, axis: str) -> str:
-    return (
-        rf"(surface_|baroclinic_)?(geostrophic_)?({compass}_sea_water|sea_(water|surface)_{axis})"
-        rf"_velocity(_assuming_\w+|_due_to_\w+|_at_[uv]_location)?"
-    )
-
-
-QUANTITIES = {
-    "temperature": Role(
-        r"sea_surface_((foundation|skin|subskin)_)?temperature"
-        r"|sea_water_((potential|conservative)_)?temperature",
-        r"sst|analysed_sst|thetao|bigthetao|theta|tos|temp|temperature|votemper|sosstsst"
-        r"|water_temp|surf_temp|temp_sur|toce",
-        "sea_water_temperature",
-    ),
-    "salinity": Role(
-        r"sea_surface_salinity|sea_water_((practical|absolute)_)?salinity",
-        r"so|sos|sss|salt|salinity|vosaline|sosaline|salt_sur|soce",
-        "sea_water_salinity",
-    ),
-    "sea_level": Role(
-        r"sea_surface_(height|elevation)(_above_\w+)?",
-        r"zos|ssh|adt|sla|zeta|sossheig|surf_el|sea_level|etan",
-        "sea_surface_height_above_geoid",
-    ),
-    "u": Role(
-        _velocity("eastward", "x"),
-        r"u|uos?|ugosa?|utotal|utide|uvel|ssu|water_u|vozocrtx|u_eastward|u_sur(_eastward)?|uoce"
-        r"|eastward_(\w+_)?current(_velocity)?",
-        "eastward_sea_water_velocity",
-    ),
-    "v": Role(
-        _velocity("northward", "y"),
-        r"v|vos?|vgosa?|vtotal|vtide|vvel|ssv|water_v|vomecrty|v_northward|v_sur(_northward)?|voce"
-        r"|northward_(\w+_)?current(_velocity)?",
-        "northward_sea_water_velocity",
-    ),
-}
+QUANTITIES = {name: role for kind in KINDS.values() for name, role in kind.roles.items()}
 
 # Standard names that outrank a variable's own name: `u` may be a wind, and `temp` the air's.
 _OTHER_QUANTITIES = r"air_|wind|_ice_|error|temperature_anomaly|stress|barotropic"
@@ -76,7 +30,12 @@ AXES = {
 }
 
 # Dimensions of results, which are neither space nor the record's time.
-RUN_DIMS = ("realization", "forecast_period", "forecast_reference_time")
+RUN_DIMS = MEMBER, LEAD, START = "realization", "forecast_period", "forecast_reference_time"
+VALID = "valid_time"
+PROVENANCE = "xdyad_provenance"
+"""The attribute that marks a coordinate as belonging to one start."""
+INITIAL = "_initial"
+"""The suffix of a forecast's variables that hold the currents at the start."""
 
 # Currents that follow the grid's lines rather than east and north, and those that do not.
 ALONG_GRID = r"_[xy]_velocity|[uv]-momentum|^(uvel|uoce|u_sur|vozocrtx)$"

@@ -12,15 +12,9 @@ from matplotlib.ticker import MaxNLocator
 from scipy import ndimage
 
 from xdyad.ocean.grid import spacing
+from xdyad.ocean.kinds import KINDS
 from xdyad.plot.style import COAST, INK, LAND, OCEAN_COLOURS
 
-_COLOURS = {
-    "temperature": OCEAN_COLOURS.thermal,
-    "salinity": OCEAN_COLOURS.haline,
-    "sea_level": OCEAN_COLOURS.deep_r,
-    "currents": OCEAN_COLOURS.ice,
-    "scalar": OCEAN_COLOURS.matter,
-}
 _ARROWS_ACROSS = 26
 _MOST_PIXELS = 1200
 
@@ -37,7 +31,9 @@ class Shading:
     def of(cls, kind: str, frames: list[np.ndarray]) -> "Shading":
         """For frames (component, y, x) of a kind of field."""
         low, high = _limits([shown(frame) for frame in frames])
-        return cls(_COLOURS[kind], 0 if len(frames[0]) == 2 else low, high)
+        return cls(
+            getattr(OCEAN_COLOURS, KINDS[kind].colours), 0 if len(frames[0]) == 2 else low, high
+        )
 
     @classmethod
     def of_error(cls, error: np.ndarray, least: float) -> "Shading":

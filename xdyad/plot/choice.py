@@ -8,12 +8,12 @@ import xarray as xr
 from matplotlib.figure import Figure
 
 from xdyad.errors import InputError
-from xdyad.ocean.clock import duration_days
+from xdyad.ocean.dates import duration_days
 from xdyad.ocean.recognition import Names, gridded_variables, named_dataset
 from xdyad.ocean.spectra import spectra
 from xdyad.ocean.standard import Units
 from xdyad.ocean.tiles import tiles
-from xdyad.plot import curves, maps, mosaic
+from xdyad.plot import curves, maps, tiled
 from xdyad.verify import verify
 from xdyad.verify.times import has_start
 
@@ -71,7 +71,7 @@ def plot(
     if kind == "spectra":
         return curves.spectra(ds if "wavenumber" in ds.dims else spectra(ds, **reading), lead)
     if kind == "tiles":
-        return mosaic.tiles(ds if _is_tiled(ds) else tiles(ds, units=units, **reading), variables)
+        return tiled.tiles(ds if _is_tiled(ds) else tiles(ds, units=units, **reading), variables)
     if truth is not None:
         return maps.against_truth(ds, truth, init, lead, units=units, **reading)
     if has_start(ds):

@@ -8,9 +8,10 @@ import xarray as xr
 from matplotlib.axes import Axes
 from matplotlib.ticker import LogLocator, MaxNLocator, NullFormatter
 
+from xdyad.arguments import listed
 from xdyad.errors import InputError
-from xdyad.forecast.output import LEAD
 from xdyad.metrics.table import FORECAST, METRICS
+from xdyad.ocean.vocabulary import LEAD
 from xdyad.plot.style import (
     INK,
     MUTED,
@@ -43,7 +44,7 @@ def chosen_fields(scores: xr.Dataset, variables: str | Iterable[str] | None) -> 
                 name == whole or whole not in held for name, whole in zip(held, wholes, strict=True)
             ]
         )
-    wanted = [variables] if isinstance(variables, str) else list(variables)
+    wanted = listed(variables)
     if not wanted or set(wanted) - set(held):
         raise InputError(f"variables={wanted} are not all scored. Choose from {held}.")
     return scores.sel(field=wanted)

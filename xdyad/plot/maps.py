@@ -12,7 +12,8 @@ from matplotlib.image import AxesImage
 from xdyad.errors import InputError
 from xdyad.metrics.table import FORECAST
 from xdyad.ocean.axes import find_axes, find_beside
-from xdyad.ocean.clock import Calendar, show_time, step_number
+from xdyad.ocean.dates import show_time, starting_on
+from xdyad.ocean.kinds import NO_MEASUREMENT
 from xdyad.ocean.recognition import Field, find_fields
 from xdyad.ocean.sea import Sea
 from xdyad.ocean.standard import as_sea
@@ -157,24 +158,12 @@ def _mean_frames(variables: list[xr.Variable], start: int, leads: list[int]) -> 
     chosen = {"start": [start], "lead": leads, "task": [0]}
     parts = {n: item.isel(chosen, missing_dims="ignore") for n, item in enumerate(variables)}
     members = stacked(list(xr.Dataset(parts).compute().variables.values()))[:, 0, :, :, 0]
-    return np.where(np.abs(members) < 1e15, members, np.nan).mean(axis=0)
+    return np.where(np.abs(members) < NO_MEASUREMENT, members, np.nan).mean(axis=0)
 
 
 def _start_index(runs: Runs, init: Any) -> int:
     starts = runs.times.starts
-    if init is None:
-        return int(starts.argmax())
-    if runs.times.dated:
-        calendar = Calendar.of(starts)
-        found = np.flatnonzero(calendar.days(starts) == calendar.days(calendar.day(init)))
-    else:
-        found = np.flatnonzero(starts == step_number(init))
-    if not found.size:
-        raise InputError(
-            f"No run starts on {show_time(init)}. Choose an init= among the starts, from "
-            f"{show_time(starts.min())} to {show_time(starts.max())}."
-        )
-    return int(found[0])
+    return int(starts.argmax() if init is None else starting_on(starts, init)[0])
 
 
 def _latest_with_truth(alignment: Alignment, init: Any, lead: float | None) -> tuple[int, int, int]:

@@ -31,9 +31,13 @@ class Picture(Figure):
     """A figure outside pyplot's registry, so that it needs no display and is freed when dropped."""
 
     def _repr_png_(self) -> bytes:
-        png = io.BytesIO()
-        self.savefig(png, format="png")
-        return png.getvalue()
+        return as_png(self)
+
+
+def as_png(figure: Figure) -> bytes:
+    png = io.BytesIO()
+    figure.savefig(png, format="png")
+    return png.getvalue()
 
 
 def picture(width: float, height: float) -> Picture:

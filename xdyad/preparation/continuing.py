@@ -8,11 +8,11 @@ import numpy as np
 import xarray as xr
 
 from xdyad.errors import StoreError
-from xdyad.ocean.clock import Calendar, show_time
+from xdyad.ocean.dates import Calendar, show_time
 from xdyad.ocean.grid import same_axis
 from xdyad.ocean.sea import Sea
 from xdyad.preparation import layout
-from xdyad.preparation.parts import Job, Part
+from xdyad.preparation.parts import Part, PartWriter
 from xdyad.sources import open_dataset
 from xdyad.sources.files import PREPARED_ATTRIBUTE, is_zarr
 from xdyad.sources.opening import CATALOG_ATTRIBUTE
@@ -48,7 +48,7 @@ def first_new_frame(sea: Sea, stored: xr.Dataset, store: Path) -> int:
     ends = {0} if CATALOG_ATTRIBUTE in sea.data.attrs else {0, shared - 1}
     for at in ends if shared else ():
         kept = stored.isel(time=int(np.searchsorted(old, new[at])))
-        for name, values in zip(layout.field_names(sea), _frame(sea, at), strict=True):
+        for name, values in zip(sea.names, _frame(sea, at), strict=True):
             if not _alike(values, kept[name].values):
                 day = show_time(kept["time"].values[()])
                 raise StoreError(f"{store} holds other values of {name} on {day}. {_START_AFRESH}")
@@ -56,7 +56,7 @@ def first_new_frame(sea: Sea, stored: xr.Dataset, store: Path) -> int:
 
 
 def _difference(sea: Sea, stored: xr.Dataset) -> str | None:
-    ours = {name: sea.data[name].dims for name in sorted(layout.field_names(sea))}
+    ours = {name: sea.data[name].dims for name in sorted(sea.names)}
     theirs = {name: v.dims for name, v in sorted(stored.data_vars.items()) if v.ndim > 2}
     if ours != theirs:
         return f"its variables are {theirs}, not {ours}"
@@ -97,32 +97,32 @@ def _alike(values: np.ndarray, kept: np.ndarray) -> bool:
     return np.allclose(values, kept, rtol=1e-6, atol=1e-6, equal_nan=True)
 
 
-def resume_journal(job: Job, sea: Sea, parts: list[Part], held: int, first: int) -> None:
+def resume_journal(writer: PartWriter, sea: Sea, parts: list[Part], held: int, first: int) -> None:
     """Keep what an earlier run fetched of these very parts, and clear away the rest.
 
     Args:
-        job: The run that is about to start.
+        writer: The run that is about to start.
         sea: The source, whose frame `first` follows the `held` frames of the store.
         parts: All that the run needs.
         held: Frames in the store.
         first: Index in `sea` of the first new frame.
     """
-    names = layout.field_names(sea)
+    names = sea.names
     axes = [sea.data[dim].values.round(4).tolist() for dim in sea.grid.dims]
-    plan = json.dumps([names, axes, job.corners.tolist(), _facts(sea.data, names)], default=str)
-    done = [part for part in parts if job.sums_file(part).exists()]
-    plan_file = job.journal / _PLAN
+    plan = json.dumps([names, axes, writer.corners.tolist(), _facts(sea.data, names)], default=str)
+    done = [part for part in parts if writer.sums_file(part).exists()]
+    plan_file = writer.journal / _PLAN
     same_source = (
         bool(done)
         and plan_file.exists()
         and plan_file.read_text() == plan
-        and all(map(_alike, _frame(sea, done[0].start - held + first), job.first_frame(done[0])))
+        and all(map(_alike, _frame(sea, done[0].start - held + first), writer.first_frame(done[0])))
     )
     if not same_source:
-        shutil.rmtree(job.journal if held else job.folder, ignore_errors=True)
-    job.journal.mkdir(parents=True, exist_ok=True)
-    kept = {file for part in done for file in (job.sums_file(part), job.frames_file(part))}
-    for stale in set(job.journal.glob("*.npy")) - kept:
+        shutil.rmtree(writer.journal if held else writer.folder, ignore_errors=True)
+    writer.journal.mkdir(parents=True, exist_ok=True)
+    kept = {file for part in done for file in (writer.sums_file(part), writer.frames_file(part))}
+    for stale in set(writer.journal.glob("*.npy")) - kept:
         stale.unlink()
     with whole_file(plan_file) as scratch:
         scratch.write_text(plan)

@@ -33,10 +33,6 @@ _ROOT = "zarr.json"
 _CODEC = BloscCodec(cname="lz4", clevel=5, shuffle="shuffle")
 
 
-def field_names(sea: Sea) -> list[str]:
-    return [name for field in sea.fields for name in field.names]
-
-
 def _storage(shape: tuple[int, ...]) -> dict[str, Any]:
     *tasks, _, height, width = shape
     chunks = (*(1 for _ in tasks), FRAMES, min(TILE, height), min(TILE, width))

@@ -106,7 +106,7 @@ class Slicer:
 
 
 @dataclass(frozen=True)
-class Job:
+class PartWriter:
     """What every task of one `prepare` knows.
 
     A part leaves two files in the journal. Its label sums say that it was fetched; its frames are
@@ -134,7 +134,7 @@ class Job:
         """Each variable at the start of a part that was fetched."""
         if self.frames_file(part).exists():
             return list(np.load(self.frames_file(part), "r")[:, :, 0])
-        names = layout.field_names(self.sea)
+        names = self.sea.names
         arrays = (layout.growing_array(self.folder, name, self.shape) for name in names)
         return [np.asarray(array[..., part.start, :, :]) for array in arrays]
 
@@ -147,7 +147,7 @@ class Job:
             )
         count = part.stop - part.start
         sea = replace(self.sea, data=data, clock=Clock.of(np.arange(count)))
-        shape = (len(layout.field_names(sea)), sea.tasks, count, *sea.grid.shape)
+        shape = (len(sea.names), sea.tasks, count, *sea.grid.shape)
         sums = dict.fromkeys(labelled_fields(sea), np.empty(0))
         with _appearing_whole(self.frames_file(part)) as file:
             header = {"descr": np.dtype("float32").str, "fortran_order": False, "shape": shape}
@@ -175,7 +175,7 @@ class Job:
         tiles = max(_STRIP_VALUES // ((frames.stop - frames.start) * TILE**2), 1)
         width = TILE * min(tiles, -(-self.shape[-1] // TILE))
         height = TILE * (tiles * TILE // width)
-        for index, name in enumerate(layout.field_names(self.sea)):
+        for index, name in enumerate(self.sea.names):
             array = layout.growing_array(self.folder, name, self.shape)
             for task, row, col in product(
                 range(math.prod(self.shape[:-3])),

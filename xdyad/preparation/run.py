@@ -18,14 +18,16 @@ from dask.utils import format_bytes, parse_bytes
 from distributed import Client
 from tqdm import tqdm
 
+from xdyad.cluster import connected
 from xdyad.errors import InputError, StoreError
 from xdyad.ocean.clock import Clock
 from xdyad.ocean.labels import labelled_fields
+from xdyad.ocean.recognition import named_dataset
 from xdyad.ocean.sea import Sea
 from xdyad.ocean.standard import as_sea, regrid
 from xdyad.ocean.tiles import sea_corners
-from xdyad.preparation import cluster, continuing, layout
-from xdyad.preparation.parts import Job, Part, Slicer, plan_blocks
+from xdyad.preparation import continuing, feeding, layout
+from xdyad.preparation.parts import Part, PartWriter, Slicer, plan_blocks
 from xdyad.sources import open_dataset
 from xdyad.sources.files import UNFINISHED
 from xdyad.storage import PathLike
@@ -81,7 +83,7 @@ def prepare(
     if memory_limit is not None and _bytes(memory_limit, "memory_limit") < _LEAST_MEMORY:
         raise InputError(f"A worker needs memory_limit= of 400MB or more, not {memory_limit}.")
     sea = _admit(source, resolution, _bytes(max_size, "max_size"), reading)
-    connect = partial(cluster.connected, client, workers, memory_limit)
+    connect = partial(connected, client, workers, memory_limit)
     path = Path(store).expanduser().resolve()
     with _locked(path):
         stored = continuing.open_existing(path)
@@ -103,7 +105,7 @@ def _bytes(size: str | int, keyword: str) -> int:
 
 def _admit(source: Any, resolution: float | None, limit: int, reading: dict[str, Any]) -> Sea:
     if isinstance(source, xr.DataArray):
-        source = source.to_dataset(name=source.name or "field")
+        source = named_dataset(source)
     ds = source if isinstance(source, xr.Dataset) else open_dataset(source)
     for name, field in ds.data_vars.items():
         # Shapes alone can settle it, before standardising reads a first frame.
@@ -114,7 +116,7 @@ def _admit(source: Any, resolution: float | None, limit: int, reading: dict[str,
                 " Narrow it with region=."
             )
     sea = as_sea(ds, **reading) if resolution is None else as_sea(regrid(ds, resolution, **reading))
-    _refuse_past(limit, sum(sea.data[name].nbytes for name in layout.field_names(sea)))
+    _refuse_past(limit, sum(sea.data[name].nbytes for name in sea.names))
     return sea
 
 
@@ -146,7 +148,7 @@ def _add_frames(
 ) -> None:
     """Fill `folder` with the frames of `sea` that follow those `stored` in it, and commit them."""
     say = partial(print, file=sys.stderr, flush=True) if progress else lambda _: None
-    names = layout.field_names(sea)
+    names = sea.names
     first = 0 if stored is None else continuing.first_new_frame(sea, stored, folder)
     new = sea.data[names].isel(time=slice(first, None))
     if not (count := new.sizes["time"]):
@@ -163,23 +165,25 @@ def _add_frames(
     held = len(times) - count
     whole = layout.outline(sea.data if stored is None else stored, names, times)
     corners = sea_corners(sea) if stored is None else layout.stored_corners(stored)
-    job = Job(folder, replace(sea, data=xr.Dataset()), corners, whole[names[0]].shape)
+    writer = PartWriter(folder, replace(sea, data=xr.Dataset()), corners, whole[names[0]].shape)
     blocks = plan_blocks(new, names, held)
     parts = [part for block in blocks for part in block]
-    continuing.resume_journal(job, sea, parts, held, first)
+    continuing.resume_journal(writer, sea, parts, held, first)
 
     sliced = Slicer(new)
 
     def frames_of(part: Part) -> xr.Dataset:
         return sliced(part.start - held, part.stop - held)
 
-    done = sum(part.stop - part.start for part in parts if job.sums_file(part).exists())
+    done = sum(part.stop - part.start for part in parts if writer.sums_file(part).exists())
     pause = 0.1 if sys.stderr.isatty() else 10  # a log needs few lines
     bar = tqdm(total=count, initial=done, unit=" frames", disable=not progress, mininterval=pause)
     with bar, connect(size) as client:
-        cluster.run_blocks(client, job, blocks, frames_of, lambda p: bar.update(p.stop - p.start))
+        feeding.run_blocks(
+            client, writer, blocks, frames_of, lambda p: bar.update(p.stop - p.start)
+        )
 
-    totals = sum(np.load(job.sums_file(part)) for part in parts)
+    totals = sum(np.load(writer.sums_file(part)) for part in parts)
     sums = dict(zip(labelled_fields(sea), np.asarray(totals), strict=True))
     if stored is not None:
         sums = {field: total + layout.stored_sums(stored, field) for field, total in sums.items()}

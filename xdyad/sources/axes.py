@@ -6,8 +6,6 @@ from typing import Any
 
 Attributes = Mapping[Any, Any]
 
-# Files stored in float32 and float64 agree on a coordinate far better than this share of a cell.
-CELL_TOLERANCE = 0.01
 
 _TIME_NAME = re.compile(r"(ocean_|valid_)?time(_counter)?|t|mt|date", re.IGNORECASE)
 _POSITION_NAME = r"(nav_|[tu])?{}(_\w+)?"

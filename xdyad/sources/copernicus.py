@@ -14,7 +14,7 @@ import xarray as xr
 
 from xdyad.errors import InputError, LateDataError, SourceError
 from xdyad.sources.chunks import in_frames
-from xdyad.sources.join import merge
+from xdyad.sources.merging import merge
 from xdyad.sources.subset import Box, cut_region
 from xdyad.sources.watch import COLUMN, ROW, watched
 

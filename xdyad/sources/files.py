@@ -14,7 +14,7 @@ from xarray.backends.netCDF4_ import NETCDF4_PYTHON_LOCK
 
 from xdyad.errors import InputError, SourceError, StoreError
 from xdyad.sources.axes import time_name, time_units
-from xdyad.storage import PathLike
+from xdyad.storage import PathLike, refuse_later_format
 
 NETCDF_SUFFIXES = (".nc", ".nc4", ".cdf", ".netcdf")
 # A prepared store names its format in this attribute, and bears this suffix until it is whole.
@@ -82,25 +82,22 @@ def _naming(path: str) -> Iterator[None]:
 
 def open_file(path: str) -> xr.Dataset:
     """One file or store, decoded and lazy. Time that cannot be decoded stays as numbers."""
-    check_whole(path)
+    refuse_truncated(path)
     with _naming(path), warnings.catch_warnings():
         warnings.simplefilter("ignore", xr.SerializationWarning)
         try:
             ds = _open(path, decode_timedelta=False)
         except ValueError:
             ds = _open(path, decode_timedelta=False, decode_times=False)
-    if ds.attrs.get(PREPARED_ATTRIBUTE, 0) > PREPARED_FORMAT:
-        raise StoreError(
-            f"{path} is a prepared store of format {ds.attrs[PREPARED_ATTRIBUTE]}, and this "
-            f"release reads up to format {PREPARED_FORMAT}. Upgrade xdyad."
-        )
+    version = ds.attrs.get(PREPARED_ATTRIBUTE, 0)
+    refuse_later_format(f"The prepared store {path}", version, PREPARED_FORMAT, StoreError)
     name = time_name(ds.variables)
     if name in ds.coords:
         ds.coords[name] = as_dates(ds.variables[name])
     return ds
 
 
-def check_whole(path: str) -> None:
+def refuse_truncated(path: str) -> None:
     """A NetCDF-3 file that was cut short opens as usual, and reads zeros past its end."""
     if not Path(path).is_file():
         return

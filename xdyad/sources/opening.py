@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING, Any
 
 import xarray as xr
 
+from xdyad.arguments import listed
 from xdyad.errors import InputError
 from xdyad.sources import chunks, files, subset
 from xdyad.sources.join import join
@@ -54,7 +55,7 @@ def open_dataset(
     sources = [source] if isinstance(source, str | os.PathLike) else list(source)
     if not all(isinstance(each, str | os.PathLike) for each in sources) or hasattr(source, "dims"):
         raise InputError(f"open_dataset takes paths or a name, not {type(source).__name__}.")
-    wanted = [variables] if isinstance(variables, str) else list(variables or ())
+    wanted = listed(variables or ())
     box, usual_time = _region(region, catalog)
     if len(sources) != 1 or not _is_name(sources[0]):
         span = None if time is None else subset.period(time)

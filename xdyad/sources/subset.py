@@ -8,7 +8,8 @@ import pandas as pd
 import xarray as xr
 
 from xdyad.errors import InputError, LateDataError
-from xdyad.sources.axes import CELL_TOLERANCE, position_kind, time_name
+from xdyad.indexing import SAME_PLACE, as_slice
+from xdyad.sources.axes import position_kind, time_name
 
 
 class Box(NamedTuple):
@@ -55,7 +56,7 @@ def cut_region(ds: xr.Dataset, box: Box) -> xr.Dataset:
             cols, labels = _columns(lon, box)
             if not (rows.size and cols.size):
                 raise _outside(lat, lon, box)
-            cuts |= {lat.dims[0]: _as_slice(rows), lon.dims[0]: _as_slice(cols)}
+            cuts |= {lat.dims[0]: as_slice(rows), lon.dims[0]: as_slice(cols)}
             if labels is not None:
                 relabelled[lon.name] = (lon.dims, labels, lon.attrs)
     return ds.isel(cuts).assign_coords(relabelled)
@@ -75,7 +76,7 @@ def _grids(ds: xr.Dataset) -> list[tuple[xr.DataArray, xr.DataArray]]:
 
 
 def _slack(axis: xr.DataArray) -> float:
-    return CELL_TOLERANCE * float(np.median(np.abs(np.diff(axis.values)))) if axis.size > 1 else 0
+    return SAME_PLACE * float(np.median(np.abs(np.diff(axis.values)))) if axis.size > 1 else 0
 
 
 def _between(values: np.ndarray, low: float, high: float, slack: float = 0) -> np.ndarray:
@@ -92,11 +93,6 @@ def _columns(lon: xr.DataArray, box: Box) -> tuple[np.ndarray, np.ndarray | None
     cols = cols[np.argsort(turned[cols], kind="stable")]
     cols = cols[np.diff(turned[cols], prepend=-np.inf) > slack]  # a repeated end column
     return cols, turned[cols]
-
-
-def _as_slice(indices: np.ndarray) -> slice | np.ndarray:
-    contiguous = (np.diff(indices) == 1).all()
-    return slice(int(indices[0]), int(indices[-1]) + 1) if contiguous else indices
 
 
 def _curvilinear_cuts(

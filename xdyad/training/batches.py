@@ -12,15 +12,17 @@ import numpy as np
 import torch
 import xarray as xr
 
+from xdyad.arguments import check_whole
 from xdyad.classical.normals import Normals
 from xdyad.errors import InputError
 from xdyad.model.windows import window_facts
 from xdyad.nn.interface import Batch
-from xdyad.ocean.labels import OwnLabels, own_labels, seasons
+from xdyad.ocean.labels import seasons
+from xdyad.ocean.own_labels import OwnLabels, own_labels
 from xdyad.ocean.sea import Field, Sea
 from xdyad.ocean.standard import as_sea
 from xdyad.ocean.tiles import TILE, sea_corners, tile_corners
-from xdyad.training.blocks import Blocks, Cut, Layout
+from xdyad.training.blocks import Blocks, Layout, WindowView
 from xdyad.training.survey import LABEL_NAMES, Moments
 
 SMALL_RECORD = 2**26
@@ -76,7 +78,7 @@ def batches(
         size=size,
     )
     if not len(result):
-        names = ", ".join(name for field in sea.fields for name in field.names)
+        names = ", ".join(sea.names)
         raise InputError(
             f"A window needs {history} + {steps} frames in a row, and the {len(sea.positions)} "
             f"frames of {names} hold no such run. Give a longer record, or lower history=."
@@ -137,8 +139,8 @@ class Batches:
         shard: tuple[int, int] = (0, 1),
         size: int = TILE,
     ) -> None:
-        _check_counts(1, history=history, steps=steps, batch_size=batch_size, stride=stride)
-        _check_counts(0, lookback=lookback, seed=seed)
+        check_whole(1, history=history, steps=steps, batch_size=batch_size, stride=stride)
+        check_whole(0, lookback=lookback, seed=seed)
         fewest = min(fewest or history, history)
         self._layout = Layout(history, fewest, lookback, steps, leads or steps, stride, size)
         self._batch_size, self._shard = batch_size, shard
@@ -179,7 +181,7 @@ class Batches:
         return self.epoch(self._epochs - 1)
 
     def __repr__(self) -> str:
-        names = ", ".join("+".join(field.names) for field in self.statistics)
+        names = ", ".join(field.label for field in self.statistics)
         return f"<Batches: {self.windows} windows of {names} in {len(self)} batches>"
 
     def epoch(self, number: int, skip: int = 0) -> Iterator[Batch]:
@@ -207,7 +209,7 @@ class Batches:
                 yield self._batch(blocks, self._labels[index], cuts)
             first = 0
 
-    def _batch(self, blocks: Blocks, labels: np.ndarray, cuts: list[Cut]) -> Batch:
+    def _batch(self, blocks: Blocks, labels: np.ndarray, cuts: list[WindowView]) -> Batch:
         tile, start, frames, targets, normal = zip(*cuts, strict=True)
         tiles, starts, layout = np.array(tile), np.array(start), self._layout
         facts = window_facts(
@@ -232,9 +234,3 @@ def _tile_numbers(corners: np.ndarray, named: np.ndarray) -> np.ndarray:
     known = set(map(tuple, named.tolist()))
     others = [corner not in known for corner in map(tuple, corners.tolist())]
     return np.argsort(np.argsort(others, kind="stable"))
-
-
-def _check_counts(least: int, **counts: int) -> None:
-    for name, count in counts.items():
-        if not isinstance(count, int | np.integer) or count < least:
-            raise InputError(f"{name}={count!r} must be a whole number, {least} or more.")

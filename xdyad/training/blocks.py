@@ -40,7 +40,7 @@ class Layout:
         return self.lookback + self.history
 
 
-class Cut(NamedTuple):
+class WindowView(NamedTuple):
     """One window, as views of its block."""
 
     tile: int
@@ -76,7 +76,7 @@ class Blocks:
     def __len__(self) -> int:
         return int(self._counts.sum())
 
-    def windows(self, seed: list[int] | None, together: int, skip: int) -> Iterator[Cut]:
+    def windows(self, seed: list[int] | None, together: int, skip: int) -> Iterator[WindowView]:
         """Every window but the first `skip`, whose blocks are not read; in order without a seed.
 
         A shuffle keeps runs of `together` windows from one block side by side.
@@ -116,7 +116,7 @@ class Blocks:
         starts = starts[self._positions[starts] + 1 >= self._first_target][:: layout.stride]
         return starts, unbroken[starts], np.maximum(starts + 1 - layout.past, 0) // BLOCK
 
-    def _cuts(self, tile: int, block: int, frames: np.ndarray) -> list[Cut]:
+    def _cuts(self, tile: int, block: int, frames: np.ndarray) -> list[WindowView]:
         layout = self._layout
         starts, unbroken, blocks = self._starts(tile)
         starts, unbroken = starts[blocks == block], unbroken[blocks == block]
@@ -136,7 +136,7 @@ class Blocks:
             if known < layout.history and end > slots[0] + known:
                 past = past.copy()  # a short history does not reach back over the gap before it
                 past[:-known] = np.nan
-            cuts.append(Cut(tile, start, past, frames[end : end + layout.steps], normal))
+            cuts.append(WindowView(tile, start, past, frames[end : end + layout.steps], normal))
         return cuts
 
     def _read(self, tile: int, block: int) -> np.ndarray:

@@ -16,10 +16,10 @@ from xdyad.model.card import Labels
 from xdyad.model.device import choose_device
 from xdyad.model.rollout import predict
 from xdyad.nn.interface import Batch, Network, Window
-from xdyad.ocean.labels import OwnLabels
+from xdyad.ocean.own_labels import OwnLabels
 from xdyad.ocean.sea import Field, Sea
 from xdyad.training.batches import Batches
-from xdyad.training.loop import History, Place, train
+from xdyad.training.loop import History, StreamStart, train
 from xdyad.training.losses import errors
 from xdyad.training.schedule import Schedule
 from xdyad.training.stages import Stage
@@ -64,7 +64,7 @@ class Course:
         steps = min(stage.steps or self.steps, self.steps)
         held = [_standardised(batch, labels) for batch in self._validation(schedule)]
 
-        def stream(place: Place) -> Iterator[Batch]:
+        def stream(place: StreamStart) -> Iterator[Batch]:
             batches = self.training
             if place.world > 1:
                 shard = place.rank, place.world

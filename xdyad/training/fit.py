@@ -9,13 +9,14 @@ from typing import Any, NamedTuple
 
 import xarray as xr
 
+from xdyad.arguments import check_whole
 from xdyad.errors import InputError
 from xdyad.model.card import Architecture, Card, Span, Variable
 from xdyad.model.device import choose_device
 from xdyad.model.trained import Model
 from xdyad.nn.interface import Network
 from xdyad.nn.presets import PRESETS
-from xdyad.ocean.labels import OwnLabels
+from xdyad.ocean.own_labels import OwnLabels
 from xdyad.ocean.sea import Sea
 from xdyad.ocean.standard import as_sea
 from xdyad.storage import PathLike, whole_file
@@ -85,8 +86,7 @@ def fit(
     settings = PRESETS[preset]
     steps = settings.steps if steps is None else steps
     batch_size = settings.batch_size if batch_size is None else batch_size
-    if steps < 1:
-        raise InputError(f"steps={steps} leaves nothing to learn; pass 1 or more.")
+    check_whole(1, steps=steps, devices=devices)
     if max_time is None and max_steps is None:
         max_time = DEFAULT_TIME
     budget = Schedule(
@@ -154,7 +154,7 @@ def _card(
 ) -> Card:
     variables = [
         Variable(
-            kind=field.kind,
+            kind=field.traits.told_as,
             names=list(field.names),
             units=str(sea.data[field.names[0]].attrs.get("units", "")),
             network=index,

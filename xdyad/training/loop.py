@@ -23,7 +23,7 @@ from xdyad.training.schedule import Schedule
 _SECONDS_BETWEEN_CHECKPOINTS = 20.0
 
 
-class Place(NamedTuple):
+class StreamStart(NamedTuple):
     """Where a stream of batches must begin, and for which of several processes."""
 
     step: int
@@ -44,7 +44,7 @@ class History:
 
 
 Loss = Callable[[Any], Tensor]
-Stream = Callable[[Place], Iterable[Any]]
+Stream = Callable[[StreamStart], Iterable[Any]]
 Validate = Callable[[], dict[str, float]]
 
 
@@ -133,7 +133,7 @@ class _Run(LightningModule):
 
     def train_dataloader(self) -> Iterator[Any]:
         yield from self.batches(
-            Place(self.history.steps, self.global_rank, self.trainer.world_size)
+            StreamStart(self.history.steps, self.global_rank, self.trainer.world_size)
         )
 
     def on_train_start(self) -> None:

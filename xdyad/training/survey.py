@@ -6,9 +6,10 @@ from typing import NamedTuple
 
 import numpy as np
 
-from xdyad.ocean.labels import LABELS, label_sums, mean_label, tile_bands, tile_totals
+from xdyad.ocean.labels import LABELS, label_sums, mean_label
 from xdyad.ocean.pieces import read_ahead
 from xdyad.ocean.sea import Field, Sea
+from xdyad.ocean.tiles import tile_bands, tile_totals
 
 LABEL_NAMES = ("log_vorticity", "mean_temperature")
 

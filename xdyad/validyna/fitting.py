@@ -2,26 +2,24 @@
 
 import copy
 import itertools
-from collections.abc import Collection, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from contextlib import nullcontext
 from typing import Any
 
 import pandas as pd
 import torch
 import xarray as xr
-from torch import Tensor, nn
-from torch.nn import functional as F
+from torch import nn
 
+from xdyad.arguments import check_choice, listed
 from xdyad.errors import InputError
 from xdyad.model.device import choose_device
-from xdyad.nn.sequence.featurizers import ARCHITECTURES, Shape, Transformer
-from xdyad.nn.sequence.heads import ClassHead, StateHead
-from xdyad.nn.sequence.network import SequenceNetwork
-from xdyad.nn.sequence.regularisers import jitter, penalty
-from xdyad.nn.sequence.scaling import PooledScaling, WindowScaling
+from xdyad.nn.sequence.regularisers import penalty
 from xdyad.training.loop import train
 from xdyad.training.schedule import Duration, Schedule, to_seconds
+from xdyad.validyna.building import build_learner, set_heads
 from xdyad.validyna.learner import TASKS, Learner
+from xdyad.validyna.objective import Objective
 from xdyad.validyna.windows import Cut, Windows, split, trajectories
 
 DEFAULT_STEPS = 2000
@@ -89,8 +87,9 @@ def fit(
     """
     weights = _task_weights(tasks)
     watched = [task for task in watch if task not in weights]
-    _require("tasks", [*weights, *watched], TASKS)
-    _require("loss", [loss], ("mse", "likelihood"))
+    for task in (*weights, *watched):
+        check_choice("tasks", task, TASKS)
+    check_choice("loss", loss, ("mse", "likelihood"))
     if start_from is not None:
         if design:
             raise InputError(f"start_from fixes the design; leave out {list(design)}.")
@@ -119,11 +118,11 @@ def fit(
     names = state.system.values.tolist()
     with torch.random.fork_rng([]):
         torch.default_generator.manual_seed(seed)
-        learner = copy.deepcopy(start_from) or _build(architecture, sample, names, **design)
-        _fit_heads(learner, [*weights, *watched], names)
+        learner = copy.deepcopy(start_from) or build_learner(architecture, sample, names, **design)
+        set_heads(learner, [*weights, *watched], names)
     learner.loss = loss
 
-    objective = _Objective(learner, weights, watched, sample)
+    objective = Objective(learner, weights, watched, sample)
     checked = [validation.draw(_CHECK_BATCH, turn) for turn in range(1 + len(names) // 4)]
     with learner.network.frozen() if frozen else nullcontext():
         record = train(
@@ -140,119 +139,9 @@ def fit(
     return learner
 
 
-class _Objective:
-    """The weighted sum of the tasks' losses, and the scores behind it."""
-
-    def __init__(
-        self, learner: Learner, weights: dict[str, float], watched: list[str], sample: Cut
-    ) -> None:
-        self.learner, self.weights, self.watched = learner, weights, watched
-        still = sample.mean(((sample.future - sample.past[:, -1:]) / sample.unit).square())
-        self.persistence = float(still.mean()) or 1.0
-
-    def loss(self, cut: Cut, noise: float) -> Tensor:
-        seen = jitter(cut.past, 2 * noise * cut.unit.nan_to_num(posinf=0))
-        outputs = self.learner.read(cut._replace(past=seen), self.watched)
-        return self._total(outputs, cut, self.weights | dict.fromkeys(self.watched, 1.0))
-
-    def scores(self, cut: Cut) -> dict[str, float]:
-        outputs = self.learner.read(cut)
-        scores = {"loss": self._total(outputs, cut, self.weights)}
-        if "classify" in outputs:
-            scores["cross_entropy"] = F.cross_entropy(outputs["classify"], cut.system)
-            scores["accuracy"] = (outputs["classify"].argmax(1) == cut.system).float().mean()
-        if "forecast" in outputs:
-            scores["mse"] = cut.mean(outputs["forecast"].squared_error(cut.future, cut.unit))
-        if "reconstruct" in outputs:
-            error = outputs["reconstruct"].squared_error(cut.past, cut.unit)
-            scores["reconstruction_mse"] = cut.mean(error)
-        return {name: float(value.mean()) for name, value in scores.items()}
-
-    def _total(self, outputs: dict[str, Any], cut: Cut, weights: dict[str, float]) -> Tensor:
-        terms = [weight * self._term(task, outputs[task], cut) for task, weight in weights.items()]
-        return torch.stack(terms).sum()
-
-    def _term(self, task: str, output: Any, cut: Cut) -> Tensor:
-        if task == "classify":
-            return F.cross_entropy(output, cut.system)
-        truth = cut.future if task == "forecast" else cut.past
-        if self.learner.loss == "likelihood":
-            return cut.mean(output.negative_log_likelihood(truth, cut.unit)).mean()
-        return cut.mean(output.squared_error(truth, cut.unit)).mean() / self.persistence
-
-
 def _task_weights(tasks: str | Sequence[str] | Mapping[str, float]) -> dict[str, float]:
     if not isinstance(tasks, Mapping):
-        tasks = dict.fromkeys([tasks] if isinstance(tasks, str) else tasks, 1.0)
+        tasks = dict.fromkeys(listed(tasks), 1.0)
     if not tasks or min(tasks.values()) <= 0:
         raise InputError(f"Give one or more of {TASKS}, with positive weights; found {tasks}.")
     return dict(tasks)
-
-
-def _require(argument: str, given: Sequence[str], allowed: Collection[str]) -> None:
-    if unknown := [name for name in given if name not in allowed]:
-        raise InputError(f"{argument} must be among {list(allowed)}; found {unknown[0]!r}.")
-
-
-def _build(
-    architecture: str | nn.Module,
-    sample: Cut,
-    systems: list[str],
-    features: int = 64,
-    width: int | None = None,
-    depth: int | None = None,
-    head_width: int = 128,
-    dropout: float = 0.0,
-    zoneout: float = 0.0,
-    scaling: str | None = None,
-) -> Learner:
-    scaling = scaling or (
-        "window" if isinstance(architecture, str) and _diverse(sample) else "pooled"
-    )
-    _require("scaling", [scaling], ("window", "pooled", "system"))
-    past = (sample.past - sample.centre) / sample.unit if scaling == "system" else sample.past
-    scaler = WindowScaling(past) if scaling == "window" else PooledScaling(past)
-    _, history, components = past.shape
-    if isinstance(architecture, str):
-        _require("architecture", [architecture], ARCHITECTURES)
-        kind = ARCHITECTURES[architecture]
-        if zoneout and not kind.recurrent:
-            raise InputError(f"zoneout needs 'gru' or 'lstm'; give {architecture!r} dropout.")
-        channels = scaler(past[:1]).tokens.shape[2]
-        shape = Shape(channels, history, width or kind.width, depth or kind.depth, dropout, zoneout)
-        if kind.build is Transformer and shape.width % Transformer.HEADS:
-            raise InputError(f"A transformer's width is a multiple of 4; found {shape.width}.")
-        featurizer = kind.build(shape)
-    elif width or depth or dropout or zoneout:
-        raise InputError("width, depth, dropout and zoneout apply only to named architectures.")
-    else:
-        featurizer = copy.deepcopy(architecture)
-    network = SequenceNetwork(scaler, featurizer, features, past)
-    steps = sample.future.shape[1]
-    return Learner(network, systems, history, steps, components, scaling, head_width)
-
-
-def _diverse(sample: Cut) -> bool:
-    """Whether one scale would blur the systems together. Where it does not, it is more robust."""
-    smallest, largest = sample.unit.amin(0), sample.unit.nan_to_num(posinf=0).amax(0)
-    return len(sample.system.unique()) > 10 or bool((largest > 30 * smallest).any())
-
-
-def _fit_heads(learner: Learner, tasks: list[str], systems: list[str]) -> None:
-    """Leave one head for each task. Others go, since the features may move from under them."""
-    old, heads = learner.network.heads, nn.ModuleDict()
-    size = (learner.network.size, learner.head_width)
-    for task in tasks:
-        if task in old:
-            heads[task] = head = old[task]
-            if isinstance(head, ClassHead):
-                known = {name: index for index, name in enumerate(learner.systems)}
-                head.relabel([known.get(name) for name in systems])
-        elif task == "classify":
-            heads[task] = ClassHead(*size, len(systems))
-        else:
-            length = learner.steps if task == "forecast" else learner.history
-            in_steps = task == "forecast" and learner.scaling == "window"
-            reach = torch.arange(1.0, length + 1) if in_steps else torch.ones(length)
-            heads[task] = StateHead(*size, reach, learner.components)
-    learner.network.heads, learner.systems = heads, systems

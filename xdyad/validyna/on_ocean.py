@@ -16,6 +16,7 @@ from xdyad.nn.lean import LeanDyAd
 from xdyad.ocean.recognition import named_dataset
 from xdyad.ocean.sea import Field, Sea
 from xdyad.ocean.standard import as_sea
+from xdyad.ocean.vocabulary import LEAD, START
 from xdyad.storage import PathLike
 from xdyad.training.fit import fit
 from xdyad.validyna.ocean_examples import ocean_examples
@@ -122,7 +123,7 @@ class OnOcean:
             whole = np.isfinite(true).all((1, 2))
             if not whole.any():
                 raise InputError(f"No cell has {steps} frames without a gap; lower steps.")
-            yield _label(field), made[whole], true[whole]
+            yield field.label, made[whole], true[whole]
 
     def _sea(self, data: xr.Dataset) -> Sea:
         whole = named_dataset(data) if isinstance(data, xr.DataArray) else data
@@ -169,7 +170,7 @@ class OnOcean:
             known = np.isfinite(still)
             weights = (known & np.isfinite(made)) * sea.grid.area[:, None]
             if not known.any():
-                raise InputError(f"{_label(field)} has no truth after these inits.")
+                raise InputError(f"{field.label} has no truth after these inits.")
             rmse, reference = (
                 np.sqrt((np.nan_to_num(error) ** 2 * weights).sum() / weights.sum())
                 for error in (made, still)
@@ -181,15 +182,11 @@ class OnOcean:
                 name: ("field", column)
                 for name, column in zip(names, np.transpose(rows), strict=True)
             },
-            coords={"field": [_label(field) for field in sea.fields]},
+            coords={"field": [field.label for field in sea.fields]},
         )
-
-
-def _label(field: Field) -> str:
-    return "+".join(field.names)
 
 
 def _arranged(runs: xr.Dataset, field: Field, shape: tuple[int, ...]) -> np.ndarray:
     """(start, task, step, component, y, x), as the truth is read."""
-    order = ("forecast_reference_time", ..., "forecast_period", *runs[field.names[0]].dims[-2:])
+    order = (START, ..., LEAD, *runs[field.names[0]].dims[-2:])
     return np.stack([runs[name].transpose(*order) for name in field.names], -3).reshape(shape)

@@ -13,6 +13,7 @@ import xarray as xr
 from torch import Tensor, nn
 from torch.nn import functional as F
 
+from xdyad.arguments import listed
 from xdyad.errors import InputError
 from xdyad.nn.sequence.heads import readout
 from xdyad.training.loop import train
@@ -83,9 +84,7 @@ def probe(
     )
     with torch.random.fork_rng([]):
         torch.default_generator.manual_seed(seed)
-        recorder = _Recorder(
-            subject, data, [layers] if isinstance(layers, str) else layers, control
-        )
+        recorder = _Recorder(subject, data, listed(layers or ()), control)
         activations, labels, parts, told = recorder.record(examples, seed)
         names = _chosen(targets, labels, parts)
         if control == "shuffled":
@@ -110,11 +109,11 @@ class _Recorder:
     """Listens to layers of a copy of the subject's network."""
 
     def __init__(
-        self, subject: Subject, data: xr.Dataset, layers: Sequence[str] | None, control: str | None
+        self, subject: Subject, data: xr.Dataset, layers: Sequence[str], control: str | None
     ) -> None:
         self.subject, self.data = subject, data
         self.network = copy.deepcopy(subject.network(data)).cpu().eval()
-        self.asked, self.layers = layers or (), layers or subject.layers(self.network)
+        self.asked, self.layers = layers, layers or subject.layers(self.network)
         modules = dict(self.network.named_modules())
         if unknown := [name for name in self.layers if name not in modules]:
             near = difflib.get_close_matches(unknown[0], modules, n=5, cutoff=0)
@@ -180,7 +179,7 @@ def _chosen(
     targets: str | Sequence[str] | None, labels: dict[str, Tensor], parts: Tensor
 ) -> list[str]:
     usable = [name for name, values in labels.items() if len(parts[_known(values)].unique()) == 3]
-    names = [targets] if isinstance(targets, str) else list(targets or usable)
+    names = listed(targets or usable)
     if not names or not set(names) <= set(usable):
         raise InputError(f"This data has labels for {usable}; found targets={targets!r}.")
     return names

@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 import xarray as xr
 
+from xdyad.arguments import listed
 from xdyad.errors import InputError
 from xdyad.simulate.attractors import LAWS, attractors
 from xdyad.simulate.ode import ODE
@@ -79,7 +80,7 @@ def sensitivity(
         seed: Fixes the noise and the gaps. Fresh trajectories keep the seed of `data`.
         **options: As for `evaluate`.
     """
-    laws = [laws] if isinstance(laws, str) else list(laws)
+    laws = listed(laws)
     if to not in LEVELS or not laws or not set(laws) <= LAWS.keys():
         raise InputError(f"Choose from {list(LEVELS)} and {list(LAWS)}; found {to!r} and {laws}.")
     levels = list(LEVELS[to] if levels is None else levels)

@@ -8,11 +8,11 @@ import numpy as np
 import xarray as xr
 
 from xdyad.errors import InputError, LateDataError
-from xdyad.ocean.admission import Hints
+from xdyad.indexing import as_slice
 from xdyad.ocean.axes import find_axes
-from xdyad.ocean.clock import DAY, Calendar, show_time
-from xdyad.ocean.lazy import as_slice
-from xdyad.ocean.recognition import Names
+from xdyad.ocean.dates import DAY, Calendar, show_time
+from xdyad.ocean.intake.admission import Hints
+from xdyad.ocean.recognition import Names, names_of
 from xdyad.ocean.sea import Sea
 from xdyad.ocean.standard import Units
 from xdyad.verify.cells import on_common_cells
@@ -69,7 +69,7 @@ def align(
     """Match fields, cells and days. With `every_field`, one that has no truth is refused."""
     names = names_within(truth, names)
     matched = counterparts(runs, truth, names, every_field)
-    wanted = [name for field in matched.values() for name in field.names]
+    wanted = names_of(matched.values())
     level = find_axes(truth, wanted[0], names).depth
     if depth is None and runs.metres is not None:
         layered = level is not None and truth.sizes[level] > 1

@@ -7,9 +7,9 @@ import numpy as np
 import xarray as xr
 
 from xdyad.errors import InputError
-from xdyad.ocean.admission import Hints, admit
+from xdyad.indexing import as_slice
 from xdyad.ocean.grid import Grid, spacing, wraps
-from xdyad.ocean.lazy import as_slice
+from xdyad.ocean.intake.admission import Hints, admit
 from xdyad.ocean.mesh import Mesh, regular_mesh
 from xdyad.ocean.sea import Sea
 from xdyad.verify.runs import Runs

@@ -27,7 +27,7 @@ def score_chunks(alignment: Alignment, scorers: Sequence[Scorer]) -> list[Sums]:
     edges = _edges(list(variables.values()), len(alignment.starts))
     pieces = {name: _pieces(variable, edges) for name, variable in variables.items()}
     dims = {name: variable.dims for name, variable in variables.items()}
-    shared = dask.delayed(_Crew(scorers, dims), name=f"scorers-{uuid4().hex}", traverse=False)
+    shared = dask.delayed(_Scorers(scorers, dims), name=f"scorers-{uuid4().hex}", traverse=False)
     parts = [
         dask.delayed(_score_chunk)(shared, {name: pieces[name][index] for name in names}, starts)
         for index, starts in enumerate(np.split(alignment.starts, edges[1:-1]))
@@ -40,21 +40,21 @@ def score_chunks(alignment: Alignment, scorers: Sequence[Scorer]) -> list[Sums]:
     return parts[0].compute(scheduler=None if lazy else "threads")
 
 
-class _Crew:
+class _Scorers:
     """The scorers as one opaque value of the graph, so that all chunks share their normals."""
 
     def __init__(self, scorers: Sequence[Scorer], dims: dict[str, Any]) -> None:
         self.scorers, self.dims = scorers, dims
 
 
-def _score_chunk(crew: _Crew, values: dict[str, Any], starts: np.ndarray) -> list[Sums]:
+def _score_chunk(shared: _Scorers, values: dict[str, Any], starts: np.ndarray) -> list[Sums]:
     def variable(name: str) -> xr.Variable:
         piece = values[name]
-        return piece if isinstance(piece, xr.Variable) else xr.Variable(crew.dims[name], piece)
+        return piece if isinstance(piece, xr.Variable) else xr.Variable(shared.dims[name], piece)
 
     return [
         scorer([variable(name) for name in scorer.pairing.forecast.names], starts)
-        for scorer in crew.scorers
+        for scorer in shared.scorers
     ]
 
 

@@ -8,7 +8,7 @@ import xarray as xr
 from xdyad.errors import InputError
 from xdyad.ocean.recognition import Field, Names, gridded_variables, recognised_fields
 from xdyad.ocean.sea import Sea
-from xdyad.ocean.units import STANDARD_UNITS, Conversion, conversion, stated_units
+from xdyad.ocean.units import Conversion, conversion, stated_units
 from xdyad.verify.runs import Runs
 
 
@@ -69,7 +69,8 @@ def forecast_units(runs: Runs, field: Field, sea: Sea, truth: Field) -> Conversi
         raise InputError(f"The forecast's {field.names} are in {stated}. Give both the same units.")
     if stated[0] in (None, own.units):
         return own
-    if truth.kind == "scalar" and field.kind != "salinity" and own.units is not None:
+    same_numbers = field.traits.roles and not field.traits.converted
+    if truth.kind == "scalar" and not same_numbers and own.units is not None:
         raise InputError(
             f"The forecast of {field.names[0]!r} is in {stated[0]!r} and its truth in "
             f"{own.units!r}. Convert one, or say what it is, as in names={{'temperature': 'T'}}."
@@ -80,10 +81,10 @@ def forecast_units(runs: Runs, field: Field, sea: Sea, truth: Field) -> Conversi
 def refuse_mislabel(pairing: Pairing, forecast: np.ndarray, truth: np.ndarray) -> None:
     """Refuse a first frame that is the truth in other units than its label says."""
     both = (np.abs(forecast) < 1e6) & np.isfinite(truth)
-    if pairing.truth.kind not in STANDARD_UNITS or not both.any():
+    if not pairing.truth.traits.converted or not both.any():
         return
     forecast, truth = forecast[both].astype(float), truth[both].astype(float)
-    if pairing.truth.kind == "temperature":
+    if pairing.truth.traits.units == "degC":
         mislabelled = abs(abs(np.mean(forecast - truth)) - 273.15) < 15
     else:
         power, true_power = forecast @ forecast, truth @ truth

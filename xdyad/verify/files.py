@@ -5,7 +5,8 @@ import xarray as xr
 from xdyad.archive import open_archive
 from xdyad.archive.layout import VERSION_KEY
 from xdyad.errors import InputError
-from xdyad.forecast.output import LEAD, START, many_starts
+from xdyad.forecast.layouts import many_starts
+from xdyad.ocean.vocabulary import LEAD, START
 from xdyad.sources import files, open_dataset
 
 

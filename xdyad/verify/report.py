@@ -1,20 +1,18 @@
 """The scores as one HTML page that needs no other file, script or network."""
 
-import base64
-import io
+from base64 import b64encode
 from typing import Any
 
 import jinja2
 import numpy as np
 import xarray as xr
-from matplotlib.figure import Figure
 
-from xdyad.forecast.output import LEAD, START
 from xdyad.metrics.sums import COASTAL_CELLS
 from xdyad.metrics.table import FORECAST, METRICS
-from xdyad.ocean.clock import show_time
+from xdyad.ocean.dates import show_time
+from xdyad.ocean.vocabulary import LEAD, START
 from xdyad.plot.choice import Kind, plot
-from xdyad.plot.style import captioned
+from xdyad.plot.style import as_png, captioned
 from xdyad.storage import PathLike, whole_file
 from xdyad.verify.verdict import spoken
 
@@ -51,7 +49,9 @@ def _section(scores: xr.Dataset, name: str) -> dict[str, Any]:
     kinds: list[Kind] = ["scores", "map"]
     if "true_spectrum" in scores:
         kinds.append("spectra")
-    pictures = {kind: _png(plot(scores, kind, variables=name)) for kind in kinds}
+    pictures = {
+        kind: b64encode(as_png(plot(scores, kind, variables=name))).decode() for kind in kinds
+    }
     count = scores.sizes[LEAD]
     shown = np.linspace(0, count - 1, min(count, MOST_LEADS)).round().astype(int)
     parts = scores.isel({"field": scores.part_of.values == name, LEAD: shown})
@@ -122,12 +122,6 @@ def _worst_tiles(own: xr.Dataset) -> list[Row]:
             (f"Tile {index}: {text}", [tile.rmse_by_tile.item(), tile.skill_by_tile.item()])
         )
     return rows
-
-
-def _png(figure: Figure) -> str:
-    png = io.BytesIO()
-    figure.savefig(png, format="png")
-    return base64.b64encode(png.getvalue()).decode()
 
 
 def _number(value: float) -> str:

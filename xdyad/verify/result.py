@@ -7,13 +7,14 @@ import numpy as np
 import xarray as xr
 
 from xdyad.errors import InputError
-from xdyad.forecast.output import LEAD, START
 from xdyad.metrics.sums import COASTS, Sums
 from xdyad.metrics.table import METRICS, SYSTEMS
+from xdyad.ocean.dates import as_durations
 from xdyad.ocean.spectra import wavenumber_coord
 from xdyad.ocean.tiles import tile_coords, tile_corners
+from xdyad.ocean.vocabulary import LEAD, START
 from xdyad.verify.align import Alignment
-from xdyad.verify.scorecard import VIEWS, Card, scorecards, seasons_of
+from xdyad.verify.scorecard import VIEWS, Scorecard, scorecards, seasons_of
 from xdyad.verify.scorer import Scorer
 from xdyad.verify.training_overlap import trained_on
 from xdyad.verify.verdict import verdict
@@ -42,7 +43,7 @@ def assemble(
             "No cell has truth both at a start and at one of its leads. Check that the truth "
             "covers the forecast's days and sea."
         )
-    cards: dict[str, Card] = {}
+    cards: dict[str, Scorecard] = {}
     about, reasons = [], []
     for scorer, own in zip(scorers, sums, strict=True):
         for label, card in scorecards(scorer, own, corners, resamples, seed):
@@ -92,7 +93,7 @@ def assemble(
     return scores
 
 
-def _stacked(cards: dict[str, Card]) -> dict[str, xr.Variable]:
+def _stacked(cards: dict[str, Scorecard]) -> dict[str, xr.Variable]:
     """The cards along `field`, with NaN for a metric that does not apply to one."""
     attrs = {
         name + view: {"long_name": metric.title + words}
@@ -113,7 +114,7 @@ def _scored_starts(sums: Sums) -> np.ndarray:
     return sums.starts[sums.by_start["area"].any(axis=(0, 2, 3, 4))]
 
 
-def _no_spectrum(scorer: Scorer, card: Card) -> str:
+def _no_spectrum(scorer: Scorer, card: Scorecard) -> str:
     if not scorer.meters or np.isfinite(card["true_spectrum"].data).any():
         return ""
     return scorer.meters[0].reason or "in every frame, the truth has a gap inside a window"
@@ -123,8 +124,7 @@ def _leads(alignment: Alignment) -> dict[str, xr.Variable]:
     sea, leads = alignment.sea, alignment.leads
     if sea.clock.calendar is None:
         return {LEAD: xr.Variable(LEAD, leads), "lead": xr.Variable(LEAD, leads, _counted("steps"))}
-    days = alignment.runs.times.periods[alignment.lead_index]
-    periods = np.rint(days * 86_400).astype("m8[s]").astype("m8[ns]")
+    periods = as_durations(alignment.runs.times.periods[alignment.lead_index])
     unit = "months" if sea.clock.monthly else "days"
     return {
         LEAD: xr.Variable(LEAD, periods, {"standard_name": LEAD}),

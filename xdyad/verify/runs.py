@@ -8,14 +8,15 @@ import numpy as np
 import xarray as xr
 
 from xdyad.archive.reading import whole_runs
+from xdyad.arguments import listed
 from xdyad.errors import InputError
-from xdyad.forecast.output import LEAD, START
 from xdyad.ocean.axes import find_axes, find_beside
-from xdyad.ocean.cleaning import unpacked
-from xdyad.ocean.depth import choose_level
+from xdyad.ocean.intake.cleaning import unpacked
+from xdyad.ocean.intake.depth import choose_level
 from xdyad.ocean.lazy import renamed
 from xdyad.ocean.mesh import Mesh, find_mesh
-from xdyad.ocean.recognition import Field, Names, find_fields
+from xdyad.ocean.recognition import Field, Names, find_fields, names_of
+from xdyad.ocean.vocabulary import INITIAL, LEAD, START
 from xdyad.verify.times import RunTimes, run_times
 
 DIMS = ("member", "start", "lead", "task", "y", "x")
@@ -44,7 +45,7 @@ class Runs:
     def label(self, field: Field) -> str:
         """What to call a field: its variable, or "currents" for a lone pair."""
         pairs = sum(other.kind == "currents" for other in self.fields)
-        return "currents" if field.kind == "currents" and pairs == 1 else "+".join(field.names)
+        return "currents" if field.kind == "currents" and pairs == 1 else field.label
 
 
 def read_runs(
@@ -64,7 +65,7 @@ def read_runs(
     first = find_axes(frames, fields[0].names[0], names)
     mesh = find_mesh(frames, first, centre_globe=True)
     found, depths = {}, set()
-    for name in (name for field in fields for name in field.names):
+    for name in names_of(fields):
         axes = find_axes(frames, name, names)
         if axes != first and not find_mesh(frames, axes, centre_globe=True).matches(mesh):
             raise InputError(
@@ -106,7 +107,7 @@ def _frames(ds: xr.Dataset, times: RunTimes) -> xr.Dataset:
     needed = {times.dims[role] for role in ("start", "lead") if role in times.dims}
     kept = {}
     for name, item in ds.variables.items():
-        if name in times.labels or "wavenumber" in item.dims or str(name).endswith("_initial"):
+        if name in times.labels or "wavenumber" in item.dims or str(name).endswith(INITIAL):
             continue
         if not run_dims & set(item.dims):
             kept[name] = item
@@ -120,11 +121,7 @@ def _frames(ds: xr.Dataset, times: RunTimes) -> xr.Dataset:
 def names_within(ds: xr.Dataset, names: Names | None) -> Names:
     """The entries of `names=` that concern this Dataset; the rest are for the other one."""
     present = {*ds.variables, *ds.dims}
-    return {
-        key: value
-        for key, value in (names or {}).items()
-        if present & ({key, value} if isinstance(value, str) else set(value))
-    }
+    return {key: value for key, value in (names or {}).items() if present & {key, *listed(value)}}
 
 
 def stacked(components: Sequence[xr.Variable]) -> np.ndarray:

@@ -6,17 +6,17 @@ from typing import NamedTuple
 import numpy as np
 import xarray as xr
 
-from xdyad.forecast.output import LEAD
+from xdyad.arguments import listed
 from xdyad.metrics.bootstrap import LEVEL
 from xdyad.metrics.means import Arrays, intervals, means_of
 from xdyad.metrics.sums import Sums
 from xdyad.metrics.table import METRICS, Means, evaluate
-from xdyad.ocean.labels import tile_totals
 from xdyad.ocean.sea import Sea
-from xdyad.ocean.tiles import TILE
+from xdyad.ocean.tiles import TILE, tile_totals
+from xdyad.ocean.vocabulary import LEAD
 from xdyad.verify.scorer import Scorer
 
-Card = dict[str, xr.Variable]
+Scorecard = dict[str, xr.Variable]
 
 SEASONS = ("DJF", "MAM", "JJA", "SON")
 VIEWS = {
@@ -41,7 +41,7 @@ class _View(NamedTuple):
 
 def scorecards(
     scorer: Scorer, sums: Sums, corners: np.ndarray, resamples: int, seed: int
-) -> Iterator[tuple[str, Card]]:
+) -> Iterator[tuple[str, Scorecard]]:
     """The scores of a field under its label, and then those of each component of a pair."""
     names, order = scorer.pairing.forecast.names, np.argsort(sums.starts)
     seasons = seasons_of(scorer.sea, sums.starts[order])
@@ -60,7 +60,7 @@ def scorecards(
         metrics = {
             name: metric
             for name, metric in METRICS.items()
-            if kind in metric.of and hasattr(by_lead, metric.needs)
+            if kind in metric.of and set(listed(metric.needs)) <= vars(by_lead).keys()
         }
         card = {}
         for name, metric in metrics.items():
@@ -85,7 +85,7 @@ def seasons_of(sea: Sea, starts: np.ndarray) -> dict[str, np.ndarray]:
     """For each season that has any, which of the starts lie in it."""
     if sea.clock.calendar is None:
         return {}
-    quarters = (sea.clock.calendar.months(sea.times(starts)) + 1) // 3 % 4
+    quarters = sea.clock.calendar.quarters(sea.times(starts))
     return {SEASONS[quarter]: quarters == quarter for quarter in np.unique(quarters)}
 
 

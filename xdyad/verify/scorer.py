@@ -8,13 +8,13 @@ import xarray as xr
 
 from xdyad.classical.baselines import relaxed
 from xdyad.classical.normals import Normals
+from xdyad.indexing import as_slice
 from xdyad.metrics.drift import Drifters
 from xdyad.metrics.pairs import Pairs, Target
-from xdyad.metrics.sums import Cells, Sums, merge, shared_sums, side_by_side, system_sums
+from xdyad.metrics.sums import Cells, Sums, merge, shared_sums, stack_systems, system_sums
 from xdyad.metrics.table import REFERENCES
-from xdyad.ocean.clock import show_time
+from xdyad.ocean.dates import show_time
 from xdyad.ocean.gaps import LONGEST_BRIDGE, bridge
-from xdyad.ocean.lazy import as_slice
 from xdyad.ocean.sea import Sea
 from xdyad.ocean.spectrometer import Spectrometer
 from xdyad.verify.align import OUTSIDE
@@ -115,7 +115,7 @@ class Scorer:
                     total[np.logical_or.accumulate(pairs.missing.any(axis=(2, 3)), 1)] = np.inf
                 sums.by_start["separation"] = total[..., None, None]
             systems.append(sums)
-        return side_by_side(systems, shared)
+        return stack_systems(systems, shared)
 
     def _truth_and_baselines(self, starts: np.ndarray) -> tuple[np.ndarray, dict[str, np.ndarray]]:
         """Persistence has one lead, which stands for all."""

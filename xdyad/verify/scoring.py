@@ -7,7 +7,7 @@ from typing import Any, Literal
 import numpy as np
 import xarray as xr
 
-from xdyad.classical.climatology import refuse_leak
+from xdyad.classical.given import refuse_leak
 from xdyad.classical.normals import Normals
 from xdyad.errors import InputError
 from xdyad.ocean.axes import find_axes

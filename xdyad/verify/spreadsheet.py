@@ -3,8 +3,8 @@
 import pandas as pd
 import xarray as xr
 
-from xdyad.forecast.output import LEAD
 from xdyad.metrics.table import METRICS
+from xdyad.ocean.vocabulary import LEAD
 from xdyad.storage import PathLike, whole_file
 
 COLUMNS = ("field", "system", "metric", "lead", "season", "coast", "tile")

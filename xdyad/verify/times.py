@@ -8,8 +8,8 @@ import pandas as pd
 import xarray as xr
 
 from xdyad.errors import InputError
-from xdyad.forecast.output import LEAD, MEMBER, START, VALID
-from xdyad.ocean.clock import DAY, Calendar
+from xdyad.ocean.dates import DAY, Calendar
+from xdyad.ocean.vocabulary import LEAD, MEMBER, START, VALID
 
 # By CF standard name first, and then by what climpred, WeatherBench and cfgrib call them.
 _NAMES = {

@@ -5,7 +5,7 @@ from pydantic import TypeAdapter, ValidationError
 
 from xdyad.errors import InputError
 from xdyad.model.card import Span
-from xdyad.ocean.clock import show_time
+from xdyad.ocean.dates import show_time
 from xdyad.ocean.sea import Sea
 from xdyad.verify.align import Alignment
 

@@ -1,11 +1,13 @@
 """ResNet and U-Net, and their "-c" forms, which are told the task but cannot adapt to it."""
 
 from collections.abc import Sequence
+from typing import get_args
 
 from torch import Tensor, nn
 
+from xdyad.arguments import check_choice
 from xdyad.nn.interface import Code, Window
-from xdyad.nn.paper.dyad import Backbone, check_choice
+from xdyad.nn.paper.dyad import Backbone
 from xdyad.nn.paper.forecasters import ResNet, UNet
 from xdyad.nn.paper.standardised import Standardised
 
@@ -30,7 +32,7 @@ class Plain(Standardised):
         supervised: bool = False,
     ) -> None:
         super().__init__(components)
-        check_choice("backbone", backbone, Backbone)
+        check_choice("backbone", backbone, get_args(Backbone))
         kind = ResNet if backbone == "resnet" else UNet
         self.forecaster = kind(components, self.history, widths, "batch-norm")
         self.task = None

@@ -1,12 +1,12 @@
 """DyAd as published, with the paper's ablations and other injections as options."""
 
 from collections.abc import Sequence
-from typing import Any, Literal, get_args
+from typing import Literal, get_args
 
 import torch
 from torch import Tensor, nn
 
-from xdyad.errors import InputError
+from xdyad.arguments import check_choice
 from xdyad.nn.interface import Code, Window
 from xdyad.nn.paper.block import Injection
 from xdyad.nn.paper.encoder import Encoder
@@ -21,12 +21,6 @@ _STAGES = {
     "wrong-labels": ("misled encoder", "forecast"),
     "none": ("forecast",),
 }
-
-
-def check_choice(option: str, value: str, choices: Any) -> None:
-    """Refuse a value that is not one of a Literal's."""
-    if value not in get_args(choices):
-        raise InputError(f"{option}={value!r} is not known; choose from {get_args(choices)}.")
 
 
 class PaperDyAd(Standardised):
@@ -63,9 +57,9 @@ class PaperDyAd(Standardised):
         beta: float = 1.0,
     ) -> None:
         super().__init__(components)
-        check_choice("backbone", backbone, Backbone)
-        check_choice("injection", injection, Injection)
-        check_choice("encoder", encoder, Supervision)
+        check_choice("backbone", backbone, get_args(Backbone))
+        check_choice("injection", injection, get_args(Injection))
+        check_choice("encoder", encoder, get_args(Supervision))
         self.stages, self.alpha, self.beta = _STAGES[encoder], alpha, beta
         self.encoder = None
         if encoder == "none":

@@ -10,11 +10,11 @@ import xarray as xr
 from xdyad.errors import InputError
 from xdyad.ocean.axes import find_within
 from xdyad.ocean.grid import wraps
+from xdyad.ocean.intake.weights import Weights, along_axis
 from xdyad.ocean.lazy import lazily, per_frame
 from xdyad.ocean.mesh import Mesh, curved_mesh, regular_mesh
 from xdyad.ocean.units import stated_units
 from xdyad.ocean.vocabulary import ALONG_COMPASS, ALONG_GRID, Names
-from xdyad.ocean.weights import Weights, along_axis
 
 _ANY_SEA = 1e-3
 _NO_TURN = np.radians(1.0)

@@ -9,12 +9,12 @@ import xarray as xr
 
 from xdyad.errors import InputError
 from xdyad.ocean.axes import Axes, find_axes, find_beside, find_within
-from xdyad.ocean.cleaning import unpacked
-from xdyad.ocean.depth import Level, choose_level
+from xdyad.ocean.intake.cleaning import unpacked
+from xdyad.ocean.intake.depth import Level, choose_level
+from xdyad.ocean.intake.timeline import no_time, time_labels
 from xdyad.ocean.land import sea_cells
 from xdyad.ocean.lazy import renamed
-from xdyad.ocean.recognition import Field
-from xdyad.ocean.timeline import no_time, time_labels
+from xdyad.ocean.recognition import Field, names_of
 from xdyad.ocean.vocabulary import Names
 
 
@@ -42,7 +42,7 @@ def surfaces(
     """Every variable of the fields, once they are known to share their times and tasks."""
     if depth is not None and not (isinstance(depth, Real) and np.isfinite(depth)):
         raise InputError(f"depth={depth!r} is not a number of metres, such as 50.")
-    found = {name: surface(ds, name, names, depth) for field in fields for name in field.names}
+    found = {name: surface(ds, name, names, depth) for name in names_of(fields)}
     (first, lead), *rest = found.items()
     for name, source in rest:
         same_time = source.time == lead.time or np.array_equal(source.stamps, lead.stamps)

@@ -6,18 +6,19 @@ from typing import Any
 
 import xarray as xr
 
-from xdyad.ocean.attributes import UNITS_ATTRIBUTE, standard_attrs, user_attrs
-from xdyad.ocean.cleaning import cleaned
+from xdyad.indexing import as_slice
 from xdyad.ocean.clock import Clock
 from xdyad.ocean.grid import AXIS_ATTRS, Grid
-from xdyad.ocean.lazy import as_slice, renamed
+from xdyad.ocean.intake.attributes import UNITS_ATTRIBUTE, standard_attrs, user_attrs
+from xdyad.ocean.intake.cleaning import cleaned
+from xdyad.ocean.intake.placing import Placer
+from xdyad.ocean.intake.surface import Surface, masked_sea, surfaces
+from xdyad.ocean.intake.timeline import closing_second, daily_means, in_order
+from xdyad.ocean.lazy import renamed
 from xdyad.ocean.mesh import Mesh
 from xdyad.ocean.origin import Origin
-from xdyad.ocean.placing import Placer
 from xdyad.ocean.recognition import find_fields
 from xdyad.ocean.sea import Sea
-from xdyad.ocean.surface import Surface, masked_sea, surfaces
-from xdyad.ocean.timeline import closing_second, daily_means, in_order
 from xdyad.ocean.units import Conversion, Units, given_units, stated_units
 from xdyad.ocean.vocabulary import Names, given_roles
 

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 import numpy as np
 from scipy import sparse
 
-from xdyad.ocean.grid import SAME_PLACE
+from xdyad.indexing import SAME_PLACE
 
 HALF = 0.499
 """A new cell is sea if about half of its weight comes from sea, so that coasts stay in place."""

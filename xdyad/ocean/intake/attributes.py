@@ -4,10 +4,10 @@ import re
 from collections.abc import Hashable, Mapping
 from typing import Any
 
+from xdyad.ocean.intake.surface import Surface
 from xdyad.ocean.origin import lasting
 from xdyad.ocean.recognition import Field
-from xdyad.ocean.surface import Surface
-from xdyad.ocean.units import STANDARD_UNITS, Conversion, cf_spelling
+from xdyad.ocean.units import Conversion, cf_spelling
 from xdyad.ocean.vocabulary import ALONG_COMPASS, ALONG_GRID, QUANTITIES, ROLE_ATTRIBUTE, quantity
 
 UNITS_ATTRIBUTE = "xdyad_units"
@@ -51,10 +51,6 @@ def user_attrs(
 
 def standard_attrs(attrs: Attrs, field: Field, conversion: Conversion, vouched: bool) -> Attrs:
     """The same in standard units."""
-    if field.kind not in STANDARD_UNITS or conversion.units in (None, "1", "-"):
+    if not field.traits.converted or conversion.units in (None, "1", "-"):
         return dict(attrs)
-    return (
-        attrs
-        | {"units": STANDARD_UNITS[field.kind]}
-        | ({UNITS_ATTRIBUTE: "given"} if vouched else {})
-    )
+    return attrs | {"units": field.traits.units} | ({UNITS_ATTRIBUTE: "given"} if vouched else {})

@@ -8,9 +8,10 @@ import numpy as np
 import xarray as xr
 
 from xdyad.errors import InputError
+from xdyad.indexing import as_slice
 from xdyad.ocean.axes import Axes, find_grid
 from xdyad.ocean.grid import continuous
-from xdyad.ocean.lazy import as_slice, lazily, renamed
+from xdyad.ocean.lazy import lazily, renamed
 from xdyad.ocean.mesh import Mesh, find_mesh
 from xdyad.ocean.recognition import Field
 from xdyad.ocean.vocabulary import Names
@@ -56,7 +57,7 @@ class Placer:
                 f"The grid {first.dims} has no latitude and longitude, so it cannot be regridded. "
                 f"Point to them with names={{'latitude': ..., 'longitude': ...}}."
             )
-        from xdyad.ocean.regridding import covering_mesh
+        from xdyad.ocean.intake.regridding import covering_mesh
 
         if like:
             return like
@@ -74,7 +75,7 @@ class Placer:
                 plane = dict(zip(home.dims, target.standard_dims, strict=True))
                 components = [renamed(item, plane) for item in components]
             elif home.geographic:
-                from xdyad.ocean.regridding import mover
+                from xdyad.ocean.intake.regridding import mover
 
                 if home not in movers:
                     movers[home] = mover(home, target)
@@ -99,7 +100,7 @@ class Placer:
             raise _unshared(field.names)
         self._faces |= dict(zip(field.names, faces, strict=True))
         if u and v and (not u.curved or centres in (None, axes[0].plane, axes[1].plane)):
-            from xdyad.ocean.currents import centres_between
+            from xdyad.ocean.intake.currents import centres_between
 
             return centres_between(u, v)
         return self._find(centres)
@@ -115,7 +116,7 @@ class Placer:
         home, staggered = self.homes[field], self.staggered(field)
         if field.kind != "currents" or not (staggered or home.curved):
             return [home.ordered(_uncopied(item, home)) for item in components]
-        from xdyad.ocean.currents import centred, turned
+        from xdyad.ocean.intake.currents import centred, turned
 
         if staggered:
             faces = [self._faces[name] for name in field.names]

@@ -7,7 +7,7 @@ import numpy as np
 import xarray as xr
 
 from xdyad.errors import InputError
-from xdyad.ocean.units import conversion, stated_units
+from xdyad.ocean.units import conversion_to, stated_units
 
 
 class Level(NamedTuple):
@@ -42,7 +42,7 @@ def choose_level(ds: xr.Dataset, dim: str, depth: float | None) -> Level:
             f"depth first, or choose a level with ds.isel({dim}=...)."
         )
     in_metres = not stretched and units not in ("1", "level", "layer", "dbar")
-    below = np.abs(values) * (conversion("sea_level", units, dim).scale if in_metres else 1)
+    below = np.abs(values) * (conversion_to("m", units, dim).scale if in_metres else 1)
     if depth and abs(depth) > 1.5 * below.max() + 1:
         raise InputError(
             f"depth={depth} is far below the deepest level of {dim!r}, {below.max():.4g}. "

@@ -9,17 +9,12 @@ import pandas as pd
 import xarray as xr
 
 from xdyad.errors import InputError
-from xdyad.ocean.clock import (
-    DAY,
-    Calendar,
-    is_monthly,
-    outside_record,
-    show_time,
-    step_number,
-    ticks_of,
-)
-from xdyad.ocean.lazy import as_slice, lazily, loaded
+from xdyad.indexing import as_slice
+from xdyad.ocean.clock import outside_record
+from xdyad.ocean.dates import DAY, Calendar, is_monthly, show_time, step_number, ticks_of
+from xdyad.ocean.lazy import lazily, loaded
 from xdyad.ocean.units import stated_units
+from xdyad.ocean.vocabulary import LEAD
 
 Variables = dict[str, xr.Variable]
 
@@ -115,7 +110,7 @@ def closing_second(labels: np.ndarray) -> int:
 
 def no_time(name: str, dims: tuple[Any, ...]) -> InputError:
     """The refusal of a variable that has no time at all."""
-    if "forecast_period" in dims:
+    if LEAD in dims:
         return InputError(
             f"{name!r} is a hindcast over {dims}, and this call takes one series. Apply it "
             f"to the record before hindcast(), or to one forecast()."

@@ -6,9 +6,10 @@ from functools import partial
 import numpy as np
 import xarray as xr
 
-from xdyad.ocean.land import Survey, fill_size, holds_fills, survey
+from xdyad.ocean.kinds import KINDS
+from xdyad.ocean.land import LandMarks, fill_size, find_land_marks, holds_fills
 from xdyad.ocean.lazy import lazily
-from xdyad.ocean.units import STANDARD_UNITS, Conversion, checked_conversion, conversion
+from xdyad.ocean.units import Conversion, checked_conversion, conversion
 
 _PACKING = {"scale_factor", "add_offset", "_FillValue", "missing_value"}
 
@@ -47,8 +48,10 @@ def cleaned(
     kind = kind if geographic else "scalar"
     limit = fill_size(kind, min(each.scale for each in stated))
     frame = [dim for dim in dims if dim != "time"]
-    seen = survey(list(components.values()), frame, limit, zeros=kind != "scalar", sea=sea)
-    if kind in STANDARD_UNITS:
+    seen = find_land_marks(
+        list(components.values()), frame, limit, KINDS[kind].zero_can_be_land, sea
+    )
+    if KINDS[kind].converted:
         # Components in different units cannot be judged as one.
         trusted = (trust_units and kind != "temperature") or stated[0].scale != stated[-1].scale
         sample = np.empty(0) if trusted else seen.sample
@@ -67,7 +70,7 @@ def _converted(
     dims: Sequence[str],
     units: Conversion,
     limit: float,
-    seen: Survey,
+    seen: LandMarks,
     sea: np.ndarray | None,
 ) -> xr.Variable:
     marks = []

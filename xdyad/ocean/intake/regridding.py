@@ -6,11 +6,12 @@ import numpy as np
 import xarray as xr
 
 from xdyad.errors import InputError
-from xdyad.ocean.esmf import scatter_weights
-from xdyad.ocean.grid import SAME_PLACE, spacing, wraps
+from xdyad.indexing import SAME_PLACE
+from xdyad.ocean.grid import spacing, wraps
+from xdyad.ocean.intake.esmf import scatter_weights
+from xdyad.ocean.intake.weights import Weights, along_axis
 from xdyad.ocean.lazy import per_frame
 from xdyad.ocean.mesh import Mesh, regular_mesh
-from xdyad.ocean.weights import Weights, along_axis
 
 MOST_CELLS = 200_000_000
 """In a grid made here. The whole globe at 1/48 degree has 149 million."""

@@ -1,23 +1,18 @@
-"""Find or start a Dask cluster, and feed it the parts a few at a time."""
+"""Find a Dask cluster, or start a local one."""
 
 import logging
 import sys
-import warnings
-from collections import deque
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from contextlib import contextmanager, suppress
-from functools import partial
 from importlib.machinery import ModuleSpec
 from typing import Any
 
 import dask
-import xarray as xr
 from dask.system import CPU_COUNT
-from distributed import Client, KilledWorker, LocalCluster, as_completed, default_client
+from distributed import Client, LocalCluster, default_client
 from distributed.comm import get_address_host_port
 
-from xdyad.errors import InputError, SourceError
-from xdyad.preparation.parts import Job, Part
+from xdyad.errors import InputError
 
 # Below this, starting worker processes takes longer than they save.
 PROCESS_BYTES = 2**30
@@ -90,56 +85,3 @@ def _without_rerunning_main() -> Iterator[None]:
         yield
     finally:
         main.__spec__ = spec
-
-
-def run_blocks(
-    client: Client,
-    job: Job,
-    blocks: list[list[Part]],
-    frames_of: Callable[[Part], xr.Dataset],
-    fetched: Callable[[Part], object],
-) -> None:
-    """Fetch the parts that are missing, and write each block once it is complete.
-
-    Few parts are in flight, so that memory, the task graph and waiting frames stay bounded.
-    """
-    missing = [{part for part in block if not job.sums_file(part).exists()} for block in blocks]
-    queue = deque((at, part) for at, parts in enumerate(missing) for part in sorted(parts))
-    flying: dict[Any, tuple[int, Part] | None] = {}
-    finished = as_completed(loop=client.loop)
-
-    def launch(future: Any, purpose: tuple[int, Part] | None = None) -> None:
-        flying[future] = purpose
-        finished.add(future)
-
-    def write_if_complete(at: int) -> None:
-        if not missing[at]:
-            launch(client.submit(partial(job.write, blocks[at]), pure=False, priority=1))
-
-    for at in range(len(blocks)):
-        write_if_complete(at)
-    try:
-        while queue or flying:
-            while queue and len(flying) <= max(sum(client.nthreads().values()), 1):
-                at, part = queue.popleft()
-                task = dask.delayed(partial(job.fetch, part))(frames_of(part))
-                with warnings.catch_warnings():
-                    warnings.filterwarnings("ignore", "Sending large graph")
-                    launch(client.compute(task), (at, part))
-            future = next(finished)
-            future.result()
-            if purpose := flying.pop(future):
-                at, part = purpose
-                fetched(part)
-                missing[at].remove(part)
-                write_if_complete(at)
-    except KilledWorker as error:
-        raise SourceError(
-            "Workers died repeatedly on the same part, most likely out of memory. Give them more "
-            "(memory_limit=) or the source smaller chunks, and run this again to resume."
-        ) from error
-    except Exception:
-        list(finished)  # What is on its way is kept, and nothing writes once we have returned.
-        raise
-    finally:
-        client.cancel(list(flying))

@@ -11,12 +11,13 @@ from typing import Any
 from xdyad.archive.layout import CAPACITY, FLAG, VERSION, VERSION_KEY, ZarrFormat
 from xdyad.archive.places import Place
 from xdyad.errors import StoreError
-from xdyad.forecast.output import START
+from xdyad.ocean.vocabulary import START
+from xdyad.storage import refuse_later_format
 
 KEYS: dict[ZarrFormat, str] = {3: "zarr.json", 2: ".zmetadata"}
 
 
-class Catalog:
+class Manifest:
     """Consolidated metadata in either Zarr format."""
 
     def __init__(self, content: bytes, zarr_format: ZarrFormat) -> None:
@@ -25,16 +26,16 @@ class Catalog:
         self._document = json.loads(content)
 
     @classmethod
-    def at(cls, place: Place) -> "Catalog | None":
-        """The catalog of the archive at `place`; None if no Zarr store lies there."""
+    def at(cls, place: Place) -> "Manifest | None":
+        """The manifest of the archive at `place`; None if no Zarr store lies there."""
         for zarr_format, key in KEYS.items():
             if (content := place.read(key)) is not None:
                 try:
-                    catalog = cls(content, zarr_format)
+                    manifest = cls(content, zarr_format)
                 except ValueError as error:
                     raise StoreError(f"{place.name}/{key} is damaged: {error}") from error
-                catalog._check_version(place.name)
-                return catalog
+                manifest._check_version(place.name)
+                return manifest
         return None
 
     @property
@@ -64,7 +65,7 @@ class Catalog:
         leaf = "zarr.json" if self.zarr_format == 3 else ".zarray"
         return {f"{name}/{leaf}": json.dumps(self._array(name)).encode() for name in self.dims}
 
-    def include(self, other: "Catalog") -> None:
+    def include(self, other: "Manifest") -> None:
         """Also list the arrays that only `other` has."""
         for key, entry in other._entries.items():
             self._entries.setdefault(key, entry)
@@ -85,11 +86,7 @@ class Catalog:
             else self._entries.get(".zattrs", {})
         )
         version = attrs.get(VERSION_KEY)
-        if version is not None and version > VERSION:
-            raise StoreError(
-                f"{name} has archive format {version}, and this release knows formats up to "
-                f"{VERSION}. Upgrade xdyad."
-            )
+        refuse_later_format(f"The archive {name}", version or 0, VERSION, StoreError)
         if version is None or FLAG not in self.dims:
             raise StoreError(
                 f"{name} is a Zarr store but not an xdyad archive. Read it with "

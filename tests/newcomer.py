@@ -1,0 +1,84 @@
+"""Add a variable, a network, a baseline and a metric as the manual says, and use them everywhere.
+
+Each is one row of one table. The rows go in before anything reads the tables, as edits would.
+"""
+# ruff: noqa: E402
+
+from xdyad.ocean.kinds import KINDS, Kind, Role
+
+CHLOROPHYLL = "mass_concentration_of_chlorophyll_a_in_sea_water"
+KINDS["chlorophyll"] = Kind(
+    {"chlorophyll": Role(CHLOROPHYLL, "chl|chlor_a", CHLOROPHYLL, ("chl", CHLOROPHYLL))},
+    units="mg m-3",
+    plausible=100,
+    colours="algae",
+)
+
+from pathlib import Path
+
+import numpy as np
+import pytest
+import torch
+
+import xdyad
+from xdyad.classical.baselines import BASELINES, persistence
+from xdyad.metrics.table import METRICS, STATISTICS, Metric
+from xdyad.nn.interface import Network
+from xdyad.nn.presets import PRESETS, Preset
+
+
+class Smoother(Network):
+    def __init__(self, components, labels):
+        super().__init__(components)
+        self.change = torch.nn.Conv2d(components, components, 3, padding=1)
+
+    def forward(self, window, z):
+        last = window.frames[:, -1].nan_to_num()
+        return (last + 1e-3 * self.change(last))[:, None]
+
+
+PRESETS["smoother"] = Preset(Smoother)
+BASELINES["one-more"] = lambda *given: persistence(*given) + 1
+STATISTICS["fourth_power"] = lambda pairs: pairs.error**4
+METRICS["l4"] = Metric(
+    "Fourth-root error",
+    lambda means: means.fourth_power**0.25,
+    needs="fourth_power",
+    also=("overall", "season", "coast", "tile", "interval"),
+)
+
+from xdyad.verify.report import write_report
+from xdyad.verify.spreadsheet import to_table
+
+sea = xdyad.samples.ocean(days=50, shape=(24, 32))
+in_milligrams = np.exp((sea.thetao - sea.thetao.mean()) / 4).drop_attrs()
+ds = (in_milligrams / 1e6).assign_attrs(units="kg m-3").to_dataset(name="chlor_a")
+assert "chlorophyll" in repr(ds.dyad) and "chlorophyll" in repr(sea.dyad).split("missing")[1]
+np.testing.assert_allclose(ds.dyad.standardize().chlor_a, in_milligrams, 1e-5)
+assert xdyad.prepare(ds, "store.zarr", progress=False).chlor_a.units == "mg m-3"
+with pytest.raises(xdyad.InputError, match="no sea has"):
+    in_milligrams.assign_attrs(units="kg m-3").rename("chl").dyad.standardize()
+
+# The bundled model knows it as a scalar, and gives it back in the user's units.
+forecast = ds.dyad.forecast(init=ds.time[19])
+plain = in_milligrams.rename("stuff").dyad.forecast(init=ds.time[19]).stuff
+np.testing.assert_allclose(forecast.chlor_a * 1e6, plain, 1e-4)
+assert forecast.chlor_a_spectrum.units == "(mg m-3)^2 km"
+assert forecast.dyad.plot(truth=ds).axes[0].images[0].cmap.name == "algae"
+assert xdyad.open_dataset(forecast.dyad.export("o.zarr", "oceanbench")).chl.units == "mg m-3"
+
+ds.dyad.fit(preset="smoother", max_steps=2, progress=False).save("smoother.safetensors")
+smoothed = ds.dyad.forecast(3, model="smoother.safetensors")
+assert smoothed.model_id.item().startswith("smoother")
+assert (smoothed.chlor_a.notnull() == ds.chlor_a[-1].notnull()).all()
+
+steady = sea[["thetao"]].copy(data={"thetao": sea.thetao.values[[0] * 50]})
+scores = steady.dyad.hindcast(steady.time[20:40], 3, model="one-more").dyad.verify(steady)
+own = scores.sel(system="forecast")
+for view in ("", "_overall", "_by_season", "_by_coast", "_by_tile", "_map", "_interval"):
+    values = own["l4" + view].values
+    assert np.isfinite(values).any() and np.nanmax(abs(values - 1)) < 1e-4, view
+assert "l4" in set(to_table(scores).metric)
+assert scores.dyad.plot(metric="l4").axes[0].get_ylabel().startswith("Fourth-root error")
+write_report(scores, "report.html")
+assert "Fourth-root error" in Path("report.html").read_text("utf-8")
