@@ -7,14 +7,12 @@ from collections.abc import Callable, Iterator
 from functools import partial
 from pathlib import Path
 
-import dask
 import torch
 import xarray as xr
 from distributed import Client
 
 from recipes.benchmarks.case import Case
 from recipes.benchmarks.grids import record
-from xdyad.cli.hindcast import NETWORK_WORKERS
 from xdyad.forecast.stitching import OVERLAP
 from xdyad.model.device import side_by_side
 from xdyad.model.trained import bundled_model
@@ -30,8 +28,8 @@ def run(*arguments: object) -> Callable[[], object]:
 def bare_calls(ds: xr.Dataset) -> Callable[[], object]:
     """As many calls of the network as a forecast makes, on two tiles that are already cut."""
     network, tiles = bundled_model().networks[0], len(sea_corners(as_sea(ds), overlap=OVERLAP))
-    calls = [next(iter(record(31, 64).dyad.batches())).window] * (tiles // 2)
-    return lambda: deque(side_by_side(network.infer, calls, torch.device("cpu")), maxlen=0)
+    pair, cpu = next(iter(record(31, 64).dyad.batches())).window, torch.device("cpu")
+    return lambda: deque(side_by_side(lambda _: network.infer(pair), tiles, cpu), maxlen=0)
 
 
 def looped(ds: xr.Dataset, starts: xr.DataArray) -> None:
@@ -89,10 +87,9 @@ def cases(folder: Path) -> Iterator[Case]:
     )
     local = {"host": "127.0.0.1", "dashboard_address": None}
     with (
-        dask.config.set(NETWORK_WORKERS),
         Client(n_workers=2, threads_per_worker=1, **local) as client,
     ):
-        client.run(lambda: __import__("xdyad.forecast.network") and None)
+        client.run(lambda: record(20, 32).dyad.forecast() and None)  # so that neither pays imports
         yield Case(
             "hindcast, 365 starts, two single-threaded workers",
             partial(on_workers, client, 2, small, starts),

@@ -13,7 +13,7 @@ from xdyad.ocean.vocabulary import START
 
 @pytest.fixture
 def small_blocks(monkeypatch):
-    monkeypatch.setattr("xdyad.forecast.runs._MOST_STARTS_A_GROUP", 3)
+    monkeypatch.setattr("xdyad.forecast.computing._MOST_STARTS_A_GROUP", 3)
     monkeypatch.setattr(blocks, "BLOCK_STARTS", 2)
 
 
@@ -21,7 +21,9 @@ def small_blocks(monkeypatch):
 def computed(monkeypatch):
     """The starts that forecasts have been computed for."""
     starts, run = [], Job.run
-    monkeypatch.setattr(Job, "run", lambda job, some: starts.extend(some) or run(job, some))
+    monkeypatch.setattr(
+        Job, "run", lambda job, some, *tried: starts.extend(some) or run(job, some, *tried)
+    )
     return starts
 
 

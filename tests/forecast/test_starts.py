@@ -128,7 +128,8 @@ def test_a_refused_window_names_its_start(outage):
     with pytest.raises(InputError, match="every start from 2015-02-10 to 2015-02-12"):
         days(outage, slice("2015-02-10", "2015-02-12"))
     with pytest.raises(InputError, match=r"no sea.*2015-02-01"):
-        (outage * np.nan).dyad.hindcast("2015-02", lazy=True, **PERSIST).compute()
+        week = slice("2015-02-01", "2015-02-07")
+        (outage * np.nan).dyad.hindcast(week, lazy=True, **PERSIST).compute()
 
 
 def test_cells_blank_for_longer_than_the_window_are_still_counted(tiny_model):

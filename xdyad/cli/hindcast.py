@@ -13,9 +13,6 @@ from xdyad.cli.summary import described, stamp, summarised
 from xdyad.errors import InputError
 from xdyad.ocean.vocabulary import START
 
-# Dask's default has workers hand memory back after every tensor, which halves a network's speed.
-NETWORK_WORKERS = {"distributed.nanny.pre-spawn-environ.MALLOC_TRIM_THRESHOLD_": None}
-
 
 @with_groups
 def hindcast(
@@ -75,7 +72,6 @@ def _cluster(workers: int | None, scheduler: str | None) -> Iterator[None]:
     from xdyad.cluster import connected
 
     with (
-        dask.config.set(NETWORK_WORKERS),
         connected(scheduler, workers, None, 0) as client,
         client.as_current(),
         dask.config.set(scheduler=client),  # the archive computes from other threads

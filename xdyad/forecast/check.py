@@ -22,6 +22,9 @@ _WEIGHT_PRIOR = 0.1  # how far the best weight is expected to lie from 1
 _BEYOND_CHANCE = 3.0  # standard errors
 _SPREAD_PRIOR = 8.0  # as many trials as it takes to halve the trust in the network's own spread
 
+Trials = dict[int, np.ndarray]
+"""For each trial's start, (task, lead, 4, 4): the products of three errors and the spread."""
+
 
 class PastCheck:
     """Trials of one network on a few tiles of one field."""
@@ -30,13 +33,27 @@ class PastCheck:
         self.network, self.reader, self.normals = network, reader, normals
         self.sea, self.field = reader.sea, reader.field
         self._corners: np.ndarray | None = None
-        self._trials: dict[int, np.ndarray] = {}
+        self._trials: Trials = {}
 
     def trusts(self, starts: np.ndarray) -> list[Trust]:
         """For each start, from trials whose truth lies at or before it."""
         tried = [self._trial_starts(start) for start in starts.tolist()]
-        self._run(sorted({trial for trials in tried for trial in trials} - set(self._trials)))
+        self._run(sorted({trial for trials in tried for trial in trials}))
         return [self._judge(start, trials) for start, trials in zip(starts, tried, strict=True)]
+
+    def possible_trials(self, start: int) -> range:
+        """The trials that a start can need, known without reading a frame."""
+        return range(self.network.history - 1, start, SPACING)[-TRIALS:]
+
+    def results(self, trials: list[int], starts: list[int]) -> Trials:
+        """Of those `trials` that the start beside each does need, for another copy to `adopt`."""
+        pairs = zip(trials, starts, strict=True)
+        needed = [trial for trial, start in pairs if trial in self._trial_starts(start)]
+        self._run(needed)
+        return {trial: self._trials[trial] for trial in needed}
+
+    def adopt(self, results: Trials) -> None:
+        self._trials |= results
 
     @property
     def corners(self) -> np.ndarray:
@@ -56,13 +73,13 @@ class PastCheck:
         return self._corners
 
     def _trial_starts(self, start: int) -> range:
-        lattice = range(self.network.history - 1, start, SPACING)
+        lattice = self.possible_trials(start)
         if not lattice or not len(self.corners):
             return range(0)
         return lattice[-(TRIALS // np.bincount(self.corners[:, 0]).max()) :]
 
     def _run(self, trials: list[int]) -> None:
-        """Keep for each trial (task, lead, 4, 4): the products of three errors and the spread."""
+        trials = [trial for trial in trials if trial not in self._trials]
         for run in np.split(trials, np.flatnonzero(np.diff(trials) > self.reader.length) + 1):
             if not len(run):
                 continue
@@ -78,24 +95,32 @@ class PastCheck:
         span = join_tile([self.sea.read(self.field, first, trials[-1] + 1 + block, *where)], TILE)
         device = self.network.mean.device
 
-        def products(trial: int) -> np.ndarray:
-            frames, truth = np.split(
-                span[:, trial + 1 - length - first :][:, : length + block], [length], 1
-            )
-            if np.isfinite(frames[:, -1]).sum() <= np.isfinite(frames).any(1).sum() / 2:
-                return np.zeros((block, 4, 4))  # a missing or mostly clouded day is no fair trial
-            frames = bridge(frames).frames
-            normal = join_tile([self.normals.at(trial, trial + np.arange(1 + block), *where)], TILE)
-            facts = window_facts(self.sea, self.field, corner[None], trial, self.normals)
+        spans = [span[0, end - first - length : end - first + block] for end in trials + 1]
+        # A missing or mostly clouded day is no fair trial.
+        seen = [np.isfinite(each[:length]) for each in spans]
+        fair = np.flatnonzero([known[-1].sum() > known.any(0).sum() / 2 for known in seen])
+
+        def products(some: slice) -> np.ndarray:
+            starts = trials[fair[some]]
+            frames = np.concatenate([bridge(spans[at][None, :length]).frames for at in fair[some]])
+            truth = np.stack([spans[at][length:] for at in fair[some]])
+            normals = [self.normals.at(at, at + np.arange(1 + block), *where) for at in starts]
+            normal = join_tile([np.concatenate(normals)], TILE)
+            corners = np.tile(corner, (len(starts), 1))
+            facts = window_facts(self.sea, self.field, corners, starts, self.normals)
             window = facts.window(torch.tensor(frames).to(device), torch.tensor(normal).to(device))
             mean, spread, _ = (part.cpu().numpy() for part in self.network.infer(window))
-            damped = relaxed(frames[:, -1], normal, self.normals.damping(trial, block)[[task]])
+            damping = np.stack([self.normals.damping(at, block)[task] for at in starts])
+            damped = relaxed(frames[:, -1], normal, damping)
             parts = [mean - truth, frames[:, -1:] - truth, damped - truth, spread + 0 * truth]
-            known = np.isfinite(parts[1])
-            terms = np.stack([np.where(known, part, 0)[0].reshape(block, -1) for part in parts], 1)
-            return terms.astype(float) @ terms.astype(float).mT
+            terms = np.stack(parts, 2, dtype=float)
+            np.copyto(terms, 0, where=~np.isfinite(parts[1])[:, :, None])
+            terms = terms.reshape(*terms.shape[:3], -1)
+            return terms @ terms.mT
 
-        return np.stack(list(side_by_side(products, trials.tolist(), device)))
+        sums = np.zeros((len(trials), block, 4, 4))
+        sums[fair] = np.concatenate([sums[:0], *side_by_side(products, len(fair), device)])
+        return sums
 
     def _judge(self, start: int, trials: range) -> Trust:
         tasks, block = self.sea.tasks, self.network.block

@@ -1,6 +1,6 @@
 """What a forecaster of one field gives, and the forecaster that needs no network."""
 
-from typing import NamedTuple, Protocol
+from typing import TYPE_CHECKING, NamedTuple, Protocol
 
 import numpy as np
 
@@ -8,6 +8,9 @@ from xdyad.classical.baselines import Baseline
 from xdyad.classical.normals import Normals
 from xdyad.forecast.reading import Needs, Reader
 from xdyad.ocean.gaps import LONGEST_BRIDGE
+
+if TYPE_CHECKING:
+    from xdyad.forecast.check import PastCheck
 
 # The frames before the bridge only tell masked cells from land.
 _BASELINE_NEEDS = Needs(fewest=1, history=1 + LONGEST_BRIDGE, lookback=14)
@@ -47,6 +50,7 @@ class Estimate(NamedTuple):
 
 class Forecaster(Protocol):
     reader: Reader
+    check: "PastCheck | None"
 
     def __call__(
         self, starts: np.ndarray, frames: np.ndarray, steps: int, spread: bool
@@ -55,6 +59,8 @@ class Forecaster(Protocol):
 
 
 class BaselineForecaster:
+    check: "PastCheck | None" = None
+
     def __init__(self, baseline: Baseline, normals: Normals) -> None:
         self.baseline, self.normals = baseline, normals
         self.reader = Reader(normals.sea, normals.field, _BASELINE_NEEDS)

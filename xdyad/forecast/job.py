@@ -15,6 +15,7 @@ import xarray as xr
 
 from xdyad.classical.baselines import BASELINES
 from xdyad.classical.normals import Normals
+from xdyad.errors import ModelError
 from xdyad.forecast.ensemble import members
 from xdyad.forecast.estimate import BaselineForecaster, Estimate, Forecaster
 from xdyad.forecast.reading import Reader
@@ -22,6 +23,7 @@ from xdyad.ocean.gaps import MissingSeaError
 from xdyad.ocean.sea import Field, Sea
 
 if TYPE_CHECKING:
+    from xdyad.forecast.check import PastCheck, Trials
     from xdyad.model.trained import Model
 
 GAP_COUNTS = ("bridged_cells", "masked_cells", "bridged_frames")
@@ -47,7 +49,10 @@ class Job:
     token: str = dataclasses.field(default_factory=lambda: uuid.uuid4().hex)
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return _revived, tuple(getattr(self, part.name) for part in dataclasses.fields(self))
+        parts = {part.name: getattr(self, part.name) for part in dataclasses.fields(self)}
+        if not isinstance(self.model, str) and self.model.is_bundled:  # each worker has a copy
+            return _revived, (parts | {"model": None}, self.model.id)
+        return _revived, (parts,)
 
     @cached_property
     def forecasters(self) -> dict[Field, Forecaster]:
@@ -79,8 +84,18 @@ class Job:
             "network_weight": ((tasks, self.steps), np.float32),
         } | dict.fromkeys(GAP_COUNTS, ((), np.int32))
 
-    def run(self, starts: np.ndarray) -> Arrays:
-        """The arrays of `layout`, each with the starts in front."""
+    @property
+    def checks(self) -> dict[Field, PastCheck]:
+        return {field: made.check for field, made in self.forecasters.items() if made.check}
+
+    def trials(self, field: Field, trials: list[int], starts: list[int]) -> tuple[Field, Trials]:
+        """Some of a field's trials on the past, as `PastCheck.results` gives them."""
+        return field, self.checks[field].results(trials, starts)
+
+    def run(self, starts: np.ndarray, *tried: tuple[Field, Trials]) -> Arrays:
+        """The arrays of `layout`, each with the starts in front. No trial in `tried` is rerun."""
+        for field, results in tried:
+            self.checks[field].adopt(results)
         return {
             (field, name): values.astype(self.layout(field)[name][1], copy=False)
             for field in self.sea.fields
@@ -163,9 +178,18 @@ class Job:
 _latest: list[Job] = []
 
 
-def _revived(*parts: Any) -> Job:
+def _revived(parts: dict[str, Any], bundled_id: str | None = None) -> Job:
     """The process's own copy of a job that Dask sends again, with the caches that it has built."""
-    job = Job(*parts)
-    kept = next((other for other in _latest if other.token == job.token), job)
-    _latest[:] = [kept]
-    return kept
+    if kept := next((job for job in _latest if job.token == parts["token"]), None):
+        return kept
+    if bundled_id:
+        from xdyad.model.trained import bundled_model
+
+        if (own := bundled_model()).id != bundled_id:
+            raise ModelError(
+                f"A worker has the model {own.id}, not {bundled_id}. Install the same xdyad on it."
+            )
+        parts["model"] = own
+    job = Job(**parts)
+    _latest[:] = [job]
+    return job

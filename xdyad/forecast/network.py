@@ -42,7 +42,7 @@ class NetworkForecaster:
         self.sea, self.field, self.normals, self.z = normals.sea, normals.field, normals, z
         needs = Needs(network.fewest, network.history, network.lookback)
         self.reader = Reader(self.sea, self.field, needs)
-        self.check = None
+        self.check: PastCheck | None = None
         if check and isinstance(self.network, LeanDyAd):
             self.check = PastCheck(self.network, self.reader, normals)
 

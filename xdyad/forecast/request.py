@@ -2,11 +2,9 @@
 
 from __future__ import annotations
 
-import math
 from typing import Any
 
 import numpy as np
-import psutil
 
 from xdyad.arguments import check_whole
 from xdyad.classical.baselines import BASELINES
@@ -44,16 +42,3 @@ def plan(sea: Sea, starts: np.ndarray, steps: int, model: Any, z: Any, **options
         )
     codes = None if z is None else read_codes(z, sea, model, int(starts.min()))
     return Job(sea, model, steps, z=codes, **options)
-
-
-def result_bytes(job: Job) -> int:
-    """The size of one start's forecast."""
-    return sum(4 * math.prod(job.layout(field)["values"][0]) for field in job.sea.fields)
-
-
-def refuse_too_large(job: Job, starts: int) -> None:
-    if (needed := starts * result_bytes(job)) > (memory := psutil.virtual_memory().total):
-        raise InputError(
-            f"This result takes {needed / 1e9:,.0f} GB, and the machine has {memory / 1e9:.0f}. "
-            "Ask for fewer steps=, members= or variables=, or use hindcast(..., lazy=True)."
-        )

@@ -3,18 +3,20 @@
 from __future__ import annotations
 
 import json
-import math
-from collections.abc import Iterable
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
 import xarray as xr
 
 from xdyad.errors import InputError
+from xdyad.forecast.computing import (
+    computed,
+    deferred,
+)
 from xdyad.forecast.job import GAP_COUNTS, Job
 from xdyad.forecast.layouts import single_start
 from xdyad.forecast.output import hindcast_dataset
-from xdyad.forecast.request import plan, refuse_too_large, result_bytes
+from xdyad.forecast.request import plan
 from xdyad.forecast.starts import Starts, named_starts
 from xdyad.ocean.dates import show_time
 from xdyad.ocean.sea import Field
@@ -25,8 +27,6 @@ from xdyad.storage import PathLike
 if TYPE_CHECKING:
     from xdyad.model.trained import Model
 
-_BYTES_A_GROUP = 2**26
-_MOST_STARTS_A_GROUP = 32
 _EXTRAS = {
     "recent_skill": "1 minus the network's RMSE over the best baseline's, on the recent past",
     "network_weight": "share of the network in the forecast; the best baseline has the rest",
@@ -77,7 +77,7 @@ def forecast(
     options = {"members": members, "seed": seed, "climatology": climatology, "check": check}
     job = plan(sea, starts, steps, model, z, device=device, **options)
     starts = Starts(starts).usable(job.readers)
-    return single_start(_dataset(job, starts, *_computed(job, starts)))
+    return single_start(_dataset(job, starts, *computed(job, starts)))
 
 
 def hindcast(
@@ -126,7 +126,7 @@ def hindcast(
     starts = named.usable(job.readers)
     if lazy is None:
         lazy = any(variable.chunks is not None for variable in ds.data_vars.values())
-    arrays, hashes = (_delayed if lazy else _computed)(job, starts)
+    arrays, hashes = (deferred if lazy else computed)(job, starts)
     if named.period and not lazy and not (kept := _observed(job, starts, arrays)).all():
         starts, hashes = starts[kept], hashes[kept]
         arrays = {key: values[kept] for key, values in arrays.items()}
@@ -143,52 +143,6 @@ def _observed(job: Job, starts: np.ndarray, arrays: dict[tuple[Field, str], Any]
         first, last = map(show_time, job.sea.times(starts[[0, -1]]))
         raise InputError(f"The sea is missing at every start from {first} to {last}. Check inits=.")
     return kept
-
-
-def _groups(job: Job, starts: np.ndarray) -> list[np.ndarray]:
-    """Runs of starts whose windows and results fit in memory together."""
-    cells = job.sea.tasks * math.prod(job.sea.grid.shape)
-    windows = max(
-        4 * cells * len(f.names) * made.reader.length for f, made in job.forecasters.items()
-    )
-    size = np.clip(_BYTES_A_GROUP // max(windows, result_bytes(job)), 1, _MOST_STARTS_A_GROUP)
-    return np.split(starts, range(size, len(starts), size))
-
-
-def _computed(job: Job, starts: np.ndarray) -> tuple[dict[tuple[Field, str], Any], Any]:
-    refuse_too_large(job, len(starts))
-    first, *others = _groups(job, starts)
-    arrays = job.run(first)
-    if others:
-        arrays = {
-            key: np.resize(part, (len(starts), *part.shape[1:])) for key, part in arrays.items()
-        }
-    for group in others:
-        for key, part in job.run(group).items():
-            arrays[key][starts.searchsorted(group)] = part
-    return arrays, job.input_hashes(starts)
-
-
-def _delayed(job: Job, starts: np.ndarray) -> tuple[dict[tuple[Field, str], Any], Any]:
-    import dask.array as da
-    from dask.delayed import delayed
-
-    refuse_too_large(job, 1)
-    groups = _groups(job, starts)
-    # One key holds the job, so each worker receives the model once.
-    shared = delayed(job, name=f"job-{job.token}", traverse=False)
-    runs = [shared.run(group) for group in groups]
-
-    def joined(parts: Iterable[Any], shape: tuple[int, ...], dtype: type) -> Any:
-        pairs = zip(parts, groups, strict=True)
-        return da.concatenate([da.from_delayed(p, (len(g), *shape), dtype) for p, g in pairs])
-
-    arrays = {
-        (field, name): joined((run[field, name] for run in runs), *layout)
-        for field in job.sea.fields
-        for name, layout in job.layout(field).items()
-    }
-    return arrays, joined((shared.input_hashes(group) for group in groups), (), object)
 
 
 def _dataset(

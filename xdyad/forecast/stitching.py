@@ -14,7 +14,6 @@ from xdyad.ocean.tiles import TILE
 
 OVERLAP = 16
 """The fewest cells that neighbouring tiles of a forecast share."""
-_TILES_AT_ONCE = {"cpu": 2, "cuda": 128}
 
 
 class Mosaic:
@@ -50,9 +49,7 @@ class Mosaic:
             facts = window.record[of], window.kind[of], latitude[these], cells[these]
             return these, on_tiles(Window(frames, normal, *facts, window.year[of]), these)
 
-        at_once = _TILES_AT_ONCE.get(device.type, 16)
-        groups = [slice(first, first + at_once) for first in range(0, len(self), at_once)]
-        return side_by_side(run, groups, device)
+        return side_by_side(run, len(self), device)
 
     def blend(self, window: Window, on_tiles: Callable[[Window, slice], Tensor]) -> Tensor:
         """Run `on_tiles` everywhere: (tile, ..., 64, 64) results become (region, ..., y, x).

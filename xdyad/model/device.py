@@ -1,16 +1,21 @@
 """Where networks run, on how many threads, and in what precision."""
 
+import ctypes
+import platform
 from collections import deque
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator
 from concurrent.futures import Future, ThreadPoolExecutor
+from functools import cache
 from typing import TypeVar
 
 import torch
 
 from xdyad.errors import InputError
 
-Item = TypeVar("Item")
 Result = TypeVar("Result")
+
+_TILES_AT_ONCE = {"cpu": 2, "cuda": 128}
+_MALLOC_THRESHOLDS = {-1: 2**26, -3: 2**25}  # M_TRIM_THRESHOLD and M_MMAP_THRESHOLD
 
 
 def choose_device(device: str | torch.device | None = None) -> torch.device:
@@ -30,28 +35,44 @@ def trains_faster_in_bfloat16(device: torch.device) -> bool:
     return device.type == "cpu" and torch.cpu._is_avx512_bf16_supported()
 
 
-def side_by_side(
-    infer: Callable[[Item], Result], items: Sequence[Item], device: torch.device
-) -> Iterator[Result]:
-    """`infer` of each item in order, without gradients.
+@cache
+def _keep_freed_memory() -> None:
+    """Have glibc reuse freed tensors, where it would unmap them and fault each page in anew.
 
-    On a CPU each of torch's threads takes whole items, since a tile's convolutions are too small
+    These are the thresholds that it reaches by itself once a large array has been freed. Dask's
+    workers start with that turned off, which halves a network's speed.
+    """
+    if platform.libc_ver()[0] == "glibc":
+        for setting, size in _MALLOC_THRESHOLDS.items():
+            ctypes.CDLL(None).mallopt(setting, size)
+
+
+def side_by_side(
+    infer: Callable[[slice], Result], tiles: int, device: torch.device
+) -> Iterator[Result]:
+    """`infer` of each run of a few of the tiles, in order, without gradients.
+
+    On a CPU each of torch's threads takes whole runs, since a tile's convolutions are too small
     to share out well. Only a few results wait at a time.
     """
+    at_once = _TILES_AT_ONCE.get(device.type, 16)
+    runs = [slice(first, min(first + at_once, tiles)) for first in range(0, tiles, at_once)]
+    _keep_freed_memory()
     infer, threads = torch.inference_mode()(infer), torch.get_num_threads()
-    if device.type != "cpu" or min(threads, len(items)) < 2:
-        yield from map(infer, items)
+    if device.type != "cpu" or min(threads, len(runs)) < 2:
+        yield from map(infer, runs)
         return
     waiting: deque[Future[Result]] = deque()
-    each = max(threads // len(items), 1)
+    each = max(threads // len(runs), 1)
+    torch.set_num_threads(1)  # or the caller's own threads would spin beside the pool's
     try:
         with ThreadPoolExecutor(
             threads, initializer=torch.set_num_threads, initargs=(each,)
         ) as pool:
-            for item in items:
-                waiting.append(pool.submit(infer, item))
+            for run in runs:
+                waiting.append(pool.submit(infer, run))
                 if len(waiting) > 2 * threads:
                     yield waiting.popleft().result()
             yield from (future.result() for future in waiting)
     finally:
-        torch.set_num_threads(threads)  # the pool also changed the default for new threads
+        torch.set_num_threads(threads)

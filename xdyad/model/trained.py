@@ -52,6 +52,11 @@ class Model:
             digest.update(tensor.numpy().tobytes())
         return f"{self.card.name}-{digest.hexdigest()[:12]}"
 
+    @property
+    def is_bundled(self) -> bool:
+        """Whether this is the very object that `model=None` stands for."""
+        return self.card.name == "bundled" and self is bundled_model()
+
     def network_for(self, field: Field) -> Network:
         """The network that serves this field."""
         network = self.networks[self._index(field)]

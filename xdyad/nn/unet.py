@@ -7,6 +7,7 @@ from torch import Tensor, nn
 from torch.nn import functional as F
 
 from xdyad.nn.layers import AdaIN, AdaPad
+from xdyad.nn.winograd import Conv3x3
 
 TILE = 64
 
@@ -17,7 +18,7 @@ class Block(nn.Module):
     def __init__(self, width: int, latent: int, padded_size: int | None = None) -> None:
         super().__init__()
         self.pad = AdaPad(latent, padded_size) if padded_size else None
-        self.expand = nn.Conv2d(width, 2 * width, 3, padding=0 if self.pad else 1, bias=False)
+        self.expand = Conv3x3(width, 2 * width, padding=0 if self.pad else 1)
         self.adapt = AdaIN(latent, 2 * width, normalize=False)
         self.reduce = nn.Conv2d(width, width, 1, bias=False)
         nn.init.zeros_(self.reduce.weight)

@@ -1,0 +1,52 @@
+import pickle
+
+import dask
+import numpy as np
+import pytest
+import xarray as xr
+
+from xdyad import ModelError
+from xdyad.forecast import job as jobs
+from xdyad.forecast.check import PastCheck
+from xdyad.forecast.job import Job
+from xdyad.model.trained import bundled_model, load_model
+from xdyad.ocean.standard import as_sea
+
+
+@pytest.mark.parametrize("width", [24, 200])
+def test_workers_that_share_no_memory_run_each_trial_once(tiny_model, monkeypatch, width):
+    values = np.random.default_rng(0).normal(size=(220, 16, width)).cumsum(0).astype("f4")
+    time = xr.date_range("2020-01-01", periods=220)
+    coords = {"time": time, "lat": np.arange(16) / 8, "lon": np.arange(width) / 8}
+    ds, starts = xr.DataArray(15 + values / 10, coords, name="sst"), time[150::2]
+    ran, on_tile = [], PastCheck._on_tile
+
+    def counted(check, corner, trials):
+        ran.extend((*corner.tolist(), trial) for trial in trials.tolist())
+        return on_tile(check, corner, trials)
+
+    def afresh(method):
+        return lambda job, *given: method(Job(job.sea, job.model, job.steps), *given)
+
+    monkeypatch.setattr(PastCheck, "_on_tile", counted)
+    eager = ds.dyad.hindcast(starts, 2, model=tiny_model)
+    needed, ran[:] = sorted(ran), []
+    for name in ("run", "trials"):
+        monkeypatch.setattr(Job, name, afresh(getattr(Job, name)))
+    with dask.config.set(scheduler="synchronous"):
+        lazy = ds.dyad.hindcast(starts, 2, model=tiny_model, lazy=True).compute()
+    assert sorted(ran) == needed == sorted(set(needed))
+    xr.testing.assert_allclose(lazy, eager, atol=1e-4)
+    assert np.isfinite(eager.sst_recent_skill).all()
+
+
+def test_only_the_bundled_model_travels_by_name(ocean, monkeypatch):
+    sea = as_sea(ocean.isel(time=slice(3)))
+    own, shared = (pickle.dumps(Job(sea, model, 1)) for model in (load_model(), bundled_model()))
+    assert len(shared) < 2**20 < len(own)
+    assert pickle.loads(shared).model is bundled_model()
+
+    monkeypatch.setattr(jobs, "_latest", [])
+    monkeypatch.setattr(bundled_model(), "id", "bundled-of-another-release")
+    with pytest.raises(ModelError, match="same xdyad"):
+        pickle.loads(shared)
