@@ -122,7 +122,7 @@ def test_a_batch_mixes_tiles_and_has_several_windows_of_each():
 def test_ranks_share_the_windows_and_keep_in_step():
     ds = record()
     ds["thetao"] = (ds.zos + 0).assign_attrs(units="degC")
-    ranks = [list(make(ds, shard=(rank, 3))) for rank in range(3)]
+    ranks = [list(make(ds).sharded(rank, 3)) for rank in range(3)]
     kinds = [[int(batch.window.kind[0]) for batch in rank] for rank in ranks]
     assert kinds[0] == kinds[1] == kinds[2]
     assert {TOLD_KINDS[kind] for kind in kinds[0]} == {"temperature", "sea_level"}

@@ -1,8 +1,6 @@
 """Runs computed a block of starts at a time, so that memory does not grow with their number."""
 
-from collections import deque
 from collections.abc import Iterator
-from concurrent.futures import Future, ThreadPoolExecutor
 from typing import Any
 
 import dask
@@ -13,6 +11,7 @@ from dask.core import get_dependencies
 
 from xdyad.indexing import as_slice
 from xdyad.ocean.vocabulary import START
+from xdyad.threads import map_ahead
 
 BLOCK_BYTES = 32 * 2**20
 BLOCK_STARTS = 64
@@ -39,15 +38,8 @@ def computed_blocks(runs: xr.Dataset, wanted: np.ndarray) -> Iterator[xr.Dataset
     parallel = sum(client.nthreads().values()) + 1 if on_cluster else 1
     largest = start_bytes * max(map(len, blocks), default=1)
     ahead = max(min(parallel, AHEAD_BYTES // largest), 1)
-    running: deque[Future[xr.Dataset]] = deque()
-    with ThreadPoolExecutor(ahead) as pool:
-        for block in blocks:
-            ready = running.popleft().result() if len(running) == ahead else None
-            running.append(pool.submit(runs.isel({START: as_slice(block)}).compute))
-            if ready is not None:
-                yield ready
-        while running:
-            yield running.popleft().result()
+    selections = (runs.isel({START: as_slice(block)}) for block in blocks)
+    yield from map_ahead(xr.Dataset.compute, selections, ahead)
 
 
 def is_lazy(runs: xr.Dataset) -> bool:

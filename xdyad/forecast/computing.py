@@ -70,7 +70,7 @@ def deferred(job: Job, starts: np.ndarray) -> tuple[dict[tuple[Field, str], Any]
 
 def _trial_tasks(job: Job, shared: Any, starts: np.ndarray) -> dict[tuple[Field, int], Any]:
     """The task that holds each field's trial. Many groups need it, and only one worker runs it."""
-    tasks = {}
+    tasks: dict[tuple[Field, int], Any] = {}
     for field, check in job.checks.items():
         trials = _possible(check, starts)
         for first in range(0, len(trials), _TRIALS_A_TASK):

@@ -6,11 +6,12 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from xdyad.model.device import Result, side_by_side
+from xdyad.model.device import side_by_side
 from xdyad.model.windows import window_facts
 from xdyad.nn.interface import Window
 from xdyad.ocean.sea import Field, Sea
 from xdyad.ocean.tiles import TILE
+from xdyad.threads import Result
 
 OVERLAP = 16
 """The fewest cells that neighbouring tiles of a forecast share."""

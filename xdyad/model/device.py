@@ -2,17 +2,13 @@
 
 import ctypes
 import platform
-from collections import deque
 from collections.abc import Callable, Iterator
-from concurrent.futures import Future, ThreadPoolExecutor
-from functools import cache
-from typing import TypeVar
+from functools import cache, partial
 
 import torch
 
 from xdyad.errors import InputError
-
-Result = TypeVar("Result")
+from xdyad.threads import Result, map_ahead
 
 _TILES_AT_ONCE = {"cpu": 2, "cuda": 128}
 _MALLOC_THRESHOLDS = {-1: 2**26, -3: 2**25}  # M_TRIM_THRESHOLD and M_MMAP_THRESHOLD
@@ -62,17 +58,9 @@ def side_by_side(
     if device.type != "cpu" or min(threads, len(runs)) < 2:
         yield from map(infer, runs)
         return
-    waiting: deque[Future[Result]] = deque()
-    each = max(threads // len(runs), 1)
+    share_out = partial(torch.set_num_threads, max(threads // len(runs), 1))
     torch.set_num_threads(1)  # or the caller's own threads would spin beside the pool's
     try:
-        with ThreadPoolExecutor(
-            threads, initializer=torch.set_num_threads, initargs=(each,)
-        ) as pool:
-            for run in runs:
-                waiting.append(pool.submit(infer, run))
-                if len(waiting) > 2 * threads:
-                    yield waiting.popleft().result()
-            yield from (future.result() for future in waiting)
+        yield from map_ahead(infer, runs, threads, 2 * threads, share_out)
     finally:
         torch.set_num_threads(threads)

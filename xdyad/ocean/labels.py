@@ -8,11 +8,11 @@ from typing import Any
 import numpy as np
 import xarray as xr
 
+from xdyad.ocean.bands import Band, map_bands
 from xdyad.ocean.own_labels import OwnLabels, own_labels
-from xdyad.ocean.pieces import read_ahead
 from xdyad.ocean.sea import Field, Grid, Sea
 from xdyad.ocean.standard import as_sea
-from xdyad.ocean.tiles import TILE, centre_rows, sea_corners, tile_bands, tile_coords, tile_totals
+from xdyad.ocean.tiles import TILE, centre_rows, sea_corners, tile_coords, tile_totals
 
 LABELS = {"currents": "mean_vorticity", "temperature": "mean_temperature"}
 """The label that each kind of field gives."""
@@ -39,13 +39,19 @@ def labels(
     sea = as_sea(ds, **reading)
     corners = sea_corners(sea, size)
     own = {} if labels is None else own_labels(sea, corners, labels)
-    sums = {field: np.zeros((len(corners), 2)) for field in labelled_fields(sea)}
-    for field, total in sums.items():
-        bands = tile_bands(sea, field, corners, size, 0, sea.position() + 1)
-        for tiles, top, _, frames in read_ahead(bands):
-            total[tiles] += label_sums(frames, field, sea.grid, corners[tiles], size, top)
+    sums = {field: _record_sums(sea, field, corners, size) for field in labelled_fields(sea)}
     result = labels_dataset(sea, corners, sums, size)
     return result.assign({name: ("tile", values) for name, values in own.items()})
+
+
+def _record_sums(sea: Sea, field: Field, corners: np.ndarray, size: int) -> np.ndarray:
+    def of_band(band: Band, frames: np.ndarray) -> np.ndarray:
+        return label_sums(frames, field, sea.grid, corners[band.tiles], size, band.top)
+
+    total = np.zeros((len(corners), 2))
+    for band, sums in map_bands(of_band, sea, field, corners, size, (0, sea.position() + 1)):
+        total[band.tiles] += sums
+    return total
 
 
 def labelled_fields(sea: Sea) -> list[Field]:

@@ -2,10 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator
-from concurrent.futures import ThreadPoolExecutor
 from itertools import pairwise
-from typing import TypeVar
 
 import numpy as np
 
@@ -14,21 +11,6 @@ from xdyad.ocean.sea import Field, Sea
 VALUES = 2**22
 """The size of a piece, unless the store's chunks force a larger one."""
 FEWEST_FRAMES, MOST_FRAMES = 16, 512
-
-Piece = TypeVar("Piece")
-
-
-def read_ahead(pieces: Iterator[Piece]) -> Iterator[Piece]:
-    """`pieces`, each read by another thread while the caller works on the one before."""
-    reader = ThreadPoolExecutor(1, "xdyad-read")
-    try:
-        coming = reader.submit(next, pieces, None)
-        while (piece := coming.result()) is not None:
-            coming = reader.submit(next, pieces, None)
-            yield piece
-    finally:
-        # Garbage collection may close this in a thread that the read itself is waiting for.
-        reader.shutdown(wait=False)
 
 
 def stored_chunks(sea: Sea, field: Field, dim: str) -> np.ndarray:

@@ -3,15 +3,13 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Iterator
 from typing import Any
 
 import numpy as np
 import xarray as xr
 
 from xdyad.errors import InputError
-from xdyad.ocean.pieces import row_pieces, time_pieces
-from xdyad.ocean.sea import Field, Grid, Sea
+from xdyad.ocean.sea import Grid, Sea
 from xdyad.ocean.standard import as_sea
 
 TILE = 64
@@ -149,23 +147,6 @@ def tiles(ds: xr.Dataset, size: int = TILE, *, overlap: int = 0, **reading: Any)
         coords["latitude"] = ("tile", "y"), np.array(north), _label_attrs(latitude)
         coords["longitude"] = ("tile", "x"), np.array(east), _label_attrs(longitude)
     return xr.Dataset({name: cut(sea.data[name]) for name in sea.names}, coords)
-
-
-def tile_bands(
-    sea: Sea, field: Field, corners: np.ndarray, size: int, start: int, stop: int
-) -> Iterator[tuple[np.ndarray, int, int, np.ndarray]]:
-    """Read positions [start, stop) in bounded pieces that hold whole rows of tiles.
-
-    Yields the indices of the tiles, the first row, the first position, and frames
-    (task, time, component, y, x).
-    """
-    groups = np.searchsorted([band.stop for band in row_pieces(sea, field)], corners[:, 1], "right")
-    pieces = time_pieces(sea, field, start, stop)
-    for group in np.unique(groups):
-        tiles = np.flatnonzero(groups == group)
-        rows = slice(int(corners[tiles, 1].min()), int(corners[tiles, 1].max()) + size)
-        for first, last in pieces:
-            yield tiles, rows.start, first, sea.read(field, first, last, rows=rows)
 
 
 def tile_totals(cells: np.ndarray, corners: np.ndarray, size: int, rim: int = 0) -> np.ndarray:

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import math
 from collections.abc import Iterator, Mapping, Sequence
+from copy import copy
 from dataclasses import replace
 from itertools import islice
 from typing import Any
@@ -22,11 +23,14 @@ from xdyad.ocean.own_labels import OwnLabels, own_labels
 from xdyad.ocean.sea import Field, Sea
 from xdyad.ocean.standard import as_sea
 from xdyad.ocean.tiles import TILE, sea_corners, tile_corners
+from xdyad.threads import map_ahead
 from xdyad.training.blocks import Blocks, Layout, WindowView
 from xdyad.training.survey import LABEL_NAMES, Moments
 
 SMALL_RECORD = 2**26
 """Bytes. A record no larger than a pool of blocks is read once, not once an epoch."""
+_STACKING_THREADS = 2
+"""Stacking copies every frame many times, and one core cannot use all of the memory's speed."""
 
 
 def batches(
@@ -108,12 +112,9 @@ class Batches:
         shuffle: Mix tiles and dates, keeping a few windows of a tile together.
         seed: With the epoch's number, fixes the order.
         stride: Take every n-th window of each tile.
-        shard: (rank, world). Ranks get different batches, equally many, and the same field at the
-            same turn; the last rank repeats a few to keep up.
         size: Cells along each side of a tile.
 
     Attributes:
-        windows: How many there are in an epoch, over all ranks.
         statistics: For each field, the mean and standard deviation of each component.
         label_names: The columns of `Batch.labels`.
         label_statistics: The mean and standard deviation of each label over the tiles.
@@ -136,14 +137,13 @@ class Batches:
         shuffle: bool = True,
         seed: int = 0,
         stride: int = 1,
-        shard: tuple[int, int] = (0, 1),
         size: int = TILE,
     ) -> None:
         check_whole(1, history=history, steps=steps, batch_size=batch_size, stride=stride)
         check_whole(0, lookback=lookback, seed=seed)
         fewest = min(fewest or history, history)
         self._layout = Layout(history, fewest, lookback, steps, leads or steps, stride, size)
-        self._batch_size, self._shard = batch_size, shard
+        self._batch_size, self._shard = batch_size, (0, 1)
         self._seed, self._epochs = seed if shuffle else None, 0
         fields = fields or sea.fields
         if sea.data.nbytes <= SMALL_RECORD:
@@ -162,7 +162,6 @@ class Batches:
             Blocks(sea, field, self._corners, self._layout, span, normals.get(field))
             for field in fields
         ]
-        self.windows = sum(map(len, self._blocks))
         self.statistics = {blocks.field: blocks.survey.moments for blocks in self._blocks}
 
         self.label_names = LABEL_NAMES if own is None else tuple(own)
@@ -184,6 +183,27 @@ class Batches:
         names = ", ".join(field.label for field in self.statistics)
         return f"<Batches: {self.windows} windows of {names} in {len(self)} batches>"
 
+    @property
+    def windows(self) -> int:
+        """How many there are in an epoch, over all ranks."""
+        return sum(map(len, self._blocks))
+
+    def strided(self, stride: int) -> Batches:
+        """Every n-th of each tile's windows instead. The record is not read again."""
+        other = copy(self)
+        other._blocks = [blocks.strided(stride) for blocks in self._blocks]
+        return other
+
+    def sharded(self, rank: int, world: int) -> Batches:
+        """One process's share.
+
+        Ranks get different batches, equally many, and the same field at the same turn; the last
+        rank repeats a few to keep up.
+        """
+        other = copy(self)
+        other._shard = rank, world
+        return other
+
     def epoch(self, number: int, skip: int = 0) -> Iterator[Batch]:
         """The batches of one epoch, always in the same order, less the first `skip`."""
         turns = np.repeat(np.arange(len(self._blocks)), list(map(self._turns, self._blocks)))
@@ -191,13 +211,14 @@ class Batches:
             np.random.default_rng([self._seed, number]).shuffle(turns)
         done = np.bincount(turns[:skip], minlength=len(self._blocks)).tolist()
         streams = [self._stream(index, number, first) for index, first in enumerate(done)]
-        return (next(streams[index]) for index in turns[skip:].tolist())
+        chosen = ((index, next(streams[index])) for index in turns[skip:].tolist())
+        return map_ahead(lambda each: self._batch(*each), chosen, _STACKING_THREADS, ahead=1)
 
     def _turns(self, blocks: Blocks) -> int:
         return math.ceil(len(blocks) / (self._batch_size * self._shard[1]))
 
-    def _stream(self, index: int, epoch: int, skip: int) -> Iterator[Batch]:
-        """A field's batches, from this rank's first on, and round again when they run out."""
+    def _stream(self, index: int, epoch: int, skip: int) -> Iterator[list[WindowView]]:
+        """The windows of each of a field's batches, from this rank's first on, and round again."""
         blocks = self._blocks[index]
         seed = None if self._seed is None else [self._seed, epoch, index + 1]
         count = math.ceil(len(blocks) / self._batch_size)
@@ -206,10 +227,11 @@ class Batches:
         while True:
             windows = blocks.windows(seed, together, first * self._batch_size)
             while cuts := list(islice(windows, self._batch_size)):
-                yield self._batch(blocks, self._labels[index], cuts)
+                yield cuts
             first = 0
 
-    def _batch(self, blocks: Blocks, labels: np.ndarray, cuts: list[WindowView]) -> Batch:
+    def _batch(self, index: int, cuts: list[WindowView]) -> Batch:
+        blocks, labels = self._blocks[index], self._labels[index]
         tile, start, frames, targets, normal = zip(*cuts, strict=True)
         tiles, starts, layout = np.array(tile), np.array(start), self._layout
         facts = window_facts(

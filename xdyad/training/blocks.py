@@ -3,7 +3,8 @@
 from __future__ import annotations
 
 from collections.abc import Iterator
-from dataclasses import dataclass
+from copy import copy
+from dataclasses import dataclass, replace
 from itertools import groupby
 from typing import NamedTuple
 
@@ -12,9 +13,10 @@ import xarray as xr
 from xbatcher import BatchGenerator
 
 from xdyad.classical.normals import Normals
-from xdyad.ocean.pieces import read_ahead
+from xdyad.ocean.lazy import loaded
 from xdyad.ocean.sea import Field, Sea
 from xdyad.ocean.tiles import column_slices, join_tile
+from xdyad.threads import map_ahead
 from xdyad.training.survey import survey
 
 BLOCK = 256
@@ -68,13 +70,16 @@ class Blocks:
         self._frames = slice(*np.searchsorted(sea.positions, (reach, span[1])).tolist())
         self._positions = sea.positions[self._frames]
         self.survey = survey(sea, field, corners, layout.size, reach, span)
-        blocks = len(self._positions) // BLOCK + 1
-        self._counts = np.array(
-            [np.bincount(self._starts(tile)[2], minlength=blocks) for tile in range(len(corners))]
-        )
+        self._counts = self._counted()
 
     def __len__(self) -> int:
         return int(self._counts.sum())
+
+    def strided(self, stride: int) -> Blocks:
+        other = copy(self)
+        other._layout = replace(self._layout, stride=stride)
+        other._counts = other._counted()
+        return other
 
     def windows(self, seed: list[int] | None, together: int, skip: int) -> Iterator[WindowView]:
         """Every window but the first `skip`, whose blocks are not read; in order without a seed.
@@ -86,16 +91,18 @@ class Blocks:
         pools = self._pools(counts, seed)
         before = np.cumsum([0] + [counts[pool].sum() for pool in pools])
         first = int(np.searchsorted(before, skip, "right")) - 1
-        reads = (
-            [(tile, block, self._read(tile, block)) for tile, block in blocks[pool].tolist()]
-            for pool in pools[first:]
-        )
-        for number, held in enumerate(read_ahead(reads), first):
+        reads = map_ahead(self._read, (blocks[pool].tolist() for pool in pools[first:]), 1)
+        for number, held in enumerate(reads, first):
             cuts = [cut for block in held for cut in self._cuts(*block)]
             if seed is not None:
                 rng = np.random.default_rng([*seed, number + 1])
                 cuts = [cuts[index] for index in _mixed(counts[pools[number]], together, rng)]
             yield from cuts[max(skip - before[number], 0) :]
+
+    def _counted(self) -> np.ndarray:
+        """(tile, block): how many windows each holds."""
+        tiles, blocks = range(len(self._corners)), len(self._positions) // BLOCK + 1
+        return np.array([np.bincount(self._starts(tile)[2], minlength=blocks) for tile in tiles])
 
     def _pools(self, counts: np.ndarray, seed: list[int] | None) -> list[np.ndarray]:
         """Groups of the blocks, which hold `counts` windows, that are in memory together."""
@@ -139,8 +146,18 @@ class Blocks:
             cuts.append(WindowView(tile, start, past, frames[end : end + layout.steps], normal))
         return cuts
 
-    def _read(self, tile: int, block: int) -> np.ndarray:
-        """(time, component, y, x): the frames that the windows of a block are cut from."""
+    def _read(self, pool: list[list[int]]) -> list[tuple[int, int, np.ndarray]]:
+        """Each tile and block, with the frames (time, component, y, x) that it is cut from."""
+        strips = [self._strips(tile, block) for tile, block in pool]
+        values = loaded([item for block in strips for strip in block for item in strip])[::-1]
+        held = []
+        for (tile, block), own in zip(pool, strips, strict=True):
+            parts = [np.stack([values.pop() for _ in strip], 1) for strip in own]
+            held.append((tile, block, join_tile(parts, self._layout.size)))
+        return held
+
+    def _strips(self, tile: int, block: int) -> list[list[xr.Variable]]:
+        """A block's components, not yet read, for each run of its columns."""
         task, row, col = self._corners[tile].tolist()
         size, overlap = self._layout.size, self._layout.past + self._layout.steps - 1
         times = self._frames
@@ -158,12 +175,10 @@ class Blocks:
                     for name in self.field.names
                 }
             )
-            stream = BatchGenerator(
-                strip, {**strip.sizes, "time": length}, {"time": min(overlap, length - 1)}
-            )
-            loaded = stream[block].variables
-            parts.append(np.stack([loaded[name].values for name in self.field.names], 1))
-        return join_tile(parts, size)
+            sizes, shared = {**strip.sizes, "time": length}, {"time": min(overlap, length - 1)}
+            batch = BatchGenerator(strip, sizes, shared, preload_batch=False)[block]
+            parts.append([batch.variables[name] for name in self.field.names])
+        return parts
 
     def _normals(self, tile: int, starts: list[int]) -> list[np.ndarray] | list[None]:
         """For each start, (1 + leads, component, y, x) as it was known then."""

@@ -5,8 +5,7 @@ from collections import defaultdict
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from functools import cached_property, partial
-from itertools import count
-from typing import Any
+from itertools import count, islice
 
 import torch
 
@@ -50,7 +49,7 @@ class Course:
     @cached_property
     def training(self) -> Batches:
         """Its statistics and labels, like its targets, come from before the cut."""
-        return self._batches("learn from", (0, self.cut), self.steps, seed=self.seed)
+        return self._batches("learn from", (0, self.cut), self.seed)
 
     def train(self, network: Network, labels: Labels, stage: Stage, schedule: Schedule) -> History:
         """Run one stage. Weights that arrive frozen stay frozen."""
@@ -65,12 +64,7 @@ class Course:
         held = [_standardised(batch, labels) for batch in self._validation(schedule)]
 
         def stream(place: StreamStart) -> Iterator[Batch]:
-            batches = self.training
-            if place.world > 1:
-                shard = place.rank, place.world
-                batches = self._batches(
-                    "learn from", (0, self.cut), self.steps, seed=self.seed, shard=shard
-                )
+            batches = self.training.sharded(place.rank, place.world)
             first, skip = divmod(place.step, len(batches))
             for epoch in count(first):
                 for batch in batches.epoch(epoch, skip if epoch == first else 0):
@@ -100,22 +94,18 @@ class Course:
         every = self._every_validation
         stride = math.ceil(every.windows / wanted)
         if stride == 1:
-            return list(every)
-        sample = self._batches("validate on", self._validation_span, self.steps, stride=stride)
+            return list(every.epoch(0))
+        sample = every.strided(stride)
         # With more tiles than windows wanted, even the first of each tile is too many.
         most_batches = math.ceil(2 * wanted / self.batch_size) * len(self.fields)
-        return [batch for batch, _ in zip(sample, range(most_batches), strict=False)]
-
-    @property
-    def _validation_span(self) -> tuple[int, int]:
-        return self.cut, self.sea.position() + 1
+        return list(islice(sample.epoch(0), most_batches))
 
     @cached_property
     def _every_validation(self) -> Batches:
-        return self._batches("validate on", self._validation_span, self.steps)
+        return self._batches("validate on", (self.cut, self.sea.position() + 1), seed=0)
 
-    def _batches(self, purpose: str, span: tuple[int, int], steps: int, **options: Any) -> Batches:
-        network = self.outline
+    def _batches(self, purpose: str, span: tuple[int, int], seed: int) -> Batches:
+        network, steps = self.outline, self.steps
         batches = Batches(
             self.sea,
             self.fields,
@@ -128,7 +118,7 @@ class Course:
             normals=self._normals,
             leads=network.leads(steps),
             labels=self.labels,
-            **options,
+            seed=seed,
         )
         if not batches.windows:
             raise InputError(

@@ -6,10 +6,10 @@ from typing import NamedTuple
 
 import numpy as np
 
+from xdyad.ocean.bands import Band, map_bands
 from xdyad.ocean.labels import LABELS, label_sums, mean_label
-from xdyad.ocean.pieces import read_ahead
 from xdyad.ocean.sea import Field, Sea
-from xdyad.ocean.tiles import tile_bands, tile_totals
+from xdyad.ocean.tiles import tile_totals
 
 LABEL_NAMES = ("log_vorticity", "mean_temperature")
 
@@ -52,21 +52,22 @@ def survey(
     positions = sea.positions[slice(*np.searchsorted(sea.positions, (start, span[1])))]
     present = np.zeros((len(corners), len(positions)), bool)
     sums, labels = np.zeros((3, len(field.names))), np.zeros((len(corners), 2))
-    bottoms: dict[int, int] = {}
-    bands = tile_bands(sea, field, corners, size, start, span[1])
-    for tiles, top, first, frames in read_ahead(bands):
-        known = np.isfinite(frames)
-        held = slice(*np.searchsorted(positions, (first, first + frames.shape[1])))
-        water = tile_totals(known[:, :, 0].swapaxes(0, 1), corners[tiles] - (0, top, 0), size)
-        present[tiles, held] = water[positions[held] - first].T > 0
 
-        own = slice(max(span[0] - first, 0), None)
+    def of_band(band: Band, frames: np.ndarray) -> tuple[np.ndarray, ...]:
+        known, here = np.isfinite(frames), corners[band.tiles]
+        water = tile_totals(known[:, :, 0].swapaxes(0, 1), here - (0, band.top, 0), size)
+        own, label = slice(max(span[0] - band.first, 0), None), np.zeros((len(here), 2))
         if field.kind in LABELS and frames[:, own].size:
-            labels[tiles] += label_sums(frames[:, own], field, sea.grid, corners[tiles], size, top)
-        # Rows that the band before also held are counted once.
-        bottoms[top] = top + frames.shape[3]
-        fresh = max([end - top for row, end in bottoms.items() if row < top] + [0])
-        sums += _power_sums(frames[:, own, :, fresh:], known[:, own, :, fresh:])
+            label = label_sums(frames[:, own], field, sea.grid, here, size, band.top)
+        once = slice(None), own, slice(None), slice(band.shared, None)
+        return water > 0, label, _power_sums(frames[once], known[once])
+
+    bands = map_bands(of_band, sea, field, corners, size, (start, span[1]))
+    for band, (wet, label, powers) in bands:
+        held = slice(*np.searchsorted(positions, (band.first, band.first + len(wet))))
+        present[band.tiles, held] = wet[positions[held] - band.first].T
+        labels[band.tiles] += label
+        sums += powers
 
     columns = np.full((len(corners), len(LABEL_NAMES)), np.nan, np.float32)
     means = mean_label(labels)
@@ -84,6 +85,11 @@ def _power_sums(frames: np.ndarray, known: np.ndarray) -> np.ndarray:
     for task, component in np.ndindex(len(frames), frames.shape[2]):
         for first in range(0, frames.shape[1], step):
             some = task, slice(first, first + step), component
-            values = frames[some][known[some]].astype(np.float64)
-            sums[:, component] += len(values), values.sum(), values @ values
+            if count := len(values := frames[some][known[some]]):
+                # About one of the values, float32 loses no small spread on a large mean.
+                origin = float(values[0])
+                values -= origin
+                total, squares = float(values.sum()), float(np.square(values, out=values).sum())
+                shift = count * origin
+                sums[:, component] += count, total + shift, squares + origin * (2 * total + shift)
     return sums
