@@ -1,9 +1,12 @@
-"""Work a little ahead of a loop, in other threads, in bounded memory."""
+"""How work is shared among threads."""
 
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import Future, ThreadPoolExecutor
+from contextlib import contextmanager
 from typing import TypeVar
+
+from threadpoolctl import ThreadpoolController
 
 Item = TypeVar("Item")
 Result = TypeVar("Result")
@@ -29,3 +32,15 @@ def map_ahead(
     finally:
         # Garbage collection may close this in a thread that the work itself is waiting for.
         pool.shutdown(wait=False, cancel_futures=True)
+
+
+@contextmanager
+def serial_blas() -> Iterator[None]:
+    """Hold NumPy's BLAS to one thread. Only the user's own thread may ask for this.
+
+    Our matrices are small and the cores already busy. After each product, BLAS's own threads
+    would spin on those cores, and slow a forecast or its scores by a third.
+    """
+    # A BLAS on OpenMP shares its threads with torch, and must keep them.
+    with ThreadpoolController().select(threading_layer="pthreads").limit(limits=1):
+        yield

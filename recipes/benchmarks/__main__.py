@@ -6,6 +6,9 @@ python -m recipes.benchmarks forecast      some areas
 Run it on a quiet machine. Each area's table is kept under runs/benchmarks and not timed again.
 """
 
+import ctypes
+import gc
+import platform
 import subprocess
 import sys
 import tempfile
@@ -27,6 +30,7 @@ from xdyad.storage import whole_file
 
 AREAS = (
     "forecast",
+    "growth",
     "training",
     "inputs",
     "grids",
@@ -51,6 +55,9 @@ def resident_bytes() -> int:
 
 def measured(call: Callable[[], object]) -> tuple[float, int]:
     """Seconds, and the most memory that the call added."""
+    gc.collect()
+    if platform.libc_ver()[0] == "glibc":  # or memory that an earlier call freed would hide it
+        ctypes.CDLL(None).malloc_trim(0)
     sizes, done = [resident_bytes()], threading.Event()
 
     def watch() -> None:
@@ -70,11 +77,14 @@ def row(case: Case) -> dict[str, object]:
     """Medians of runs that take turns with the reference, so that both meet the same machine."""
     calls = [case.run, case.reference] if case.reference else [case.run]
     runs = [[measured(call) for call in calls] for _ in range(case.repeats)]
-    own, *reference = (median(seconds for seconds, _ in turns) for turns in zip(*runs, strict=True))
-    result = {"case": case.name, "seconds": own, "peak MB": max(run[0][1] for run in runs) >> 20}
-    if reference:
-        result |= {"reference": case.reference_name, "its seconds": reference[0]}
-        result |= {"times faster": reference[0] / own}
+    (own, peak), *reference = (
+        (median(seconds for seconds, _ in turns), max(size for _, size in turns) >> 20)
+        for turns in zip(*runs, strict=True)
+    )
+    result = {"case": case.name, "seconds": own, "peak MB": peak}
+    for seconds, size in reference:
+        result |= {"reference": case.reference_name, "its seconds": seconds / case.share}
+        result |= {"its MB": size, "times faster": seconds / case.share / own}
     return result | {"target": case.target}
 
 

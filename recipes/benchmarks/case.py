@@ -14,3 +14,5 @@ class Case:
     reference_name: str = ""
     target: str = ""
     repeats: int = 3
+    share: float = 1
+    """The share of the call's work that the reference does; its time is scaled up to the whole."""

@@ -13,6 +13,7 @@ from distributed import Client
 
 from recipes.benchmarks.case import Case
 from recipes.benchmarks.grids import record
+from xdyad import load_model
 from xdyad.forecast.stitching import OVERLAP
 from xdyad.model.device import side_by_side
 from xdyad.model.trained import bundled_model
@@ -48,6 +49,7 @@ def cases(folder: Path) -> Iterator[Case]:
     yield Case("xdyad --help", run("-m", "xdyad", "--help"), bare_import, "import xarray", limit, 7)
     yield Case("xdyad demo", run("-m", "xdyad", "demo", "-o", folder), target="30 s", repeats=1)
 
+    yield Case("load_model", load_model)
     for side in (64, 256):
         ds, size = record(20, side), f"{side} x {side} currents, 20 frames"
         yield Case(f"forecast, {size}", ds.dyad.forecast)
@@ -75,15 +77,13 @@ def cases(folder: Path) -> Iterator[Case]:
     small = record(1100, 32)
     starts = small.time[-365:]
     yield Case(
-        "hindcast, 36 starts, 32 x 32", partial(small.dyad.hindcast, starts[-36:]), repeats=1
-    )
-    yield Case(
         "hindcast, 365 starts, 32 x 32",
         partial(small.dyad.hindcast, starts),
         partial(looped, small, starts[::24]),
-        "a loop over forecast, on 16 of the starts",
-        "0.22, which is 5 times faster",
+        "a loop over forecast, timed on 16 of the starts",
+        "5 times faster",
         repeats=1,
+        share=len(starts[::24]) / len(starts),
     )
     local = {"host": "127.0.0.1", "dashboard_address": None}
     with (
@@ -96,5 +96,4 @@ def cases(folder: Path) -> Iterator[Case]:
             partial(on_workers, client, 1, small, starts),
             "one worker",
             "1.7 times faster",
-            repeats=1,
         )

@@ -1,5 +1,6 @@
 """Tiles, labels, spectra, climatology and batches, each on a record and one ten times its size."""
 
+from collections import deque
 from collections.abc import Iterator
 from functools import partial
 from itertools import islice
@@ -10,11 +11,11 @@ import torch
 import xarray as xr
 from xbatcher import BatchGenerator
 
-import xdyad  # noqa: F401 (registers the accessor)
+import xdyad
 from recipes.benchmarks.case import Case
 
 HISTORY, STEPS = 20, 10
-STORE_CHUNKS = {"time": 128, "latitude": 64, "longitude": 64}
+TILE = {"latitude": 64, "longitude": 64}
 
 
 def record(days: int, side: int) -> xr.Dataset:
@@ -30,13 +31,13 @@ def record(days: int, side: int) -> xr.Dataset:
     return xr.Dataset({name: (tuple(coords), v, {"units": "m s-1"}) for name, v in fields}, coords)
 
 
-def our_epoch(ds: xr.Dataset) -> int:
-    return sum(len(batch.task) for batch in ds.dyad.batches(HISTORY, STEPS))
+def first_epoch(ds: xr.Dataset) -> None:
+    deque(ds.dyad.batches(HISTORY, STEPS), 0)
 
 
 def one_window_an_item(ds: xr.Dataset, windows: int) -> None:
     length = HISTORY + STEPS
-    items = BatchGenerator(ds, STORE_CHUNKS | {"time": length}, {"time": length - 1})
+    items = BatchGenerator(ds, TILE | {"time": length}, {"time": length - 1})
     for item in islice(items, windows):
         torch.from_numpy(np.stack([item.uo.values, item.vo.values], 1))
 
@@ -50,15 +51,16 @@ def cases(folder: Path) -> Iterator[Case]:
     for days in (750, 7500):
         yield Case(f"climatology, 64 x 64 currents, {days} days", record(days, 64).dyad.climatology)
     for days in (200, 2000):
-        store = folder / f"batches_{days}.zarr"
-        record(days, 128).chunk(STORE_CHUNKS).to_zarr(store, mode="w", consolidated=False)
-        ds = xr.open_zarr(store, consolidated=False)
-        windows = ds.dyad.batches(HISTORY, STEPS).windows
-        yield Case(
-            f"batches, an epoch of {windows} windows from Zarr, set-up included",
-            partial(our_epoch, ds),
-            partial(one_window_an_item, ds, windows // 30),
-            "xbatcher with one window an item, on a thirtieth of the windows",
-            "no slower, which is 30 times the windows a second",
-            repeats=2,
+        ds = xdyad.prepare(record(days, 128), folder / f"batches_{days}.zarr", progress=False)
+        batches = ds.dyad.batches(HISTORY, STEPS)
+        timed = min(batches.windows // 4, 300)
+        beside = partial(
+            Case,
+            reference=partial(one_window_an_item, ds[["uo", "vo"]], timed),
+            reference_name=f"xbatcher with one window an item, timed on {timed}",
+            repeats=5,
+            share=timed / batches.windows,
         )
+        name = f"batches, an epoch of {batches.windows} windows from a prepared store"
+        yield beside(name, partial(deque, batches, 0), target="30 times faster")
+        yield beside("the same, with the survey before it", partial(first_epoch, ds))

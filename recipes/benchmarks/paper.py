@@ -21,10 +21,11 @@ def cases(folder: Path) -> Iterator[Case]:
     recent = ds.isel(time=slice(20))
     recent.dyad.forecast()
     yield Case(
-        "ten forecasts, 256 x 256 currents, 20 frames, whole calls",
+        "forecast, 256 x 256 currents, 20 frames, the whole call, ten times",
         lambda: [recent.dyad.forecast() for _ in range(10)],
         torch.inference_mode(partial(predict, network, window, 10)),
-        f"the paper's network on {len(window.frames)} tiles, ten steps",
-        "10, which is 100 times faster",
+        f"the paper's network on {len(window.frames)} tiles, ten steps, timed once",
+        "100 times faster",
         repeats=1,
+        share=0.1,
     )

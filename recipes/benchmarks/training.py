@@ -8,6 +8,7 @@ import torch
 
 import xdyad
 from recipes.benchmarks.case import Case
+from recipes.benchmarks.forecast import run
 from recipes.benchmarks.grids import record
 from xdyad.nn.interface import Batch
 from xdyad.nn.presets import DEFAULT_PRESET, PRESETS
@@ -37,3 +38,7 @@ def cases(folder: Path) -> Iterator[Case]:
         "at most 1.15 times the time",
         repeats=1,
     )
+    for days in (400, 4000):
+        record(days, 64).to_netcdf(path := folder / f"{days}.nc")
+        command = ("-m", "xdyad", "train", path, "-o", folder / "own.safetensors", "--max-steps", 5)
+        yield Case(f"xdyad train, 5 steps, 64 x 64 currents, {days} days", run(*command), repeats=1)

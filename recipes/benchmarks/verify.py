@@ -63,7 +63,7 @@ def cases(folder: Path) -> Iterator[Case]:
             partial(_through_scores, runs, ds, [baseline[list(ds)] for baseline in made]),
             "its RMSE, bias, MAE and CRPS through scores",
             "2 times faster",
-            repeats=2,
+            repeats=5,
         )
         if not members:
             yield Case(f"verify, {size}", partial(verify, runs, ds), repeats=2)

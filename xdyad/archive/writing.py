@@ -19,6 +19,7 @@ from xdyad.archive.slots import Slots, create
 from xdyad.errors import InputError, StoreError
 from xdyad.ocean.vocabulary import START
 from xdyad.storage import PathLike
+from xdyad.threads import serial_blas
 
 
 class Written(NamedTuple):
@@ -29,6 +30,7 @@ class Written(NamedTuple):
     unchanged: int = 0
 
 
+@serial_blas()
 def to_archive(
     runs: xr.Dataset,
     store: PathLike,

@@ -16,8 +16,10 @@ from xdyad.classical.given import (
 from xdyad.classical.regression import HARMONICS
 from xdyad.classical.scan import LEADS, Scan, continued
 from xdyad.ocean.standard import as_sea
+from xdyad.threads import serial_blas
 
 
+@serial_blas()
 def climatology(ds: xr.Dataset, **reading: Any) -> xr.Dataset:
     """Fit each cell's normal state, reading the record once, a bounded piece at a time.
 

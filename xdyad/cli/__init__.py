@@ -1,5 +1,7 @@
 """The `xdyad` command. Each subcommand is a few lines over the Python call of the same purpose."""
 
+import atexit
+import gc
 import sys
 
 import typer
@@ -33,6 +35,7 @@ for command in (
 
 def main() -> None:
     """Run the command; a refusal becomes one line on standard error and an exit code."""
+    atexit.register(gc.freeze)  # a last collection of torch's objects would take half a second
     try:
         app()
     except (XdyadError, OSError) as error:

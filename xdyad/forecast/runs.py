@@ -23,6 +23,7 @@ from xdyad.ocean.sea import Field
 from xdyad.ocean.standard import as_sea
 from xdyad.ocean.vocabulary import LEAD, START
 from xdyad.storage import PathLike
+from xdyad.threads import serial_blas
 
 if TYPE_CHECKING:
     from xdyad.model.trained import Model
@@ -36,6 +37,7 @@ _EXTRAS = {
 }
 
 
+@serial_blas()
 def forecast(
     ds: xr.Dataset,
     steps: int = 10,
@@ -80,6 +82,7 @@ def forecast(
     return single_start(_dataset(job, starts, *computed(job, starts)))
 
 
+@serial_blas()
 def hindcast(
     ds: xr.Dataset,
     inits: Any,

@@ -23,6 +23,8 @@ BLOCK = 256
 """Starts that one read serves."""
 POOL = 2400
 """Frames among whose windows a shuffle mixes. The next pool is read while one is in use."""
+_BLOCKS_A_READ = 3
+"""Enough to keep Dask's threads busy; while they are read, they take twice their memory."""
 
 
 @dataclass(frozen=True)
@@ -148,12 +150,15 @@ class Blocks:
 
     def _read(self, pool: list[list[int]]) -> list[tuple[int, int, np.ndarray]]:
         """Each tile and block, with the frames (time, component, y, x) that it is cut from."""
-        strips = [self._strips(tile, block) for tile, block in pool]
-        values = loaded([item for block in strips for strip in block for item in strip])[::-1]
         held = []
-        for (tile, block), own in zip(pool, strips, strict=True):
-            parts = [np.stack([values.pop() for _ in strip], 1) for strip in own]
-            held.append((tile, block, join_tile(parts, self._layout.size)))
+        for first in range(0, len(pool), _BLOCKS_A_READ):
+            some = {(tile, n): self._strips(tile, n) for tile, n in pool[first:][:_BLOCKS_A_READ]}
+            values = iter(
+                loaded([item for own in some.values() for strip in own for item in strip])
+            )
+            for (tile, block), own in some.items():
+                parts = [np.stack([next(values) for _ in strip], 1) for strip in own]
+                held.append((tile, block, join_tile(parts, self._layout.size)))
         return held
 
     def _strips(self, tile: int, block: int) -> list[list[xr.Variable]]:

@@ -15,6 +15,7 @@ from xdyad.ocean.mesh import find_mesh
 from xdyad.ocean.recognition import Field, Names
 from xdyad.ocean.sea import Sea
 from xdyad.ocean.standard import Units
+from xdyad.threads import serial_blas
 from xdyad.verify.align import OUTSIDE, Alignment, align
 from xdyad.verify.chunks import score_chunks
 from xdyad.verify.fields import Pairing
@@ -25,6 +26,7 @@ from xdyad.verify.scorer import Scorer
 RESAMPLES = range(100, 20_001)
 
 
+@serial_blas()
 def verify(
     forecast: xr.Dataset,
     truth: xr.Dataset,

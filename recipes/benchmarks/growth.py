@@ -1,0 +1,52 @@
+"""Each heavy call on ten times the cells, days or starts, beside itself on the smaller input."""
+
+from collections.abc import Callable, Iterator
+from functools import partial
+from pathlib import Path
+from uuid import uuid4
+
+import xarray as xr
+
+import xdyad
+from recipes.benchmarks.case import Case
+from recipes.benchmarks.grids import first_epoch, record
+
+
+def tenfold(name: str, call: Callable[..., object], small: object, large: object) -> Case:
+    target = "0.1 or more, and at most ten times its MB"
+    return Case(name, partial(call, large), partial(call, small), "a tenth of it", target, 1)
+
+
+def cases(folder: Path) -> Iterator[Case]:
+    def stored(days: int, side: int) -> xr.Dataset:
+        return xdyad.prepare(record(days, side), folder / f"{uuid4()}.zarr", progress=False)
+
+    def scored(runs: xr.Dataset) -> xr.Dataset:
+        return runs.dyad.verify(truth)
+
+    truth = record(30, 64)
+    scored(truth.dyad.forecast(init=truth.time[19]))  # so that no case pays for imports
+    truth.dyad.fit(max_steps=1, progress=False)
+
+    cells = stored(20, 300), stored(20, 949)
+    yield tenfold("forecast, 949 x 949 cells", lambda ds: ds.dyad.forecast(), *cells)
+    days = stored(1000, 96), stored(10_000, 96)
+    calls = {
+        "forecast": lambda ds: ds.dyad.forecast(),
+        "climatology": lambda ds: ds.dyad.climatology(),
+        "labels": lambda ds: ds.dyad.labels(),
+        "batches": first_epoch,
+        "fit, 5 steps": lambda ds: ds.dyad.fit(max_steps=5, progress=False),
+    }
+    for name, call in calls.items():
+        yield tenfold(f"{name}, 10,000 days of 96 x 96", call, *days)
+
+    truth = stored(1100, 48)
+    starts = truth.time[-46:-10], truth.time[-370:-10]
+    yield tenfold(
+        "hindcast into an archive, 360 starts of 48 x 48",
+        lambda inits: truth.dyad.hindcast(inits).dyad.to_archive(folder / f"{len(inits)}.zarr"),
+        *starts,
+    )
+    archives = (xdyad.open_archive(folder / f"{len(inits)}.zarr") for inits in starts)
+    yield tenfold("verify, that archive", scored, *archives)

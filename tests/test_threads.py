@@ -1,0 +1,31 @@
+import pytest
+from threadpoolctl import ThreadpoolController
+
+from xdyad.classical.baselines import BASELINES, zero
+from xdyad.threads import map_ahead
+
+
+def test_results_keep_their_order_and_few_items_are_taken_early():
+    taken = []
+    items = (taken.append(number) or number for number in range(20))
+    for number, square in enumerate(map_ahead(lambda n: n * n, items, threads=2, ahead=3)):
+        assert square == number**2 and len(taken) == min(number + 4, 20)
+
+
+def test_a_failure_reaches_the_caller_in_its_turn():
+    results = map_ahead(lambda n: 1 / n, [2, 1, 0, 3], threads=2)
+    assert [next(results), next(results)] == [0.5, 1]
+    with pytest.raises(ZeroDivisionError):
+        next(results)
+
+
+def test_a_forecast_holds_blas_to_one_thread_and_gives_the_rest_back(ocean, monkeypatch):
+    blas = ThreadpoolController().select(threading_layer="pthreads")
+    if not len(blas):
+        pytest.skip("this BLAS keeps no threads of its own")
+    during = []
+    monkeypatch.setitem(BASELINES, "spy", lambda *given: during.extend(blas.info()) or zero(*given))
+    with blas.limit(limits=2):
+        ocean.dyad.forecast(2, model="spy", variables="thetao")
+        assert {pool["num_threads"] for pool in during} == {1}
+        assert {pool["num_threads"] for pool in blas.info()} == {2}
