@@ -21,7 +21,7 @@ if TYPE_CHECKING:
     from xdyad.preparation import prepare
     from xdyad.sources import open_dataset
 
-__version__ = "0.1.0"
+__version__ = "0.2.0"
 __all__ = [
     "InputError",
     "LateDataError",

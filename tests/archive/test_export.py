@@ -209,3 +209,11 @@ def test_a_failed_export_keeps_the_earlier_one(runs, tmp_path, contents, name):
     with pytest.raises(ZeroDivisionError):
         runs.assign(thetao=broken).dyad.export(tmp_path / name, "cf")
     assert contents(tmp_path) == before
+
+
+def test_a_month_names_a_run_only_if_it_holds_one(ocean, tmp_path):
+    runs = ocean.dyad.hindcast(["2024-03-15", "2024-04-01", "2024-04-02"], 2, model="persistence")
+    with xr.open_dataset(runs.dyad.export(tmp_path / "run.nc", "cf", init="2024-03")) as run:
+        assert run.forecast_reference_time == np.datetime64("2024-03-15")
+    with pytest.raises(InputError, match="whole month"):
+        runs.dyad.export(tmp_path / "run.nc", "cf", init="2024-04")

@@ -275,3 +275,8 @@ def test_a_store_of_the_first_format_opens_and_grows_and_a_newer_one_is_refused(
     newer.write_text(json.dumps(root))
     with pytest.raises(xdyad.StoreError, match="format 99"):
         xdyad.open_dataset(newer.parent)
+
+
+def test_an_array_of_no_known_kind_counts_as_named(ocean, prepare):
+    dye = ocean.thetao.drop_attrs(deep=False).rename("dye")
+    np.testing.assert_array_equal(prepare(dye).dye, dye)

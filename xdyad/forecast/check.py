@@ -1,12 +1,16 @@
-"""Try a network on the record's own recent past, and trust it only as far as it earned there."""
+"""Try a network on the record's own recent past."""
 
 import numpy as np
 import torch
 
 from xdyad.classical.baselines import relaxed
 from xdyad.classical.normals import Normals
-from xdyad.forecast.estimate import Trust
 from xdyad.forecast.reading import Reader
+from xdyad.forecast.trust import (
+    SPACING,
+    Trust,
+    earned,
+)
 from xdyad.model.device import side_by_side
 from xdyad.model.windows import window_facts
 from xdyad.nn.lean import LeanDyAd
@@ -16,14 +20,9 @@ from xdyad.ocean.tiles import TILE, join_tile, tile_corners
 TRIALS = 24
 """Forecasts of one tile that a check may cost, whatever the size of the grid."""
 MOST_TILES = 3
-SPACING = 5
-"""Steps between trial starts. They lie on a fixed lattice, so that hindcasts share them."""
-_WEIGHT_PRIOR = 0.1  # how far the best weight is expected to lie from 1
-_BEYOND_CHANCE = 3.0  # standard errors
-_SPREAD_PRIOR = 8.0  # as many trials as it takes to halve the trust in the network's own spread
 
 Trials = dict[int, np.ndarray]
-"""For each trial's start, (task, lead, 4, 4): the products of three errors and the spread."""
+"""For each trial's start, (task, lead, 4, 4): the products that `earned` takes."""
 
 
 class PastCheck:
@@ -128,29 +127,4 @@ class PastCheck:
             return Trust.untried(tasks, block)
         leads = np.arange(1, block + 1)
         past = (np.array(trials)[:, None] + leads <= start)[:, None, :, None, None]
-        each = np.where(past, np.stack([self._trials[trial] for trial in trials]), 0)
-        sums, count = each.sum(0), (each[..., 1, 1] > 0).sum(0)
-        damped = sums[..., 2, 2] < sums[..., 1, 1]
-        network, spread = sums[..., 0, 0], sums[..., 3, 3]
-        baseline = np.where(damped, sums[..., 2, 2], sums[..., 1, 1])
-        shared = np.where(damped, sums[..., 0, 2], sums[..., 0, 1])
-
-        # Least squares for the weight, drawn toward 1 by how uncertain so few trials leave it.
-        independent = count * np.minimum(1, SPACING / leads) * 2
-        gap = network + baseline - 2 * shared
-        with np.errstate(divide="ignore", invalid="ignore"):
-            best = (baseline - shared) / gap
-            doubt = np.minimum(network, baseline) / gap / independent
-            belief = _WEIGHT_PRIOR**2 / (_WEIGHT_PRIOR**2 + doubt)
-            # A failure far beyond chance means a sea unlike any trained on, where no prior holds.
-            belief = np.maximum(belief, 1 - _BEYOND_CHANCE**2 * doubt / (1 - best) ** 2)
-            weight = 1 + (best - 1) * belief
-            skill = 1 - np.sqrt(network / baseline)
-            inflation = (network / spread) ** (0.5 * count / (count + _SPREAD_PRIOR))
-        tried = (count > 0) & (gap > 0)
-        return Trust(
-            np.where(tried, weight.clip(0, 1), 1).astype(np.float32),
-            damped,
-            np.where(tried, skill, np.nan).astype(np.float32),
-            np.where(tried, inflation, 1).astype(np.float32),
-        )
+        return earned(np.where(past, np.stack([self._trials[trial] for trial in trials]), 0))

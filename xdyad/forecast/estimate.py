@@ -7,6 +7,7 @@ import numpy as np
 from xdyad.classical.baselines import Baseline
 from xdyad.classical.normals import Normals
 from xdyad.forecast.reading import Needs, Reader
+from xdyad.forecast.trust import Trust
 from xdyad.ocean.gaps import LONGEST_BRIDGE
 
 if TYPE_CHECKING:
@@ -14,30 +15,6 @@ if TYPE_CHECKING:
 
 # The frames before the bridge only tell masked cells from land.
 _BASELINE_NEEDS = Needs(fewest=1, history=1 + LONGEST_BRIDGE, lookback=14)
-
-
-class Trust(NamedTuple):
-    """What the check against the past found, each as (task, lead)."""
-
-    weight: np.ndarray
-    """The network's share of the forecast; the best baseline has the rest."""
-    damped: np.ndarray
-    """Whether that baseline is damped anomaly persistence, and not plain persistence."""
-    skill: np.ndarray
-    """1 minus the network's RMSE over that baseline's; NaN where nothing could be tried."""
-    inflation: np.ndarray
-    """The factor that matches the network's spread to its error."""
-
-    @classmethod
-    def untried(cls, tasks: int, leads: int) -> "Trust":
-        ones = np.ones((tasks, leads), np.float32)
-        return cls(ones, ones < 0, ones * np.nan, ones)
-
-    def extended(self, leads: int) -> "Trust":
-        """Leads beyond the network's first call are treated like its last."""
-        lead = np.arange(leads)
-        extended = Trust(*(part[:, lead.clip(max=part.shape[1] - 1)] for part in self))
-        return extended._replace(skill=np.where(lead < self.skill.shape[1], extended.skill, np.nan))
 
 
 class Estimate(NamedTuple):

@@ -9,9 +9,10 @@ from torch import Tensor
 from xdyad.classical.baselines import damped_persistence
 from xdyad.classical.normals import Normals
 from xdyad.forecast.check import PastCheck
-from xdyad.forecast.estimate import Estimate, Trust
+from xdyad.forecast.estimate import Estimate
 from xdyad.forecast.reading import Needs, Reader
 from xdyad.forecast.stitching import OVERLAP, Mosaic
+from xdyad.forecast.trust import Trust
 from xdyad.model.rollout import rollout
 from xdyad.model.windows import window_facts
 from xdyad.nn.interface import Network, Window

@@ -175,7 +175,10 @@ def starting_on(starts: np.ndarray, init: Any) -> np.ndarray:
         found = np.flatnonzero(starts == step_number(init))
     else:
         calendar = Calendar.of(starts)
-        found = np.flatnonzero(calendar.days(starts) == calendar.days(calendar.day(init)))
+        later = calendar.months(starts) - calendar.months(calendar.parse(init))
+        found = np.flatnonzero((later >= 0) & (later < months_named(init)))
+        if len(found) != 1:  # a month names a run only where it holds just one
+            found = np.flatnonzero(calendar.days(starts) == calendar.days(calendar.day(init)))
     if not found.size:
         raise InputError(
             f"No run starts on {show_time(init)}. Choose an init= among the {len(starts)} starts, "
