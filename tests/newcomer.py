@@ -13,6 +13,14 @@ KINDS["chlorophyll"] = Kind(
     plausible=100,
     colours="algae",
 )
+MIXED = "ocean_mixed_layer_thickness"
+KINDS["mixed_layer"] = Kind(
+    {"mixed_layer": Role(MIXED, "mlotst|mld", MIXED, ("mlotst", MIXED))},
+    units="m",
+    plausible=2000,
+    fill=9000,
+    bounds=(0, 4000),
+)
 
 from pathlib import Path
 
@@ -67,10 +75,18 @@ assert forecast.chlor_a_spectrum.units == "(mg m-3)^2 km"
 assert forecast.dyad.plot(truth=ds).axes[0].images[0].cmap.name == "algae"
 assert xdyad.open_dataset(forecast.dyad.export("o.zarr", "oceanbench")).chl.units == "mg m-3"
 
+# Deep water is no fill in small units, -999 is land, and no member has a negative depth.
+depth = (500 * in_milligrams**4 * (in_milligrams > 1)).clip(max=1900).rename("mld")
+marked = (100 * depth).fillna(-99_900).assign_attrs(units="cm")
+for given in (marked, depth.fillna(-999).assign_attrs(units="m")):
+    np.testing.assert_allclose(given.dyad.standardize().mld, depth, 1e-5)
+members = marked.dyad.forecast(members=4, check=False).mld
+assert members.min() == 0 and (members.notnull() == depth[-1].notnull()).all()
+
 ds.dyad.fit(preset="smoother", max_steps=2, progress=False).save("smoother.safetensors")
-smoothed = ds.dyad.forecast(3, model="smoother.safetensors")
+smoothed = ds.rename(chlor_a="chl").dyad.forecast(3, model="smoother.safetensors")
 assert smoothed.model_id.item().startswith("smoother")
-assert (smoothed.chlor_a.notnull() == ds.chlor_a[-1].notnull()).all()
+assert (smoothed.chl.notnull() == ds.chlor_a[-1].notnull()).all()
 
 steady = sea[["thetao"]].copy(data={"thetao": sea.thetao.values[[0] * 50]})
 scores = steady.dyad.hindcast(steady.time[20:40], 3, model="one-more").dyad.verify(steady)

@@ -4,9 +4,34 @@ from pathlib import Path
 
 import pytest
 
+from xdyad.metrics.table import METRICS
+from xdyad.nn.interface import TOLD_KINDS
+from xdyad.ocean.kinds import KINDS
+from xdyad.ocean.vocabulary import quantity
+from xdyad.plot.style import OCEAN_COLOURS
+
 
 @pytest.mark.slow
 def test_one_row_adds_a_variable_a_network_a_baseline_or_a_metric(tmp_path):
     script = Path(__file__).with_name("newcomer.py")
     run = subprocess.run([sys.executable, script], cwd=tmp_path, capture_output=True, text=True)
     assert run.returncode == 0, run.stderr
+
+
+@pytest.mark.parametrize("name", KINDS)
+def test_each_kind_names_things_that_exist(name):
+    kind = KINDS[name]
+    assert kind.told_as in TOLD_KINDS and kind.colours.removesuffix("_r") in OCEAN_COLOURS.cmapnames
+    assert tuple(kind.roles) in ((name,), ("u", "v"), ())
+    for role, known in kind.roles.items():
+        assert quantity("", {"standard_name": known.default}) == role
+        assert quantity(known.copernicus[0], {}) == role
+
+
+def test_each_metric_is_scored_in_every_view_that_it_asks_for(ocean):
+    runs = ocean.dyad.hindcast(ocean.time[30:32], 2, model="persistence")[list(ocean)]
+    scores = runs.expand_dims(realization=2).dyad.verify(ocean)
+    views = {"overall": "_overall", "interval": "_interval"}
+    for name, metric in METRICS.items():
+        for suffix in ("", *(views.get(view, f"_by_{view}") for view in metric.also)):
+            assert name + suffix in scores, "check its needs= and also="

@@ -1,3 +1,7 @@
+import os
+import subprocess
+import sys
+
 import pytest
 from threadpoolctl import ThreadpoolController
 
@@ -29,3 +33,20 @@ def test_a_forecast_holds_blas_to_one_thread_and_gives_the_rest_back(ocean, monk
         ocean.dyad.forecast(2, model="spy", variables="thetao")
         assert {pool["num_threads"] for pool in during} == {1}
         assert {pool["num_threads"] for pool in blas.info()} == {2}
+
+
+def test_calls_that_overlap_in_other_threads_leave_blas_as_it_was():
+    program = """
+import numpy, threading, threadpoolctl
+from xdyad.threads import serial_blas
+before, gates, threads = threadpoolctl.threadpool_info(), [], []
+for _ in range(2):
+    gates.append(gate := threading.Barrier(2))
+    threads.append(threading.Thread(target=serial_blas()(lambda g=gate: (g.wait(), g.wait()))))
+    threads[-1].start(), gate.wait()
+for gate, thread in zip(gates, threads):
+    gate.wait(), thread.join()
+assert threadpoolctl.threadpool_info() == before
+"""
+    environment = os.environ | {"OPENBLAS_NUM_THREADS": "2"}
+    assert subprocess.run([sys.executable, "-c", program], env=environment).returncode == 0

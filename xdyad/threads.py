@@ -3,7 +3,8 @@
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import Future, ThreadPoolExecutor
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager
+from threading import current_thread, main_thread
 from typing import TypeVar
 
 from threadpoolctl import ThreadpoolController
@@ -36,11 +37,14 @@ def map_ahead(
 
 @contextmanager
 def serial_blas() -> Iterator[None]:
-    """Hold NumPy's BLAS to one thread. Only the user's own thread may ask for this.
+    """Hold NumPy's BLAS to one thread. Only the main thread does, so that no two limits overlap.
 
     Our matrices are small and the cores already busy. After each product, BLAS's own threads
     would spin on those cores, and slow a forecast or its scores by a third.
     """
-    # A BLAS on OpenMP shares its threads with torch, and must keep them.
-    with ThreadpoolController().select(threading_layer="pthreads").limit(limits=1):
+    with ExitStack() as limits:
+        if current_thread() is main_thread():
+            # A BLAS on OpenMP shares its threads with torch, and must keep them.
+            blas = ThreadpoolController().select(threading_layer="pthreads")
+            limits.enter_context(blas.limit(limits=1))
         yield

@@ -147,8 +147,9 @@ class Job:
         windows = forecaster.reader.windows(starts)
         frames = np.stack([w.frames for w in windows]) if windows[1:] else windows[0].frames[None]
         estimate = forecaster(starts, frames, self.steps, bool(self.members))
+        values, bounds = self._members(field, starts, frames, estimate), field.traits.bounds
         return {
-            "values": self._members(field, starts, frames, estimate),
+            "values": values.clip(*bounds) if bounds else values,
             "analysis": frames[:, :, -1].copy(),
             "recent_skill": np.stack([trust.skill for trust in estimate.trusts]),
             "network_weight": np.stack([trust.weight for trust in estimate.trusts]),

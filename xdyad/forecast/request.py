@@ -35,7 +35,7 @@ def plan(sea: Sea, starts: np.ndarray, steps: int, model: Any, z: Any, **options
 
     model = resolve_model(model)
     model.card.check(sea)
-    if members and not all(model.network_for(field).universal for field in sea.fields):
+    if members and not all(model.network_for(field).gives_spread for field in sea.fields):
         raise ModelError(
             f"The model {model.card.name!r} gives no spread, so it has no members. Leave "
             "members= out, or use the bundled model or fit(preset='dyad')."

@@ -5,8 +5,7 @@ from functools import cached_property
 
 import numpy as np
 
-# A float32 square overflows not far beyond this, so a larger value counts as missing.
-LARGEST_VALUE = 1e15
+from xdyad.ocean.kinds import NO_MEASUREMENT
 
 
 @dataclass(frozen=True)
@@ -50,8 +49,8 @@ class Pairs:
         self.errors = members - target.truth
         np.copyto(self.errors, 0, where=target.unscored)
         self.missing: np.ndarray | None = None
-        if not -LARGEST_VALUE < self.errors.min() <= self.errors.max() < LARGEST_VALUE:
-            unusable = ~(np.abs(self.errors) < LARGEST_VALUE)
+        if not -NO_MEASUREMENT < self.errors.min() <= self.errors.max() < NO_MEASUREMENT:
+            unusable = ~(np.abs(self.errors) < NO_MEASUREMENT)
             self.errors[unusable] = 0
             self.missing = unusable.any(axis=0)
         self.error = self.errors[0] if self.size == 1 else self.errors.mean(axis=0)

@@ -82,8 +82,9 @@ class Card(BaseModel):
     """For each stage: its steps, seconds, best step and validation losses."""
 
     def variable_for(self, field: Field) -> Variable | None:
-        """A field of the same kind serves; one that is told as a scalar must have the same name."""
-        kind = field.traits.told_as
+        """A field of its kind serves, else of the kind that it is told as. Scalars go by name."""
+        trained = {variable.kind for variable in self.variables}
+        kind = field.kind if field.kind in trained else field.traits.told_as
         same_kind = [variable for variable in self.variables if variable.kind == kind]
         named = [variable for variable in same_kind if tuple(variable.names) == field.names]
         by_name_only = kind == "scalar" and not self.general

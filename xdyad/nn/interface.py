@@ -76,6 +76,8 @@ class Network(nn.Module):
     """Keys of `training.stages.STAGES`, trained in this order."""
     universal: ClassVar[bool] = False
     """Whether one instance serves every kind of field, free of units."""
+    gives_spread: ClassVar[bool] = False
+    """Whether `infer` gives an expected error, from which ensembles are made."""
     history: int = 20
     """Frames in a full window."""
     fewest: int = 20

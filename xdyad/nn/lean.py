@@ -110,7 +110,7 @@ class LeanDyAd(Network):
     """
 
     stages = ("lean",)
-    universal = True
+    universal = gives_spread = True
     history, fewest, lookback, block = HISTORY, 3, LOOKBACK, BLOCK
 
     def __init__(

@@ -8,7 +8,7 @@ from dataclasses import dataclass
 from typing import NamedTuple
 
 NO_MEASUREMENT = 1e15
-"""Anything this large is a fill value, in any field."""
+"""Anything this large is missing, in any field. Its square still fits a float32."""
 
 
 class Role(NamedTuple):
@@ -35,7 +35,9 @@ class Kind:
         squared_units: Of its variance; by default `units`, squared.
         plausible: A bound, in `units`, on the size that nine values in ten stay under. It is wide
             enough for any sea, and narrow enough to catch an offset of 273 or a factor of 100.
-        fill: From this size on a value is a fill, such as -999, in every usual unit.
+        fill: From this size on a value is a fill, such as -999 or 9999.
+        bounds: The least and greatest value in `units`, for a quantity such as a concentration.
+            Forecasts stay within them, and a value a tenth of their range beyond is land.
         zero_can_be_land: Whether a cell that holds 0 throughout is land.
         has_depth: Whether it is measured at a level of the water.
         told_as: What networks are told that it is: one of `nn.interface.TOLD_KINDS`.
@@ -48,6 +50,7 @@ class Kind:
     squared_units: str | None = None
     plausible: float = float("inf")
     fill: float = NO_MEASUREMENT
+    bounds: tuple[float, float] | None = None
     zero_can_be_land: bool = False
     has_depth: bool = True
     told_as: str = "scalar"

@@ -17,6 +17,7 @@ _LATER = (45, 90, 180, 270)
 _ALWAYS = np.iinfo(np.int32).max
 _SAMPLE = 4096
 _LARGE = 500_000
+_LIKELY_FILL = 900
 
 
 class LandMarks(NamedTuple):
@@ -31,7 +32,9 @@ class LandMarks(NamedTuple):
 
 def fill_size(kind: str, scale: float = 1.0) -> float:
     """The size from which a value is no measurement, for units `scale` times the standard."""
-    return KINDS[kind].fill * (10 if scale < 0.01 else 1)
+    traits = KINDS[kind]
+    measured = 1.5 * traits.plausible / scale if np.isfinite(traits.plausible) else 0
+    return max(traits.fill * (10 if scale < 0.01 else 1), measured)
 
 
 def holds_fills(values: np.ndarray, limit: float) -> bool:
@@ -155,7 +158,7 @@ def _sample(frame: np.ndarray, cells: np.ndarray) -> np.ndarray:
 
 def _liveliness(values: np.ndarray) -> tuple[float, float]:
     """The shares of cells that hold a value, and that hold one other than the median."""
-    held = values[(np.abs(values) < KINDS["temperature"].fill) & (values != 0)]
+    held = values[(np.abs(values) < _LIKELY_FILL) & (values != 0)]
     unusual = np.count_nonzero(held != np.median(held)) if held.size else 0
     return held.size / values.size, unusual / values.size
 

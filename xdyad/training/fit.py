@@ -154,7 +154,7 @@ def _card(
 ) -> Card:
     variables = [
         Variable(
-            kind=field.traits.told_as,
+            kind=field.kind,
             names=list(field.names),
             units=str(sea.data[field.names[0]].attrs.get("units", "")),
             network=index,

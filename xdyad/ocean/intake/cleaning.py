@@ -60,7 +60,7 @@ def cleaned(
             for name, unit in zip(components, units, strict=True)
         ]
     return [
-        (_converted(item, dims, each, limit, seen, sea), each)
+        (_converted(item, dims, each, limit, KINDS[kind].bounds, seen, sea), each)
         for item, each in zip(components.values(), stated, strict=True)
     ]
 
@@ -70,6 +70,7 @@ def _converted(
     dims: Sequence[str],
     units: Conversion,
     limit: float,
+    bounds: tuple[float, float] | None,
     seen: LandMarks,
     sea: np.ndarray | None,
 ) -> xr.Variable:
@@ -80,9 +81,10 @@ def _converted(
         frame = [dim for dim in dims if dim != "time"][-until.ndim :]
         marks = [xr.Variable(frame, until), xr.Variable("time", np.arange(variable.sizes["time"]))]
     tidy = variable.dtype == np.float32 and variable.dims == tuple(dims)
-    if tidy and not (marks or seen.has_fills or units.changes_values):
+    if tidy and not (marks or bounds or seen.has_fills or units.changes_values):
         return variable
-    return lazily(partial(_clean, units=units, limit=limit), variable, *marks, dims=dims)
+    clean = partial(_clean, units=units, limit=limit, bounds=bounds)
+    return lazily(clean, variable, *marks, dims=dims)
 
 
 def _clean(
@@ -92,6 +94,7 @@ def _clean(
     *,
     units: Conversion,
     limit: float,
+    bounds: tuple[float, float] | None,
 ) -> np.ndarray:
     """`zero_until` is the frame before which a zero is land, or -1 where any value is."""
     with np.errstate(over="ignore"):
@@ -99,6 +102,8 @@ def _clean(
         result = result.astype(np.float32, order="C", copy=result is values)
     if holds_fills(values, limit):
         result[(values >= limit) | (values <= -limit)] = np.nan
+    if bounds:
+        result[np.abs(result - np.mean(bounds)) > 0.6 * np.ptp(bounds)] = np.nan
     if zero_until is not None and frame is not None:
         result[(zero_until < 0) | ((values == 0) & (frame < zero_until))] = np.nan
     return result
