@@ -17,6 +17,8 @@ from xdyad.errors import InputError
 # Below this, starting worker processes takes longer than they save.
 PROCESS_BYTES = 2**30
 _MOST_WORKERS = 8
+# A terminal interrupts every process. The caller then closes the workers, which prints nothing.
+_OUTLAST_CTRL_C = "import signal\nsignal.signal(signal.SIGINT, signal.SIG_IGN)"
 
 
 @contextmanager
@@ -69,6 +71,7 @@ def _local_cluster(workers: int | None, memory_limit: str | None, size: int) -> 
         # The scheduler serves a few status pages even without a dashboard, by default on port 8787.
         scheduler_kwargs={"dashboard": False, "dashboard_address": "127.0.0.1:0"},
         silence_logs=logging.CRITICAL,
+        preload=[_OUTLAST_CTRL_C] if processes else None,
     )
 
 

@@ -13,6 +13,7 @@ import xarray as xr
 from recipes.archive_stress import audit
 from xdyad import open_archive
 from xdyad.cli import main
+from xdyad.cluster import connected
 from xdyad.ocean.vocabulary import START
 
 
@@ -188,3 +189,18 @@ def test_thirty_troubled_days_give_the_archive_of_a_clean_run(xdyad, sst):
     xr.testing.assert_allclose(troubled, open_archive("clean.zarr"))
     assert troubled.model_id.values.tolist() == models
     assert audit(Path("runs.zarr"), [troubled]) == 0
+
+
+def test_an_interrupted_run_says_so(xdyad, sea, monkeypatch):
+    monkeypatch.setattr(
+        "xdyad.forecast.job.Job.run", lambda *_: signal.default_int_handler(2, None)
+    )
+    sea.to_netcdf("sea.nc")
+    code, summary = xdyad("forecast sea.nc -o out.nc --model persistence")
+    assert (code, summary) == (130, {"status": "failed", "error": "KeyboardInterrupt"})
+
+
+@pytest.mark.slow
+def test_local_workers_leave_ctrl_c_to_their_caller():
+    with connected(None, 1, None, 0) as client:
+        assert list(client.run(signal.getsignal, signal.SIGINT).values()) == [signal.SIG_IGN]

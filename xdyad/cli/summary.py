@@ -19,9 +19,9 @@ def summarised() -> Iterator[dict[str, Any]]:
     try:
         yield summary
         summary["status"] = "ok"
-    except Exception as error:
+    except (Exception, KeyboardInterrupt) as error:
         status = "late" if isinstance(error, LateDataError) else "failed"
-        summary |= {"status": status, "error": str(error)}
+        summary |= {"status": status, "error": str(error) or type(error).__name__}
         raise
     finally:
         typer.echo(json.dumps(summary))

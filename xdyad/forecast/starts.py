@@ -46,7 +46,9 @@ def named_starts(sea: Sea, inits: Any) -> Starts:
         ]
         starts = Starts(np.unique(positions), all(periods))
     if not len(starts.positions):
-        raise InputError(f"inits={inits!r} names no start. Pass dates within the record.")
+        raise InputError(
+            f"inits={inits!r} names no start. Pass dates of the record, the earlier first."
+        )
     return starts
 
 

@@ -139,5 +139,5 @@ def outside_record(time: Any, labels: np.ndarray, late: bool) -> InputError:
     span = f"{show_time(labels[0])} to {show_time(labels[-1])}"
     return (LateDataError if late else InputError)(
         f"{show_time(time)} is {'after the end' if late else 'before the start'} of the record, "
-        f"which runs from {span}. Choose an init= within it."
+        f"which runs from {span}. Choose a date within it."
     )

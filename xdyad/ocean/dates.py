@@ -177,8 +177,13 @@ def starting_on(starts: np.ndarray, init: Any) -> np.ndarray:
         calendar = Calendar.of(starts)
         later = calendar.months(starts) - calendar.months(calendar.parse(init))
         found = np.flatnonzero((later >= 0) & (later < months_named(init)))
-        if len(found) != 1:  # a month names a run only where it holds just one
-            found = np.flatnonzero(calendar.days(starts) == calendar.days(calendar.day(init)))
+        if len(found) > 1:
+            raise InputError(
+                f"{len(found)} runs start in the whole month or year {init}. Name one day, such as "
+                f"{show_time(starts[found[0]])!r}."
+            )
+        if not found.size:
+            found = np.flatnonzero(calendar.days(starts) == calendar.days(calendar.parse(init)))
     if not found.size:
         raise InputError(
             f"No run starts on {show_time(init)}. Choose an init= among the {len(starts)} starts, "
