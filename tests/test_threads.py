@@ -1,11 +1,14 @@
 import os
 import subprocess
 import sys
+import threading
 
 import pytest
+import torch
 from threadpoolctl import ThreadpoolController
 
 from xdyad.classical.baselines import BASELINES, zero
+from xdyad.model.device import side_by_side
 from xdyad.threads import map_ahead
 
 
@@ -50,3 +53,16 @@ assert threadpoolctl.threadpool_info() == before
 """
     environment = os.environ | {"OPENBLAS_NUM_THREADS": "2"}
     assert subprocess.run([sys.executable, "-c", program], env=environment).returncode == 0
+
+
+def test_many_callers_run_no_more_tiles_at_once_than_torch_has_threads(monkeypatch):
+    monkeypatch.setattr(torch, "get_num_threads", lambda: 2)
+    monkeypatch.setattr(torch, "set_num_threads", lambda threads: None)
+
+    def call(_):
+        cpu = torch.device("cpu")
+        return list(side_by_side(lambda run: (run.start, threading.current_thread()), 7, cpu))
+
+    results = list(map_ahead(call, range(6), threads=6))
+    assert all([start for start, _ in each] == [0, 2, 4, 6] for each in results)
+    assert len({thread for each in results for _, thread in each}) <= 2

@@ -2,7 +2,7 @@
 
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator
-from concurrent.futures import Future, ThreadPoolExecutor
+from concurrent.futures import Executor, Future, ThreadPoolExecutor
 from contextlib import ExitStack, contextmanager
 from threading import current_thread, main_thread
 from typing import TypeVar
@@ -13,26 +13,36 @@ Item = TypeVar("Item")
 Result = TypeVar("Result")
 
 
+def map_on(
+    pool: Executor, function: Callable[[Item], Result], items: Iterable[Item], ahead: int
+) -> Iterator[Result]:
+    """Like `map`, with the next `ahead` results under way."""
+    coming: deque[Future[Result]] = deque()
+    try:
+        for item in items:
+            coming.append(pool.submit(function, item))
+            if len(coming) > ahead:
+                yield coming.popleft().result()
+        while coming:
+            yield coming.popleft().result()
+    finally:
+        for future in coming:
+            future.cancel()
+
+
 def map_ahead(
     function: Callable[[Item], Result],
     items: Iterable[Item],
     threads: int,
     ahead: int | None = None,
-    initializer: Callable[[], object] | None = None,
 ) -> Iterator[Result]:
-    """Like `map`, with the next `ahead` results under way; by default one for each thread."""
-    pool = ThreadPoolExecutor(threads, "xdyad", initializer)
-    coming: deque[Future[Result]] = deque()
+    """`map_on` threads of its own; by default one result ahead for each."""
+    pool = ThreadPoolExecutor(threads, "xdyad")
     try:
-        for item in items:
-            coming.append(pool.submit(function, item))
-            if len(coming) > (ahead or threads):
-                yield coming.popleft().result()
-        while coming:
-            yield coming.popleft().result()
+        yield from map_on(pool, function, items, ahead or threads)
     finally:
         # Garbage collection may close this in a thread that the work itself is waiting for.
-        pool.shutdown(wait=False, cancel_futures=True)
+        pool.shutdown(wait=False)
 
 
 @contextmanager

@@ -1,14 +1,16 @@
 """Where networks run, on how many threads, and in what precision."""
 
 import ctypes
+import os
 import platform
 from collections.abc import Callable, Iterator
-from functools import cache, partial
+from concurrent.futures import ThreadPoolExecutor
+from functools import cache
 
 import torch
 
 from xdyad.errors import InputError
-from xdyad.threads import Result, map_ahead
+from xdyad.threads import Result, map_on
 
 _TILES_AT_ONCE = {"cpu": 2, "cuda": 128}
 _MALLOC_THRESHOLDS = {-1: 2**26, -3: 2**25}  # M_TRIM_THRESHOLD and M_MMAP_THRESHOLD
@@ -58,9 +60,20 @@ def side_by_side(
     if device.type != "cpu" or min(threads, len(runs)) < 2:
         yield from map(infer, runs)
         return
-    share_out = partial(torch.set_num_threads, max(threads // len(runs), 1))
+
+    def on_its_share(run: slice) -> Result:
+        if torch.get_num_threads() != (share := max(threads // len(runs), 1)):
+            torch.set_num_threads(share)
+        return infer(run)
+
     torch.set_num_threads(1)  # or the caller's own threads would spin beside the pool's
     try:
-        yield from map_ahead(infer, runs, threads, 2 * threads, share_out)
+        yield from map_on(_pool(threads, os.getpid()), on_its_share, runs, 2 * threads)
     finally:
         torch.set_num_threads(threads)
+
+
+@cache
+def _pool(threads: int, process: int) -> ThreadPoolExecutor:
+    """Shared by all of Dask's threads, which would each bring as many. A fork needs its own."""
+    return ThreadPoolExecutor(threads, "xdyad-tiles")
