@@ -41,7 +41,8 @@ AREAS = (
     "validyna",
 )
 """`globe` and `paper` take minutes, and run only when named."""
-_SAMPLE_SECONDS = 0.05
+_SAMPLE_SECONDS = (0.05, 0.25)
+"""Between looks at the memory, at first and after two seconds; each look takes a core 2 ms."""
 
 
 def resident_bytes() -> int:
@@ -61,7 +62,7 @@ def measured(call: Callable[[], object]) -> tuple[float, int]:
     sizes, done = [resident_bytes()], threading.Event()
 
     def watch() -> None:
-        while not done.wait(_SAMPLE_SECONDS):
+        while not done.wait(_SAMPLE_SECONDS[len(sizes) > 40]):
             sizes.append(resident_bytes())
 
     threading.Thread(target=watch, daemon=True).start()
