@@ -1,8 +1,10 @@
 import pickle
+import threading
 
 import dask
 import numpy as np
 import pytest
+import torch
 import xarray as xr
 
 from xdyad import ModelError
@@ -10,6 +12,7 @@ from xdyad.forecast import job as jobs
 from xdyad.forecast.check import PastCheck
 from xdyad.forecast.job import Job
 from xdyad.model.trained import bundled_model, load_model
+from xdyad.ocean.sea import Sea
 from xdyad.ocean.standard import as_sea
 
 
@@ -50,3 +53,19 @@ def test_only_the_bundled_model_travels_by_name(ocean, monkeypatch):
     monkeypatch.setattr(bundled_model(), "id", "bundled-of-another-release")
     with pytest.raises(ModelError, match="same xdyad"):
         pickle.loads(shared)
+
+
+def test_tile_threads_read_nothing(ocean, tiny_model, monkeypatch):
+    """A read there would wait for the cluster, whose workers are waiting for those threads."""
+    readers, read = set(), Sea.read
+
+    def watched(*given, **options):
+        readers.add(threading.current_thread())
+        return read(*given, **options)
+
+    monkeypatch.setattr(Sea, "read", watched)
+    monkeypatch.setattr(torch, "get_num_threads", lambda: 2)
+    monkeypatch.setattr(torch, "set_num_threads", lambda threads: None)
+    with dask.config.set(scheduler="synchronous"):
+        ocean.chunk().dyad.hindcast(ocean.time[-1:], 2, model=tiny_model).compute()
+    assert readers == {threading.current_thread()}

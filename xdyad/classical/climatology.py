@@ -8,11 +8,7 @@ from typing import Any
 import numpy as np
 import xarray as xr
 
-from xdyad.classical.given import (
-    FORMAT,
-    coverage_stamp,
-    space_dims,
-)
+from xdyad.classical.given import FORMAT, coverage_stamp, space_dims
 from xdyad.classical.regression import HARMONICS
 from xdyad.classical.scan import LEADS, Scan, continued
 from xdyad.ocean.standard import as_sea

@@ -6,11 +6,7 @@ import torch
 from xdyad.classical.baselines import relaxed
 from xdyad.classical.normals import Normals
 from xdyad.forecast.reading import Reader
-from xdyad.forecast.trust import (
-    SPACING,
-    Trust,
-    earned,
-)
+from xdyad.forecast.trust import SPACING, Trust, earned
 from xdyad.model.device import side_by_side
 from xdyad.model.windows import window_facts
 from xdyad.nn.lean import LeanDyAd
@@ -93,6 +89,8 @@ class PastCheck:
         first = trials[0] + 1 - length
         span = join_tile([self.sea.read(self.field, first, trials[-1] + 1 + block, *where)], TILE)
         device = self.network.mean.device
+        # Fitted here: a read in a tile's thread would wait for the cluster that is waiting for it.
+        self.normals.record(trials[-1])
 
         spans = [span[0, end - first - length : end - first + block] for end in trials + 1]
         # A missing or mostly clouded day is no fair trial.

@@ -9,10 +9,7 @@ import numpy as np
 import xarray as xr
 
 from xdyad.errors import InputError
-from xdyad.forecast.computing import (
-    computed,
-    deferred,
-)
+from xdyad.forecast.computing import computed, deferred
 from xdyad.forecast.job import GAP_COUNTS, Job
 from xdyad.forecast.layouts import single_start
 from xdyad.forecast.output import hindcast_dataset
