@@ -12,6 +12,7 @@ from dask.system import CPU_COUNT
 from distributed import Client, LocalCluster, default_client
 from distributed.comm import get_address_host_port
 
+from xdyad.arguments import listed
 from xdyad.errors import InputError
 
 # Below this, starting worker processes takes longer than they save.
@@ -60,6 +61,7 @@ def _client_for(address: Any) -> Client:
 def _local_cluster(workers: int | None, memory_limit: str | None, size: int) -> LocalCluster:
     processes = workers is not None or memory_limit is not None or size > PROCESS_BYTES
     cores = min(CPU_COUNT, _MOST_WORKERS)
+    preloads = listed(dask.config.get("distributed.worker.preload"))
     return LocalCluster(
         n_workers=(workers or cores) if processes else 1,
         threads_per_worker=1 if processes else cores,
@@ -71,7 +73,7 @@ def _local_cluster(workers: int | None, memory_limit: str | None, size: int) -> 
         # The scheduler serves a few status pages even without a dashboard, by default on port 8787.
         scheduler_kwargs={"dashboard": False, "dashboard_address": "127.0.0.1:0"},
         silence_logs=logging.CRITICAL,
-        preload=[_OUTLAST_CTRL_C] if processes else None,
+        preload=[*preloads, _OUTLAST_CTRL_C] if processes else None,
     )
 
 
