@@ -38,6 +38,7 @@ def test_a_forecast_holds_blas_to_one_thread_and_gives_the_rest_back(ocean, monk
         assert {pool["num_threads"] for pool in blas.info()} == {2}
 
 
+@pytest.mark.slow
 def test_calls_that_overlap_in_other_threads_leave_blas_as_it_was():
     program = """
 import numpy, threading, threadpoolctl
