@@ -29,7 +29,7 @@ docs: setup
 setup:
 	@test -x "$(BIN)/python" || if [ -n "$(CONDA)" ]; then \
 		"$(CONDA)" create -y -q -p "$(ENV)" --override-channels -c conda-forge \
-			python=3.11 esmpy "esmf=*=nompi*" pip; \
+			python=3.11 esmpy "esmf=*=nompi*" minio-server pip; \
 	else python3 -m venv "$(ENV)"; fi
 	@cmp -s pyproject.toml "$(ENV)/installed.toml" || { \
 		"$(BIN)/python" -m pip install -q torch==2.13.0 && \

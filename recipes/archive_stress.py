@@ -22,9 +22,9 @@ import numpy as np
 import xarray as xr
 
 import xdyad
-from xdyad.archive import open_archive, to_archive
-from xdyad.archive.layout import FLAG, ZarrFormat
-from xdyad.ocean.vocabulary import START
+from xdyad.cf.names import START
+from xdyad.store.archive import open_archive, to_archive
+from xdyad.store.archive_format import FLAG, ZarrFormat
 
 # Writers fork from a process that has done its imports, so a kill lands in a write.
 PROCESSES = multiprocessing.get_context("forkserver")

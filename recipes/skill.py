@@ -23,9 +23,9 @@ import xarray as xr
 
 import xdyad
 from recipes.protocol import SERIES, Series
-from xdyad.forecast.stitching import OVERLAP
-from xdyad.ocean.tiles import TILE, tile_corners
-from xdyad.storage import whole_file
+from xdyad._files import whole_file
+from xdyad.diagnostics.tiles import TILE, tile_corners
+from xdyad.forecast.tiling import OVERLAP
 
 STEPS = 10
 _EDGE_CELLS = 2

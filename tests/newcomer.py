@@ -4,7 +4,7 @@ Each is one row of one table. The rows go in before anything reads the tables, a
 """
 # ruff: noqa: E402
 
-from xdyad.ocean.kinds import KINDS, Kind, Role
+from xdyad.cf.kinds import KINDS, Kind, Role
 
 CHLOROPHYLL = "mass_concentration_of_chlorophyll_a_in_sea_water"
 KINDS["chlorophyll"] = Kind(
@@ -29,10 +29,10 @@ import pytest
 import torch
 
 import xdyad
-from xdyad.classical.baselines import BASELINES, persistence
-from xdyad.metrics.table import METRICS, STATISTICS, Metric
-from xdyad.nn.interface import Network
-from xdyad.nn.presets import PRESETS, Preset
+from xdyad.diagnostics.baselines import BASELINES, persistence
+from xdyad.models.base import Network
+from xdyad.models.registry import PRESETS, Preset
+from xdyad.verify.metrics import METRICS, STATISTICS, Metric
 
 
 class Smoother(Network):

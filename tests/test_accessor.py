@@ -1,23 +1,30 @@
+import inspect
+
 import pytest
 import xarray as xr
 
-from xdyad import InputError
+from xdyad import DyadAccessor, InputError
+
+METHODS = [name for name in dir(DyadAccessor) if not name.startswith("_")]
 
 
-@pytest.mark.parametrize(
-    ("call", "keyword", "hint"),
-    [
-        ("forecast", "step", "steps="),
-        ("forecast", "until", ""),
-        ("fit", "max_step", "max_steps="),
-        ("spectra", "bytile", "by_tile="),
-        ("climatology", "dept", "depth="),
-        ("regrid", "colour", "resolution, like"),
-    ],
-)
-def test_an_unknown_keyword_is_named_with_its_call(ocean, call, keyword, hint):
-    with pytest.raises(InputError, match=rf"{call}\(\) has no keyword '{keyword}'.*{hint}"):
-        getattr(ocean.dyad, call)(**{keyword: 1})
+@pytest.mark.parametrize("name", METHODS)
+def test_every_keyword_is_spelled_out_and_documented(name):
+    method = getattr(DyadAccessor, name)
+    for parameter in list(inspect.signature(method).parameters.values())[1:]:
+        assert parameter.kind not in (parameter.VAR_KEYWORD, parameter.VAR_POSITIONAL)
+        assert parameter.annotation is not parameter.empty
+        assert f"{parameter.name}:" in method.__doc__
+
+
+@pytest.mark.slow
+def test_a_type_checker_rejects_a_mistyped_keyword():
+    from mypy import api
+
+    program = "import xarray, xdyad\nxdyad.DyadAccessor(xarray.Dataset()).forecast(membres=3)"
+    report, _, status = api.run(["-c", program])
+    assert status == 1
+    assert 'Unexpected keyword argument "membres"' in report
 
 
 @pytest.mark.parametrize(

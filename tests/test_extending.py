@@ -4,11 +4,11 @@ from pathlib import Path
 
 import pytest
 
-from xdyad.metrics.table import METRICS
-from xdyad.nn.interface import TOLD_KINDS
-from xdyad.ocean.kinds import KINDS
-from xdyad.ocean.vocabulary import quantity
+from xdyad.cf.kinds import KINDS
+from xdyad.cf.names import quantity
+from xdyad.models.base import CONDITIONING_KINDS
 from xdyad.plot.style import OCEAN_COLOURS
+from xdyad.verify.metrics import METRICS
 
 
 @pytest.mark.slow
@@ -21,7 +21,10 @@ def test_one_row_adds_a_variable_a_network_a_baseline_or_a_metric(tmp_path):
 @pytest.mark.parametrize("name", KINDS)
 def test_each_kind_names_things_that_exist(name):
     kind = KINDS[name]
-    assert kind.told_as in TOLD_KINDS and kind.colours.removesuffix("_r") in OCEAN_COLOURS.cmapnames
+    assert (
+        kind.conditioned_as in CONDITIONING_KINDS
+        and kind.colours.removesuffix("_r") in OCEAN_COLOURS.cmapnames
+    )
     assert tuple(kind.roles) in ((name,), ("u", "v"), ())
     for role, known in kind.roles.items():
         assert quantity("", {"standard_name": known.default}) == role

@@ -7,9 +7,9 @@ import pytest
 import torch
 from threadpoolctl import ThreadpoolController
 
-from xdyad.classical.baselines import BASELINES, zero
-from xdyad.model.device import side_by_side
-from xdyad.threads import map_ahead
+from xdyad._threads import map_ahead
+from xdyad.diagnostics.baselines import BASELINES, zero
+from xdyad.models.device import side_by_side
 
 
 def test_results_keep_their_order_and_few_items_are_taken_early():

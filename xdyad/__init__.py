@@ -3,7 +3,7 @@
 from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
-from xdyad import accessor
+from xdyad.accessor import DyadAccessor
 from xdyad.errors import (
     InputError,
     LateDataError,
@@ -16,13 +16,14 @@ from xdyad.errors import (
 
 if TYPE_CHECKING:
     from xdyad import samples, validyna
-    from xdyad.archive import open_archive
-    from xdyad.model.trained import Model, load_model
-    from xdyad.preparation import prepare
+    from xdyad.models.file import Model, load_model
     from xdyad.sources import open_dataset
+    from xdyad.store.archive import open_archive
+    from xdyad.store.prepare import prepare
 
 __version__ = "0.2.0"
 __all__ = [
+    "DyadAccessor",
     "InputError",
     "LateDataError",
     "MissingDependencyError",
@@ -31,7 +32,6 @@ __all__ = [
     "SourceError",
     "StoreError",
     "XdyadError",
-    "accessor",
     "load_model",
     "open_archive",
     "open_dataset",
@@ -42,11 +42,11 @@ __all__ = [
 
 # Imported on first use, so that `import xdyad` costs no more than `import xarray`.
 _HOMES = {
-    "Model": "model.trained",
-    "load_model": "model.trained",
-    "open_archive": "archive",
+    "Model": "models.file",
+    "load_model": "models.file",
+    "open_archive": "store.archive",
     "open_dataset": "sources",
-    "prepare": "preparation",
+    "prepare": "store.prepare",
 }
 
 

@@ -26,7 +26,7 @@ import psutil
 import typer
 
 from recipes.benchmarks.case import Case
-from xdyad.storage import whole_file
+from xdyad._files import whole_file
 
 AREAS = (
     "forecast",

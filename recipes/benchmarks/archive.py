@@ -11,8 +11,9 @@ import xarray as xr
 
 import xdyad
 from recipes.benchmarks.case import Case
-from xdyad.archive import export, open_archive, to_archive
-from xdyad.ocean.vocabulary import START
+from xdyad.cf.names import START
+from xdyad.store.archive import open_archive, to_archive
+from xdyad.store.export import export
 
 MODEL = "persistence"
 

@@ -14,11 +14,11 @@ from distributed import Client
 from recipes.benchmarks.case import Case
 from recipes.benchmarks.grids import record
 from xdyad import load_model
-from xdyad.forecast.stitching import OVERLAP
-from xdyad.model.device import side_by_side
-from xdyad.model.trained import bundled_model
-from xdyad.ocean.standard import as_sea
-from xdyad.ocean.tiles import sea_corners
+from xdyad.diagnostics.tiles import record_corners
+from xdyad.forecast.tiling import OVERLAP
+from xdyad.models.device import side_by_side
+from xdyad.models.file import bundled_model
+from xdyad.record.standardize import as_record
 
 
 def run(*arguments: object) -> Callable[[], object]:
@@ -28,7 +28,10 @@ def run(*arguments: object) -> Callable[[], object]:
 
 def bare_calls(ds: xr.Dataset) -> Callable[[], object]:
     """As many calls of the network as a forecast makes, on two tiles that are already cut."""
-    network, tiles = bundled_model().networks[0], len(sea_corners(as_sea(ds), overlap=OVERLAP))
+    network, tiles = (
+        bundled_model().networks[0],
+        len(record_corners(as_record(ds), overlap=OVERLAP)),
+    )
     pair, cpu = next(iter(record(31, 64).dyad.batches())).window, torch.device("cpu")
     return lambda: deque(side_by_side(lambda _: network.infer(pair), tiles, cpu), maxlen=0)
 

@@ -11,8 +11,8 @@ from typer.testing import CliRunner
 
 from recipes.benchmarks.case import Case
 from xdyad.cli import app
-from xdyad.ocean.gaps import bridge
-from xdyad.ocean.standard import as_sea
+from xdyad.record.gaps import bridge
+from xdyad.record.standardize import as_record
 
 DAYS = 60
 
@@ -42,8 +42,8 @@ def by_hand(ds: xr.Dataset) -> xr.Dataset:
 
 def last_window(path: Path) -> np.ndarray:
     with xr.open_dataset(path) as ds:
-        sea = as_sea(ds)
-        return sea.read(sea.fields[0], DAYS - 20, DAYS)
+        record = as_record(ds)
+        return record.read(record.fields[0], DAYS - 20, DAYS)
 
 
 def last_window_by_hand(path: Path) -> xr.Dataset:

@@ -8,9 +8,9 @@ import torch
 
 from recipes.benchmarks.case import Case
 from recipes.benchmarks.grids import record
-from xdyad.model.card import Architecture
-from xdyad.model.rollout import predict
-from xdyad.model.trained import build_network
+from xdyad.models.base import predict
+from xdyad.models.card import Architecture
+from xdyad.models.file import build_network
 from xdyad.training.beginning import OCEAN_LABELS
 
 

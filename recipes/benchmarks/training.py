@@ -10,8 +10,8 @@ import xdyad
 from recipes.benchmarks.case import Case
 from recipes.benchmarks.forecast import run
 from recipes.benchmarks.grids import record
-from xdyad.nn.interface import Batch
-from xdyad.nn.presets import DEFAULT_PRESET, PRESETS
+from xdyad.models.base import Batch
+from xdyad.models.registry import DEFAULT_PRESET, PRESETS
 from xdyad.training.lean_loss import lean_loss
 
 STEPS = 100

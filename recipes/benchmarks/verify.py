@@ -14,10 +14,10 @@ from scores import continuous, probability
 
 import xdyad
 from recipes.benchmarks.case import Case
-from xdyad.metrics.table import REFERENCES
-from xdyad.ocean.vocabulary import LEAD, MEMBER, START
+from xdyad.cf.names import LEAD, MEMBER, START
 from xdyad.plot import plot
 from xdyad.verify import verify
+from xdyad.verify.metrics import REFERENCES
 
 FIRST_START = 30
 STEPS = 10

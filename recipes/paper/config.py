@@ -20,7 +20,7 @@ from pydantic import (
 
 from recipes.paper.rows import REDUCED, TABLES
 from xdyad.errors import InputError
-from xdyad.nn.presets import PRESETS
+from xdyad.models.registry import PRESETS
 
 Moment = int | date
 """A date, or a step's number where the record has no dates."""

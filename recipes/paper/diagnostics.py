@@ -6,8 +6,8 @@ from scipy.optimize import linear_sum_assignment
 
 from recipes.paper.scores import SHOWN_LEADS
 from recipes.paper.tasks import Tasks
-from xdyad.model.trained import Model
-from xdyad.ocean.labels import LABELS
+from xdyad.diagnostics.labels import LABELS
+from xdyad.models.file import Model
 
 _WINDOWS = 6
 _FRAMES = 200
@@ -31,7 +31,7 @@ def encoder_diagnostics(model: Model, tasks: Tasks, device: str | None) -> xr.Da
         xr.concat(
             [
                 tasks.ds.dyad.encode(model=model, init=init, device=device, variables=tasks.names)
-                for init in tasks.sea.times(starts + shift)
+                for init in tasks.record.times(starts + shift)
             ],
             "start",
         ).isel(tile=source.tiles)
@@ -51,7 +51,7 @@ def encoder_diagnostics(model: Model, tasks: Tasks, device: str | None) -> xr.Da
 def controlled_forecasts(model: Model, tasks: Tasks, device: str | None) -> xr.Dataset:
     """Figure 6: one tile under the z of three; of 25 tiles, the 15th under 5, 15 and 25."""
     tiles = np.maximum(len(tasks.corners) * np.array([1, 3, 5]) // 5 - 1, 0)
-    init, steps = tasks.sea.times([tasks.end])[0], min(SHOWN_LEADS[-1], tasks.split.horizon)
+    init, steps = tasks.record.times([tasks.end])[0], min(SHOWN_LEADS[-1], tasks.split.horizon)
     shared = {"model": model, "init": init, "device": device, "variables": tasks.names}
     codes, own = tasks.ds.dyad.encode(**shared), tasks.tile(tiles[1])
     fields = []
@@ -76,7 +76,7 @@ def task_distances(tasks: Tasks) -> xr.Dataset:
     """
     positions = np.linspace(tasks.begin, tasks.end, _FRAMES).astype(int)
     frames = np.stack(
-        [sea.read(tasks.field, 0, tasks.end + 1)[0, positions] for sea in tasks.seas]
+        [record.read(tasks.field, 0, tasks.end + 1)[0, positions] for record in tasks.seas]
     ).reshape(len(tasks.seas), _FRAMES, -1)
     frames = np.nan_to_num(frames - np.nanmean(frames))
     means = frames.mean(1)

@@ -6,7 +6,7 @@ import numpy as np
 import xarray as xr
 from matplotlib.figure import Figure
 
-from xdyad.storage import whole_file
+from xdyad._files import whole_file
 
 Results = dict[str, xr.Dataset]
 _SHOWN_MODELS = 4

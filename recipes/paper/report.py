@@ -8,7 +8,7 @@ import xarray as xr
 from recipes.paper.config import Run
 from recipes.paper.figures import draw
 from recipes.paper.tables import page
-from xdyad.storage import whole_file
+from xdyad._files import whole_file
 
 _DIAGNOSTICS = ("time_shift_error", "time_shift_over_spread", "encoder_error")
 

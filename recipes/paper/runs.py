@@ -15,9 +15,9 @@ from recipes.paper.config import FIXED, Data, Run, Split
 from recipes.paper.diagnostics import diagnose
 from recipes.paper.scores import Fixed, score
 from recipes.paper.tasks import Tasks, label, load
-from xdyad.model.device import choose_device
-from xdyad.model.trained import Model
-from xdyad.storage import whole_file
+from xdyad._files import whole_file
+from xdyad.models.device import choose_device
+from xdyad.models.file import Model
 
 
 @lru_cache(maxsize=5)

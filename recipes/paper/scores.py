@@ -6,9 +6,8 @@ import xarray as xr
 from torch import Tensor
 
 from recipes.paper.tasks import Tasks, Test
-from xdyad.model.rollout import predict
-from xdyad.nn.interface import Network, Window
-from xdyad.ocean.spectrometer import Spectrometer
+from xdyad.diagnostics.spectra import Spectrometer
+from xdyad.models.base import Network, Window, predict
 
 SHOWN_LEADS = (1, 5, 10)
 
@@ -70,17 +69,17 @@ class _Tally:
     """The sums of one tile."""
 
     def __init__(self, tasks: Tasks, tile: int) -> None:
-        self.sea = sea = tasks.seas[tile]
-        self.meter = Spectrometer(sea.mask(tasks.field)[0], sea.grid)
+        self.record = record = tasks.seas[tile]
+        self.meter = Spectrometer(record.mask(tasks.field)[0], record.grid)
         self.speed = tasks.speeds[tile]
         _, row, _ = tasks.corners[tile]
-        self.weights = tasks.sea.grid.area[row : row + sea.grid.shape[0], None]
+        self.weights = tasks.record.grid.area[row : row + record.grid.shape[0], None]
         self.squares = self.area = self.count = 0.0
         self.spectra = np.zeros((2, tasks.split.horizon, len(self.meter.wavenumber)))
 
     def add(self, forecasts: np.ndarray, truth: np.ndarray) -> None:
         """Both are (start, lead, component, y, x); the truth is NaN where nothing is scored."""
-        height, width = self.sea.grid.shape
+        height, width = self.record.grid.shape
         pair = np.stack([forecasts[..., :height, :width], truth[..., :height, :width]])
         known = np.isfinite(pair[1])
         squares = np.where(known, pair[0] - pair[1], 0) ** 2

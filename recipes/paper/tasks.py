@@ -11,11 +11,11 @@ import xarray as xr
 
 import xdyad
 from recipes.paper.config import Data, Moment, Split
+from xdyad.diagnostics.tiles import TILE, record_corners
 from xdyad.errors import InputError
-from xdyad.nn.interface import Batch, Network, Window
-from xdyad.ocean.sea import Sea
-from xdyad.ocean.standard import as_sea
-from xdyad.ocean.tiles import TILE, sea_corners
+from xdyad.models.base import Batch, Network, Window
+from xdyad.record.record import Record
+from xdyad.record.standardize import as_record
 from xdyad.training.batches import Batches
 
 _HELD_OUT = slice(2, None, 5)
@@ -38,7 +38,7 @@ def load(data: Data) -> xr.Dataset:
         source = os.path.expandvars(data.source)
         ds = xdyad.open_dataset(source, region=data.region, variables=data.variables)
     ds = ds.dyad.standardize(variables=data.variables)
-    grid = as_sea(ds, variables=data.variables).grid
+    grid = as_record(ds, variables=data.variables).grid
     whole = {
         dim: slice(n // TILE * TILE or n) for dim, n in zip(grid.dims, grid.shape, strict=True)
     }
@@ -62,15 +62,15 @@ class Tasks:
     """
 
     def __init__(self, ds: xr.Dataset, split: Split, variables: list[str] | None = None) -> None:
-        self.ds, self.split, self.sea = ds, split, as_sea(ds, variables=variables)
-        if len(self.sea.fields) > 1:
-            names = [list(field.names) for field in self.sea.fields]
+        self.ds, self.split, self.record = ds, split, as_record(ds, variables=variables)
+        if len(self.record.fields) > 1:
+            names = [list(field.names) for field in self.record.fields]
             raise InputError(
                 f"An experiment takes one field; set data.variables to one of {names}."
             )
-        self.field = self.sea.fields[0]
+        self.field = self.record.fields[0]
         self.names = list(self.field.names)
-        self.corners = sea_corners(self.sea)
+        self.corners = record_corners(self.record)
         self.begin = 0 if split.learn_from is None else self._position(split.learn_from)
         self.end = self._position(split.learn_until)
         every = np.arange(len(self.corners))
@@ -80,7 +80,7 @@ class Tasks:
         early = self.begin + Network.history - 1, self.end - split.horizon
         if split.domain_starts:
             early = self._position(split.domain_starts[0]), self._position(split.domain_starts[1])
-        late = self.end, self.sea.position() - split.horizon
+        late = self.end, self.record.position() - split.horizon
         cut = self._position(split.validate_from)
         if not self.begin < cut <= self.end <= late[1] or early[0] > early[1]:
             raise InputError(
@@ -99,18 +99,18 @@ class Tasks:
         self.tests = {name: test for name, test in tests.items() if len(test.tiles)}
 
     def _position(self, moment: Moment) -> int:
-        return self.sea.position(label(moment))
+        return self.record.position(label(moment))
 
     @cached_property
     def early(self) -> xr.Dataset:
         """Every tile, on the dates that `fit` is given."""
-        positions = self.sea.positions
+        positions = self.record.positions
         return self.ds.isel(time=slice(*positions.searchsorted([self.begin, self.end + 1])))
 
     @cached_property
     def learned(self) -> xr.Dataset:
         """All that `fit` is given: held-out tiles are absent, or land."""
-        if self.sea.tasks == len(self.corners) > 1:
+        if self.record.tasks == len(self.corners) > 1:
             return self.early.isel(task=self.trained)
         ds = self.early.copy(deep=True)
         for tile in self.held_out:
@@ -120,7 +120,7 @@ class Tasks:
 
     def _cells(self, tile: int) -> dict[str, int | slice]:
         task, row, col = self.corners[tile].tolist()
-        y, x = self.sea.grid.dims
+        y, x = self.record.grid.dims
         cells = {y: slice(row, row + TILE), x: slice(col, col + TILE)}
         return cells | {"task": task} if "task" in self.ds.dims else {**cells}
 
@@ -129,16 +129,18 @@ class Tasks:
         return self.ds[self.names].isel(self._cells(tile), drop=True)
 
     @cached_property
-    def seas(self) -> list[Sea]:
+    def seas(self) -> list[Record]:
         """Each tile as a sea of its own."""
-        return [as_sea(self.tile(tile), variables=self.names) for tile in range(len(self.corners))]
+        return [
+            as_record(self.tile(tile), variables=self.names) for tile in range(len(self.corners))
+        ]
 
     @cached_property
     def speeds(self) -> np.ndarray:
         """Each tile's mean speed from the first frame to `learn_until`; NaN for a scalar."""
         if self.field.kind != "currents":
             return np.full(len(self.seas), np.nan)
-        frames = (sea.read(self.field, 0, self.end + 1) for sea in self.seas)
+        frames = (record.read(self.field, 0, self.end + 1) for record in self.seas)
         return np.array([np.nanmean(np.linalg.norm(each, axis=2)) for each in frames])
 
     def windows(self, test: Test, network: Network, every: int) -> Iterator[Batch]:
@@ -152,7 +154,7 @@ class Tasks:
                 batch_size=_WINDOWS_AT_ONCE,
                 lookback=network.lookback,
                 span=(test.first + 1, test.last + horizon + 1),
-                normals=network.universal,
+                climatology=network.universal,
                 leads=-(-horizon // network.block) * network.block,
                 shuffle=False,
                 stride=every,

@@ -11,7 +11,7 @@ from pathlib import Path
 
 import joblib
 
-from xdyad.storage import whole_file
+from xdyad._files import whole_file
 
 EXPERIMENTS = (
     "integration",

@@ -16,13 +16,13 @@ from recipes.protocol import SERIES
 from recipes.weights.mixture import Mixture
 from recipes.weights.phases import PHASES, run_phase
 from recipes.weights.validation import Validation
-from xdyad.model.card import Architecture, Card, Span, Variable
-from xdyad.model.device import choose_device
-from xdyad.model.trained import Model, build_network
-from xdyad.nn.interface import TOLD_KINDS
-from xdyad.nn.presets import DEFAULT_PRESET
-from xdyad.ocean.kinds import KINDS
-from xdyad.ocean.standard import as_sea
+from xdyad.cf.kinds import KINDS
+from xdyad.models.base import CONDITIONING_KINDS
+from xdyad.models.card import Architecture, Card, Span, Variable
+from xdyad.models.device import choose_device
+from xdyad.models.file import Model, build_network
+from xdyad.models.registry import DEFAULT_PRESET
+from xdyad.record.standardize import as_record
 from xdyad.training.beginning import OCEAN_LABELS
 from xdyad.training.loop import History
 from xdyad.training.schedule import Schedule, to_seconds
@@ -43,18 +43,18 @@ ARCHITECTURE = Architecture(
 
 def card(histories: Sequence[History]) -> Card:
     learned = [(series, series.open()) for series in SERIES.values() if series.learn_to]
-    seas = [as_sea(ds, until=series.learn_to) for series, ds in learned]
+    seas = [as_record(ds, until=series.learn_to) for series, ds in learned]
     return Card(
         name="bundled",
         architectures=[ARCHITECTURE],
         variables=[
             Variable(kind=kind, names=[], units=KINDS[kind].units * KINDS[kind].converted)
-            for kind in TOLD_KINDS
+            for kind in CONDITIONING_KINDS
         ],
         step_days=1.0,
         cell_km=(4.6, 27.8),
         general=True,
-        trained_spans=[Span.of(sea, sea.position()) for sea in seas],
+        trained_spans=[Span.of(record, record.position()) for record in seas],
         sources=["xdyad's simulator"]
         + [f"{ds.attrs['source']} ({ds.attrs['acknowledgment']})" for _, ds in learned],
         training=[asdict(history) for history in histories],

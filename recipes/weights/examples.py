@@ -7,10 +7,8 @@ import torch
 from torch import Tensor
 
 from recipes.weights.views import PAST
-from xdyad.nn.features import HISTORY
-from xdyad.nn.interface import TOLD_KINDS, Batch, Window
-from xdyad.nn.lean import OCEAN_LABEL_STD
-from xdyad.nn.unet import TILE
+from xdyad.models.base import CONDITIONING_KINDS, Batch, Window
+from xdyad.models.dyad_v1 import HISTORY, OCEAN_LABEL_STD, TILE
 from xdyad.simulate.draws import Draws
 from xdyad.simulate.surface import Climate, each, smooth_map
 
@@ -103,13 +101,13 @@ def as_batch(parts: list[Examples], draws: Draws) -> Batch:
 
     season = ((year + 0.5 * (latitude < 0) + 1 / 12) % 1 * 4).long().clamp(max=3)
     # Some stand for any named field, and some for a plain grid with no place or date.
-    unnamed = draws.chance(0.08) & (kind != TOLD_KINDS.index("currents"))
+    unnamed = draws.chance(0.08) & (kind != CONDITIONING_KINDS.index("currents"))
     plain = draws.chance(0.04)
     window = Window(
         frames[:, :PAST],
         normal,
         record,
-        kind.masked_fill(unnamed, TOLD_KINDS.index("scalar")),
+        kind.masked_fill(unnamed, CONDITIONING_KINDS.index("scalar")),
         latitude.masked_fill(plain, math.nan),
         cell.masked_fill(plain[:, None], math.nan),
         year.masked_fill(plain, math.nan) % 1,
@@ -129,5 +127,5 @@ def _labels(frames: Tensor, sea: Tensor, cell: Tensor, kind: Tensor) -> Tensor:
         labels[:, 0] = values.masked_fill(~sea[:, 0], math.nan).nanmean((1, 2, 3)).log()
     else:
         mean = days.masked_fill(~sea, math.nan).nanmean((1, 2, 3, 4))
-        labels[:, 1] = mean.where(kind == TOLD_KINDS.index("temperature"), math.nan)
+        labels[:, 1] = mean.where(kind == CONDITIONING_KINDS.index("temperature"), math.nan)
     return torch.stack([labels[:, i] / std for i, std in enumerate(OCEAN_LABEL_STD)], 1)

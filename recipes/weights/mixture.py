@@ -10,7 +10,7 @@ from recipes.protocol import SERIES
 from recipes.weights.examples import Examples, as_batch
 from recipes.weights.real import RealSea
 from recipes.weights.simulated import SimulatedSeas
-from xdyad.nn.interface import Batch
+from xdyad.models.base import Batch
 from xdyad.simulate.draws import Draws
 from xdyad.training.loop import StreamStart
 

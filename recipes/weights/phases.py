@@ -7,7 +7,7 @@ from typing import NamedTuple
 import torch
 
 from recipes.weights.mixture import Mixture, Shares
-from xdyad.nn.interface import Network
+from xdyad.models.base import Network
 from xdyad.training.lean_loss import lean_loss
 from xdyad.training.loop import History, Validate, train
 from xdyad.training.schedule import Schedule

@@ -13,11 +13,10 @@ from recipes.protocol import Series
 from recipes.weights.examples import TWO_YEARS, Examples, estimated_normal, record_lengths
 from recipes.weights.simulated import dates, latitudes
 from recipes.weights.views import PAST, View, days_up_to, turns
-from xdyad.classical.normals import Normals
-from xdyad.nn.features import BLOCK
-from xdyad.nn.interface import TOLD_KINDS
-from xdyad.nn.unet import TILE
-from xdyad.ocean.standard import as_sea
+from xdyad.diagnostics.climatology import RunningClimatology
+from xdyad.models.base import CONDITIONING_KINDS
+from xdyad.models.dyad_v1 import BLOCK, TILE
+from xdyad.record.standardize import as_record
 from xdyad.simulate import surface
 from xdyad.simulate.draws import Draws
 from xdyad.simulate.surface import each, smooth_map
@@ -39,21 +38,26 @@ class RealSea:
         the series played in reverse with its sign turned, which eddies without friction allow.
         """
         ds = series.open().sel(time=slice(None, series.learn_to))
-        sea = as_sea(ds)
-        field, days = sea.fields[0], len(sea.positions)
+        record = as_record(ds)
+        field, days = record.fields[0], len(record.positions)
         given = ds.dyad.climatology()
         values = np.stack(
-            [sea.read(field, 0, days)[0], Normals(sea, field, given).at(days, sea.positions)[0]]
+            [
+                record.read(field, 0, days)[0],
+                RunningClimatology(record, field, given).at(days, record.positions)[0],
+            ]
         )
         values = -values[:, ::-1] if backward else values
         water = np.isfinite(values).all((0, 1, 2))
         self.upright = 0.0 if backward else 0.4
         self.kind = field.kind
-        self.cell = torch.tensor([sea.grid.dy_km, sea.grid.dx_km.mean()], device=device).float()
-        self.latitude = float(sea.grid.latitude.mean())
+        self.cell = torch.tensor(
+            [record.grid.dy_km, record.grid.dx_km.mean()], device=device
+        ).float()
+        self.latitude = float(record.grid.latitude.mean())
         if geostrophic:
             north, east = np.gradient(values[:, :, 0], *(1e3 * self.cell).tolist(), axis=(-2, -1))
-            balance = 9.81 / (2 * 7.292e-5 * np.sin(np.deg2rad(sea.grid.latitude)))[:, None]
+            balance = 9.81 / (2 * 7.292e-5 * np.sin(np.deg2rad(record.grid.latitude)))[:, None]
             values, self.kind = balance * np.stack([-north, east], 2), "currents"
             water = np.isfinite(values).all((0, 1, 2))
         # Land takes the nearest sea's value, so that a view can interpolate up to the coast.
@@ -63,7 +67,9 @@ class RealSea:
         )
         self.anomaly = frames - self.normal
         self.water = torch.tensor(water, device=device)
-        self.year = torch.tensor(sea.years(sea.positions) % 1, dtype=torch.float32, device=device)
+        self.year = torch.tensor(
+            record.years(record.positions) % 1, dtype=torch.float32, device=device
+        )
         self.wet_cells = self.water.nonzero().flip(1)
         self.long = days >= TWO_YEARS
 
@@ -92,7 +98,7 @@ class RealSea:
             view.sea(self.water.expand(draws.count, -1, -1)),
             normal,
             record,
-            torch.full_like(last, TOLD_KINDS.index(self.kind)),
+            torch.full_like(last, CONDITIONING_KINDS.index(self.kind)),
             latitude.where(~view.mirrored, -latitude),
             self._cell(view),
             self.year[last] + 0.5 * view.mirrored,
@@ -118,7 +124,7 @@ class RealSea:
             coasts[draws.integers(0, len(coasts))][:, None, None, :TILE, :TILE],
             estimated_normal(frames, climate, setting.year, record, draws),
             record,
-            torch.full_like(last, TOLD_KINDS.index(self.kind)),
+            torch.full_like(last, CONDITIONING_KINDS.index(self.kind)),
             latitude,
             self._cell(view),
             year,

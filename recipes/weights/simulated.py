@@ -7,9 +7,8 @@ from torch import Tensor
 
 from recipes.weights.examples import Examples, estimated_normal, record_lengths
 from recipes.weights.views import DAYS, PAST, View, days_up_to, turns
-from xdyad.nn.features import BLOCK
-from xdyad.nn.interface import TOLD_KINDS
-from xdyad.nn.unet import TILE
+from xdyad.models.base import CONDITIONING_KINDS
+from xdyad.models.dyad_v1 import BLOCK, TILE
 from xdyad.simulate import surface
 from xdyad.simulate.draws import Draws
 from xdyad.simulate.quasigeostrophic import Flow, Seas
@@ -77,7 +76,7 @@ class SimulatedSeas:
             view.sea(self.sea[chosen]),
             estimated_normal(frames, climate, setting.year, record, draws),
             record,
-            torch.full_like(chosen, TOLD_KINDS.index(kind)),
+            torch.full_like(chosen, CONDITIONING_KINDS.index(kind)),
             setting.latitude,
             setting.cell_km[:, None] / view.zoom.flip(1),
             setting.year[:, PAST - 1],

@@ -5,14 +5,13 @@ import torch
 
 from recipes.protocol import SERIES, Series
 from recipes.weights.views import PAST
-from xdyad.classical.normals import Normals
-from xdyad.model.rollout import predict
-from xdyad.model.windows import window_facts
-from xdyad.nn.features import BLOCK, HISTORY
-from xdyad.nn.interface import Network, Window
-from xdyad.ocean.gaps import bridge
-from xdyad.ocean.standard import as_sea
-from xdyad.ocean.tiles import cut_tile, sea_corners
+from xdyad.diagnostics.climatology import RunningClimatology
+from xdyad.diagnostics.tiles import cut_tile, record_corners
+from xdyad.models.base import Network, Window, predict
+from xdyad.models.dyad_v1 import BLOCK, HISTORY
+from xdyad.models.windows import conditioning
+from xdyad.record.gaps import bridge
+from xdyad.record.standardize import as_record
 
 _MOST_WINDOWS = 280
 Held = tuple[Window, torch.Tensor]
@@ -20,26 +19,29 @@ Held = tuple[Window, torch.Tensor]
 
 def _held_out(series: Series, device: torch.device, most: int) -> Held:
     """Windows whose targets all lie after the learned dates and up to the first test start."""
-    sea = as_sea(series.open(), until=series.first_start)
-    field, corners = sea.fields[0], sea_corners(sea)
-    normals = Normals(sea, field)
-    first = sea.position(series.learn_to) if series.learn_to else HISTORY - 1
-    starts = np.arange(first, sea.position() - BLOCK + 1)
-    starts = starts[np.isin(starts, sea.positions)]
+    record = as_record(series.open(), until=series.first_start)
+    field, corners = record.fields[0], record_corners(record)
+    climatology = RunningClimatology(record, field)
+    first = record.position(series.learn_to) if series.learn_to else HISTORY - 1
+    starts = np.arange(first, record.position() - BLOCK + 1)
+    starts = starts[np.isin(starts, record.positions)]
     starts = starts[:: int(np.ceil(len(starts) * len(corners) / most))]
     parts = []
     for start in starts.tolist():
         regions = (
-            bridge(sea.read(field, start + 1 - PAST, start + 1)).frames,
-            normals.at(start, start + np.arange(1 + BLOCK)),
-            sea.read(field, start + 1, start + 1 + BLOCK),
+            bridge(record.read(field, start + 1 - PAST, start + 1)).frames,
+            climatology.at(start, start + np.arange(1 + BLOCK)),
+            record.read(field, start + 1, start + 1 + BLOCK),
         )
         frames, normal, truth = (
             torch.tensor(np.stack([cut_tile(region[0], *at) for _, *at in corners]), device=device)
             for region in regions
         )
         parts.append(
-            (*window_facts(sea, field, corners, start, normals).window(frames, normal), truth)
+            (
+                *conditioning(record, field, corners, start, climatology).window(frames, normal),
+                truth,
+            )
         )
     *window, truth = map(torch.cat, zip(*parts, strict=True))
     return Window(*window), truth

@@ -7,8 +7,7 @@ import torch
 from torch import Tensor
 from torch.nn import functional as F
 
-from xdyad.nn.features import BLOCK, HISTORY, LOOKBACK
-from xdyad.nn.unet import TILE
+from xdyad.models.dyad_v1 import BLOCK, HISTORY, LOOKBACK, TILE
 from xdyad.simulate.draws import Draws
 
 PAST = HISTORY + LOOKBACK

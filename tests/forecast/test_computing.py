@@ -11,9 +11,9 @@ from xdyad import ModelError
 from xdyad.forecast import job as jobs
 from xdyad.forecast.check import PastCheck
 from xdyad.forecast.job import Job
-from xdyad.model.trained import bundled_model, load_model
-from xdyad.ocean.sea import Sea
-from xdyad.ocean.standard import as_sea
+from xdyad.models.file import bundled_model, load_model
+from xdyad.record.record import Record
+from xdyad.record.standardize import as_record
 
 
 @pytest.mark.parametrize("width", [24, 200])
@@ -29,7 +29,7 @@ def test_workers_that_share_no_memory_run_each_trial_once(tiny_model, monkeypatc
         return on_tile(check, corner, trials)
 
     def afresh(method):
-        return lambda job, *given: method(Job(job.sea, job.model, job.steps), *given)
+        return lambda job, *given: method(Job(job.record, job.model, job.steps), *given)
 
     monkeypatch.setattr(PastCheck, "_on_tile", counted)
     eager = ds.dyad.hindcast(starts, 2, model=tiny_model)
@@ -44,7 +44,7 @@ def test_workers_that_share_no_memory_run_each_trial_once(tiny_model, monkeypatc
 
 
 def test_only_the_bundled_model_travels_by_name(ocean, monkeypatch):
-    sea = as_sea(ocean.isel(time=slice(3)))
+    sea = as_record(ocean.isel(time=slice(3)))
     own, shared = (pickle.dumps(Job(sea, model, 1)) for model in (load_model(), bundled_model()))
     assert len(shared) < 2**20 < len(own)
     assert pickle.loads(shared).model is bundled_model()
@@ -57,13 +57,13 @@ def test_only_the_bundled_model_travels_by_name(ocean, monkeypatch):
 
 def test_tile_threads_read_nothing(ocean, tiny_model, monkeypatch):
     """A read there would wait for the cluster, whose workers are waiting for those threads."""
-    readers, read = set(), Sea.read
+    readers, read = set(), Record.read
 
     def watched(*given, **options):
         readers.add(threading.current_thread())
         return read(*given, **options)
 
-    monkeypatch.setattr(Sea, "read", watched)
+    monkeypatch.setattr(Record, "read", watched)
     monkeypatch.setattr(torch, "get_num_threads", lambda: 2)
     monkeypatch.setattr(torch, "set_num_threads", lambda threads: None)
     with dask.config.set(scheduler="synchronous"):

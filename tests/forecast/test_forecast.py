@@ -6,10 +6,10 @@ import torch
 import xarray as xr
 
 import xdyad
-from xdyad.forecast.stitching import OVERLAP, Mosaic
-from xdyad.model.windows import window_facts
-from xdyad.ocean.standard import as_sea
-from xdyad.ocean.tiles import tile_corners
+from xdyad.diagnostics.tiles import tile_corners
+from xdyad.forecast.tiling import OVERLAP, Mosaic
+from xdyad.models.windows import conditioning
+from xdyad.record.standardize import as_record
 
 FIELDS = ["thetao", "uo", "vo"]
 
@@ -108,11 +108,11 @@ def test_a_hindcast_on_worker_processes_matches_a_local_one(ocean, tiny_model, t
 
 @pytest.mark.parametrize("globe", [False, True])
 def test_blending_returns_what_the_tiles_agree_on_and_hides_their_edges(globe):
-    sea = as_sea(noise((70, 150), 3, np.arange(150) * 2.4 if globe else None))
+    sea = as_record(noise((70, 150), 3, np.arange(150) * 2.4 if globe else None))
     field, everywhere = sea.fields[0], np.ones((1, 70, 150), bool)
     mosaic = Mosaic(sea, field, tile_corners(everywhere, overlap=OVERLAP, periodic=globe))
     frames = torch.tensor(sea.read(field, 0, 3))
-    window = window_facts(sea, field, mosaic.corners[:1], 2).window(frames)
+    window = conditioning(sea, field, mosaic.corners[:1], 2).window(frames)
     assert torch.allclose(mosaic.blend(window, lambda tiles, _: tiles.frames), frames, atol=1e-5)
 
     def alternating(tiles, these):

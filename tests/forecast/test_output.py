@@ -5,9 +5,9 @@ import pytest
 import xarray as xr
 
 from xdyad import XdyadError
-from xdyad.forecast.layouts import many_starts, single_start
+from xdyad.cf.leads import many_starts, single_start
 from xdyad.forecast.output import hindcast_dataset
-from xdyad.ocean.standard import as_sea
+from xdyad.record.standardize import as_record
 
 STARTS, STEPS = [2, 4], 3
 
@@ -45,7 +45,7 @@ RECORDS = {"tidy": tidy, "noleap": lambda: tidy("noleap"), "bare": bare, "plain"
 
 def perfect(ds, members=None, lazy=False, starts=STARTS):
     """The truth, put through the output as if it were a forecast."""
-    sea = as_sea(ds)
+    sea = as_record(ds)
     arrays, analysis = {}, {}
     for field in sea.fields:
         frames = np.stack([sea.read(field, start, start + STEPS + 1) for start in starts])

@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 import xarray as xr
 
-from tests.ocean.seas import island_sea
+from tests.record.seas import island_sea
 from xdyad import InputError, LateDataError, open_archive
 
 PERSIST = {"steps": 2, "model": "persistence"}

@@ -2,10 +2,10 @@
 
 import torch
 
-from xdyad.model.card import Architecture, Labels
-from xdyad.model.trained import build_network
-from xdyad.nn.interface import Batch, Window
-from xdyad.nn.presets import PRESETS
+from xdyad.models.base import Batch, Window
+from xdyad.models.card import Architecture, Labels
+from xdyad.models.file import build_network
+from xdyad.models.registry import PRESETS
 
 _DYAD = {"widths": (6, 8), "encoder_widths": (4, 8), "latent": 8}
 _PLAIN = {"widths": (6, 8)}

@@ -9,8 +9,8 @@ import torch
 
 import xdyad
 from tests.paper import small
-from xdyad.nn.baselines.taskwise import call_with, flat_weights, support_set
-from xdyad.nn.presets import DEFAULT_PRESET, PRESETS
+from xdyad.models.paper.meta_learning import call_with, flat_weights, support_set
+from xdyad.models.registry import DEFAULT_PRESET, PRESETS
 from xdyad.training.paper_losses import joint_loss, separation_loss
 
 

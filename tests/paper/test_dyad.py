@@ -6,7 +6,7 @@ import xarray as xr
 import xdyad
 from recipes.paper.diagnostics import time_shift_error
 from tests.paper import small
-from xdyad.nn.paper.dyad import PaperDyAd
+from xdyad.models.paper.dyad import PaperDyAd
 from xdyad.training.paper_losses import misled_loss, task_loss
 from xdyad.training.stages import STAGES
 

@@ -18,6 +18,7 @@ from recipes.paper.tasks import Tasks
 from tests.paper import small
 from tests.sources.conftest import breaches, own_home, service  # noqa: F401
 from tests.sources.stand_in import waves
+from xdyad.models.registry import PRESETS
 
 CONFIGS = Path(runs.__file__).with_name("configs")
 TINY_DYAD = {"preset": "paper", "options": small.TINY["paper"], "diagnose": True}
@@ -83,7 +84,7 @@ def test_the_wasserstein_distance_of_a_shifted_sample_is_the_shift():
 def test_reduced_models_are_of_one_size(needs):
     needs("neuralop")
     for preset, options in REDUCED.items():
-        full = xdyad.nn.presets.PRESETS[preset]
+        full = PRESETS[preset]
         net = full.network(components=2, labels=2, **{**full.options, **options})
         weights = sum(weight.numel() * (1 + weight.is_complex()) for weight in net.parameters())
         assert 0.4e6 < weights < 0.55e6, preset

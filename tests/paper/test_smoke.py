@@ -4,7 +4,7 @@ import torch
 
 import xdyad
 from tests.paper import small
-from xdyad.nn.paper.pushes import buoyancy, explanations
+from xdyad.models.paper.advective import buoyancy, explanations
 from xdyad.simulate.box import Projection, carry, carry_itself, divergence, on_faces
 
 

@@ -8,9 +8,9 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from xdyad import XdyadError
-from xdyad.classical.normals import Normals
-from xdyad.nn.interface import TOLD_KINDS
-from xdyad.ocean.standard import as_sea
+from xdyad.diagnostics.climatology import RunningClimatology
+from xdyad.models.base import CONDITIONING_KINDS
+from xdyad.record.standardize import as_record
 from xdyad.training import blocks
 from xdyad.training.batches import Batches
 
@@ -43,7 +43,9 @@ def listed(batches):
 
 
 def make(ds, **options):
-    return Batches(as_sea(ds), **{"history": 4, "steps": 2, "batch_size": 8, "size": 8} | options)
+    return Batches(
+        as_record(ds), **{"history": 4, "steps": 2, "batch_size": 8, "size": 8} | options
+    )
 
 
 @given(
@@ -125,7 +127,7 @@ def test_ranks_share_the_windows_and_keep_in_step():
     ranks = [list(make(ds).sharded(rank, 3)) for rank in range(3)]
     kinds = [[int(batch.window.kind[0]) for batch in rank] for rank in ranks]
     assert kinds[0] == kinds[1] == kinds[2]
-    assert {TOLD_KINDS[kind] for kind in kinds[0]} == {"temperature", "sea_level"}
+    assert {CONDITIONING_KINDS[kind] for kind in kinds[0]} == {"temperature", "sea_level"}
     seen = [window for rank in ranks for window in listed(rank)]
     assert set(seen) == set(listed(make(ds)))
     assert len(seen) <= 2 * (4 * 55 + 2 * 8)
@@ -140,7 +142,7 @@ def test_garbage_in_the_validation_period_changes_no_statistic_label_or_window(g
     spoiled = ds.copy(deep=True)
     for name in ds:
         spoiled[name][40:, :8] = garbage * rng.random((50, 8, 16)) / 10
-    clean, dirty = (make(each, span=(0, 40), normals=True) for each in (ds, spoiled))
+    clean, dirty = (make(each, span=(0, 40), climatology=True) for each in (ds, spoiled))
     np.testing.assert_equal(clean.statistics, dirty.statistics)
     np.testing.assert_equal(clean.label_statistics, dirty.label_statistics)
     for one, other in zip(clean, dirty, strict=True):
@@ -148,7 +150,7 @@ def test_garbage_in_the_validation_period_changes_no_statistic_label_or_window(g
 
 
 def test_statistics_and_labels_are_those_of_the_span(monkeypatch):
-    monkeypatch.setattr("xdyad.ocean.pieces.VALUES", 500)
+    monkeypatch.setattr("xdyad.record.record.VALUES", 500)
     ds = record(shape=(21, 12)).rename(zos="thetao")
     ds.thetao.attrs["units"] = "degC"
     ds["thetao"][:, :3, :5] = np.nan
@@ -162,15 +164,15 @@ def test_statistics_and_labels_are_those_of_the_span(monkeypatch):
 
 
 def test_each_window_has_the_normals_and_facts_of_its_own_start():
-    sea = as_sea(record(south=-61))
-    normals = Normals(sea, sea.fields[0])
+    sea = as_record(record(south=-61))
+    normals = RunningClimatology(sea, sea.fields[0])
     options = {"history": 4, "steps": 2, "batch_size": 99, "size": 16, "shuffle": False}
-    (batch,) = Batches(sea, normals=True, **options)
+    (batch,) = Batches(sea, climatology=True, **options)
     window = batch.window
     for index, start in enumerate(range(3, 58)):
         expected = normals.at(start, start + np.arange(3))[0]
         np.testing.assert_array_equal(window.normal[index, ..., :10, :12], expected)
-        assert window.record[index] == normals.record(start) <= start + 1
+        assert window.record[index] == normals.days(start) <= start + 1
     np.testing.assert_allclose(window.year, (np.arange(3, 58) + 0.5) / 365, rtol=1e-6)
     np.testing.assert_allclose(window.cell[0], [27.8, 14.0], rtol=0.01)
     assert (batch.season == 2).all()  # January and February are summer in the south

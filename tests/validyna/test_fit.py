@@ -5,8 +5,7 @@ import xarray as xr
 from torch import nn
 
 from xdyad import InputError, ModelError, validyna
-from xdyad.nn.sequence.featurizers import ARCHITECTURES, Shape
-from xdyad.nn.sequence.regularisers import jitter, zoneout
+from xdyad.validyna.networks import ARCHITECTURES, Shape, jitter, zoneout
 from xdyad.validyna.windows import Windows, split, trajectories
 
 

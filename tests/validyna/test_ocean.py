@@ -5,7 +5,7 @@ import xarray as xr
 
 import xdyad
 from xdyad import InputError, validyna
-from xdyad.ocean.standard import as_sea
+from xdyad.record.standardize import as_record
 from xdyad.validyna import on_ocean
 from xdyad.validyna.ocean_examples import ocean_examples
 
@@ -62,7 +62,7 @@ def test_the_forecasters_layers_can_be_probed_and_are_told(sea):
 
 def test_probe_windows_keep_to_their_own_dates_and_carry_their_labels(sea):
     day = np.arange(60, dtype="f4")[:, None, None]
-    clock = as_sea(
+    clock = as_record(
         sea[["thetao"]].assign(thetao=sea.thetao.copy(data=0 * sea.thetao.values + day / 2))
     )
     network = xdyad.load_model().networks[0]

@@ -8,7 +8,7 @@ from scipy import ndimage
 
 from tests.verify.cases import LEAD, QUICK, START, noisy, own, perfect, record
 from xdyad import InputError
-from xdyad.metrics.table import METRICS, STATISTICS, Metric
+from xdyad.verify.metrics import METRICS, STATISTICS, Metric
 
 
 def test_metrics_agree_with_the_scores_package(truth, needs):

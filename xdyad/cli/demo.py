@@ -5,7 +5,7 @@ from typing import Annotated
 
 import typer
 
-from xdyad.storage import whole_file
+from xdyad._files import whole_file
 
 _STEPS = 10
 

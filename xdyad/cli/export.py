@@ -29,10 +29,10 @@ def export(
     names: options.Names = None,
 ) -> None:
     """Write runs for a drift model, climpred, WeatherBench-X or OceanBench, or as CF NetCDF."""
-    from xdyad import archive
+    from xdyad.store.export import export as write
     from xdyad.verify.files import open_forecast
 
     refuse_own_input(output, [source])
     chosen = options.Reading(variables=variables, names=names).hints
     runs = open_forecast(source)
-    typer.echo(f"Wrote {archive.export(runs, output, layout, init=init, member=member, **chosen)}")
+    typer.echo(f"Wrote {write(runs, output, layout, init=init, member=member, **chosen)}")

@@ -6,12 +6,12 @@ from typing import Annotated, Any
 import typer
 import xarray as xr
 
+from xdyad.cf.names import START
 from xdyad.cli import options
 from xdyad.cli.groups import with_groups
 from xdyad.cli.running import Delivery, Forecasting
 from xdyad.cli.summary import described, stamp, summarised
 from xdyad.errors import InputError, LateDataError
-from xdyad.ocean.vocabulary import START
 
 
 @with_groups
@@ -32,11 +32,11 @@ def forecast(
     reading: options.Reading,
 ) -> None:
     """Forecast from the end of a record to a file or an archive, and print a JSON summary."""
-    from xdyad.forecast import runs
+    from xdyad.forecast import api
 
     with summarised() as summary:
         delivery.check([*source, *forecasting.files])
-        run = runs.forecast(
+        run = api.forecast(
             reading.open(source),
             init=init,
             **forecasting.keywords(),

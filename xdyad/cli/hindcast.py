@@ -6,12 +6,12 @@ from typing import Annotated
 
 import typer
 
+from xdyad.cf.names import START
 from xdyad.cli import options
 from xdyad.cli.groups import with_groups
 from xdyad.cli.running import Delivery, Forecasting
 from xdyad.cli.summary import described, stamp, summarised
 from xdyad.errors import InputError
-from xdyad.ocean.vocabulary import START
 
 
 @with_groups
@@ -36,11 +36,11 @@ def hindcast(
     reading: options.Reading,
 ) -> None:
     """Forecast from many starts in bounded memory. Repeat it to resume an archive."""
-    from xdyad.forecast import runs
+    from xdyad.forecast import api
 
     with summarised() as summary:
         delivery.check([*source, *forecasting.files])
-        result = runs.hindcast(
+        result = api.hindcast(
             reading.open(source),
             _starts(inits, every),
             lazy=True,
@@ -69,7 +69,7 @@ def _cluster(workers: int | None, scheduler: str | None) -> Iterator[None]:
         raise InputError("Give --workers or --scheduler, not both.")
     import dask
 
-    from xdyad.cluster import connected
+    from xdyad._dask import connected
 
     with (
         connected(scheduler, workers, None, 0) as client,

@@ -13,9 +13,9 @@ def inspect(
     reading: options.Reading,
 ) -> None:
     """Show what is recognised in the input and what is missing; fail if it cannot be used."""
-    from xdyad.ocean.describe import describe
-    from xdyad.ocean.standard import as_sea
+    from xdyad.record.describe import describe
+    from xdyad.record.standardize import as_record
 
     ds = reading.open(source)
     typer.echo(describe(ds, **reading.hints))
-    as_sea(ds, **reading.hints)
+    as_record(ds, **reading.hints)

@@ -34,9 +34,9 @@ def prepare(
     quiet: Annotated[bool, typer.Option("--quiet", help="Show no size and no progress.")] = False,
 ) -> None:
     """Write the input to a store for training. Run it again to resume, or to add new days."""
-    from xdyad.preparation import run
+    from xdyad.store import prepare
 
-    run.prepare(
+    prepare.prepare(
         reading.open(source),
         output,
         resolution=resolution,
@@ -44,7 +44,7 @@ def prepare(
         workers=workers,
         memory_limit=memory_limit,
         overwrite=overwrite,
-        max_size=max_size or run.MAX_SIZE,
+        max_size=max_size or prepare.MAX_SIZE,
         progress=not quiet,
         **reading.hints,
     )

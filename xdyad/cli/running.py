@@ -8,10 +8,10 @@ from typing import Annotated, Any
 import typer
 import xarray as xr
 
+from xdyad.cf.names import START
 from xdyad.cli.destinations import refuse_own_input
 from xdyad.cli.options import option
 from xdyad.errors import InputError
-from xdyad.ocean.vocabulary import START
 
 
 @dataclass
@@ -71,7 +71,8 @@ class Delivery:
 
     def write(self, runs: xr.Dataset) -> dict[str, Any]:
         """Write runs, and say what was done."""
-        from xdyad.archive import export, open_archive, to_archive
+        from xdyad.store.archive import open_archive, to_archive
+        from xdyad.store.export import export
 
         done: dict[str, Any] = {}
         if self.archive is not None:

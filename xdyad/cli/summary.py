@@ -8,8 +8,8 @@ from typing import Any
 import typer
 import xarray as xr
 
+from xdyad.cf.names import LEAD
 from xdyad.errors import LateDataError
-from xdyad.ocean.vocabulary import LEAD
 
 
 @contextmanager

@@ -3,15 +3,15 @@
 import numpy as np
 import torch
 
-from xdyad.classical.baselines import relaxed
-from xdyad.classical.normals import Normals
+from xdyad.diagnostics.baselines import relaxed
+from xdyad.diagnostics.climatology import RunningClimatology
+from xdyad.diagnostics.tiles import TILE, join_tile, tile_corners
 from xdyad.forecast.reading import Reader
 from xdyad.forecast.trust import SPACING, Trust, earned
-from xdyad.model.device import side_by_side
-from xdyad.model.windows import window_facts
-from xdyad.nn.lean import LeanDyAd
-from xdyad.ocean.gaps import bridge
-from xdyad.ocean.tiles import TILE, join_tile, tile_corners
+from xdyad.models.device import side_by_side
+from xdyad.models.dyad_v1 import DyAdV1
+from xdyad.models.windows import conditioning
+from xdyad.record.gaps import bridge
 
 TRIALS = 24
 """Forecasts of one tile that a check may cost, whatever the size of the grid."""
@@ -24,9 +24,9 @@ Trials = dict[int, np.ndarray]
 class PastCheck:
     """Trials of one network on a few tiles of one field."""
 
-    def __init__(self, network: LeanDyAd, reader: Reader, normals: Normals) -> None:
-        self.network, self.reader, self.normals = network, reader, normals
-        self.sea, self.field = reader.sea, reader.field
+    def __init__(self, network: DyAdV1, reader: Reader, climatology: RunningClimatology) -> None:
+        self.network, self.reader, self.climatology = network, reader, climatology
+        self.record, self.field = reader.record, reader.field
         self._corners: np.ndarray | None = None
         self._trials: Trials = {}
 
@@ -54,7 +54,7 @@ class PastCheck:
     def corners(self) -> np.ndarray:
         """Each task's wetter tiles, spread over the region, by the record's first frames."""
         if self._corners is None:
-            wet = np.isfinite(self.sea.read(self.field, 0, 3)).any((1, 2))
+            wet = np.isfinite(self.record.read(self.field, 0, 3)).any((1, 2))
             corners = tile_corners(wet)
             cells = np.array([wet[t, r : r + TILE, c : c + TILE].sum() for t, r, c in corners])
             chosen: list[int] = []
@@ -78,7 +78,7 @@ class PastCheck:
         for run in np.split(trials, np.flatnonzero(np.diff(trials) > self.reader.length) + 1):
             if not len(run):
                 continue
-            sums = np.zeros((len(run), self.sea.tasks, self.network.block, 4, 4))
+            sums = np.zeros((len(run), self.record.tasks, self.network.block, 4, 4))
             for corner in self.corners:
                 sums[:, corner[0]] += self._on_tile(corner, run)
             self._trials.update(zip(run.tolist(), sums, strict=True))
@@ -87,10 +87,12 @@ class PastCheck:
         (task, row, col), length, block = corner, self.reader.length, self.network.block
         where = slice(row, row + TILE), slice(col, col + TILE), slice(task, task + 1)
         first = trials[0] + 1 - length
-        span = join_tile([self.sea.read(self.field, first, trials[-1] + 1 + block, *where)], TILE)
+        span = join_tile(
+            [self.record.read(self.field, first, trials[-1] + 1 + block, *where)], TILE
+        )
         device = self.network.mean.device
         # Fitted here: a read in a tile's thread would wait for the cluster that is waiting for it.
-        self.normals.record(trials[-1])
+        self.climatology.days(trials[-1])
 
         spans = [span[0, end - first - length : end - first + block] for end in trials + 1]
         # A missing or mostly clouded day is no fair trial.
@@ -101,13 +103,15 @@ class PastCheck:
             starts = trials[fair[some]]
             frames = np.concatenate([bridge(spans[at][None, :length]).frames for at in fair[some]])
             truth = np.stack([spans[at][length:] for at in fair[some]])
-            normals = [self.normals.at(at, at + np.arange(1 + block), *where) for at in starts]
-            normal = join_tile([np.concatenate(normals)], TILE)
+            climatology = [
+                self.climatology.at(at, at + np.arange(1 + block), *where) for at in starts
+            ]
+            normal = join_tile([np.concatenate(climatology)], TILE)
             corners = np.tile(corner, (len(starts), 1))
-            facts = window_facts(self.sea, self.field, corners, starts, self.normals)
+            facts = conditioning(self.record, self.field, corners, starts, self.climatology)
             window = facts.window(torch.tensor(frames).to(device), torch.tensor(normal).to(device))
             mean, spread, _ = (part.cpu().numpy() for part in self.network.infer(window))
-            damping = np.stack([self.normals.damping(at, block)[task] for at in starts])
+            damping = np.stack([self.climatology.damping(at, block)[task] for at in starts])
             damped = relaxed(frames[:, -1], normal, damping)
             parts = [mean - truth, frames[:, -1:] - truth, damped - truth, spread + 0 * truth]
             terms = np.stack(parts, 2, dtype=float)
@@ -120,7 +124,7 @@ class PastCheck:
         return sums
 
     def _judge(self, start: int, trials: range) -> Trust:
-        tasks, block = self.sea.tasks, self.network.block
+        tasks, block = self.record.tasks, self.network.block
         if not trials:
             return Trust.untried(tasks, block)
         leads = np.arange(1, block + 1)

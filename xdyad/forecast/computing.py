@@ -11,7 +11,7 @@ import psutil
 
 from xdyad.errors import InputError
 from xdyad.forecast.job import Job
-from xdyad.ocean.sea import Field
+from xdyad.record.record import Field
 
 if TYPE_CHECKING:
     from xdyad.forecast.check import PastCheck
@@ -23,7 +23,7 @@ _TRIALS_A_TASK = 8
 
 def _groups(job: Job, starts: np.ndarray) -> list[np.ndarray]:
     """Runs of starts whose windows and results fit in memory together."""
-    cells = job.sea.tasks * math.prod(job.sea.grid.shape)
+    cells = job.record.tasks * math.prod(job.record.grid.shape)
     windows = max(
         4 * cells * len(f.names) * made.reader.length for f, made in job.forecasters.items()
     )
@@ -62,7 +62,7 @@ def deferred(job: Job, starts: np.ndarray) -> tuple[dict[tuple[Field, str], Any]
 
     arrays = {
         (field, name): joined((run[field, name] for run in runs), *layout)
-        for field in job.sea.fields
+        for field in job.record.fields
         for name, layout in job.layout(field).items()
     }
     return arrays, joined((shared.input_hashes(group) for group in groups), (), object)
@@ -94,7 +94,7 @@ def _possible(check: PastCheck, starts: np.ndarray) -> list[int]:
 
 def _result_bytes(job: Job) -> int:
     """The size of one start's forecast."""
-    return sum(4 * math.prod(job.layout(field)["values"][0]) for field in job.sea.fields)
+    return sum(4 * math.prod(job.layout(field)["values"][0]) for field in job.record.fields)
 
 
 def _refuse_too_large(job: Job, starts: int) -> None:

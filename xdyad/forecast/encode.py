@@ -8,18 +8,18 @@ import numpy as np
 import torch
 import xarray as xr
 
-from xdyad.classical.normals import Normals
+from xdyad._files import PathLike
+from xdyad.diagnostics.climatology import RunningClimatology
+from xdyad.diagnostics.labels import LABELS, SEASONS
+from xdyad.diagnostics.tiles import record_corners, tile_coords
 from xdyad.errors import InputError, ModelError
 from xdyad.forecast.network import NetworkForecaster
-from xdyad.forecast.stitching import OVERLAP, Mosaic
-from xdyad.model.device import choose_device
-from xdyad.model.trained import Model, resolve_model
-from xdyad.nn.interface import Code
-from xdyad.ocean.labels import LABELS, SEASONS
-from xdyad.ocean.sea import Field, Sea
-from xdyad.ocean.standard import as_sea
-from xdyad.ocean.tiles import sea_corners, tile_coords
-from xdyad.storage import PathLike
+from xdyad.forecast.tiling import OVERLAP, Mosaic
+from xdyad.models.base import Code
+from xdyad.models.device import choose_device
+from xdyad.models.file import Model, resolve_model
+from xdyad.record.record import Field, Record
+from xdyad.record.standardize import as_record
 
 
 def encode(
@@ -31,33 +31,19 @@ def encode(
     device: str | None = None,
     **reading: Any,
 ) -> xr.Dataset:
-    """What the encoder infers from the window that ends at `init`, for each tile of `tiles()`.
-
-    Args:
-        ds: The record.
-        init: The date of the window's last frame; by default the record's last.
-        model: A model or the path of one; by default the bundled model.
-        overlap: As for `tiles`. A forecast's own tiles overlap by 16 cells; given `z=`, each takes
-            the code of the nearest tile here.
-        device: "cpu" or "cuda"; by default a GPU if there is one.
-        **reading: `variables`, `names`, `units` and `depth`, as for `standardize`.
-
-    Returns:
-        `z(tile, latent)`, with the codes of all fields side by side and `field(latent)` saying
-        whose each is; the estimated labels under the names that `labels()` gives them; and
-        `season_probability(tile, season_name)`.
-    """
-    sea, model = as_sea(ds, until=init, **reading), resolve_model(model)
-    model.card.check(sea)
-    corners = sea_corners(sea, overlap=overlap)
+    """See `DyadAccessor.encode`."""
+    record, model = as_record(ds, until=init, **reading), resolve_model(model)
+    model.card.check(record)
+    corners = record_corners(record, overlap=overlap)
     codes = {
-        field: _codes(sea, field, model, corners, sea.start(init), device) for field in sea.fields
+        field: _codes(record, field, model, corners, record.start(init), device)
+        for field in record.fields
     }
     owners = np.repeat([",".join(f.names) for f in codes], [c.z.shape[1] for c in codes.values()])
     z = np.concatenate([code.z for code in codes.values()], 1)
     result = xr.Dataset(
         {"z": (("tile", "latent"), z, {"long_name": "task code", "model_id": model.id})},
-        tile_coords(sea, corners) | {"field": ("latent", owners)},
+        tile_coords(record, corners) | {"field": ("latent", owners)},
     )
     for field, code in codes.items():
         result.update(_estimates(model, field, code))
@@ -71,15 +57,18 @@ def encode(
 
 @torch.inference_mode()
 def _codes(
-    sea: Sea, field: Field, model: Model, corners: np.ndarray, start: int, device: str | None
+    record: Record, field: Field, model: Model, corners: np.ndarray, start: int, device: str | None
 ) -> Code:
     forecaster = NetworkForecaster(
-        model.network_for(field), Normals(sea, field), choose_device(device), check=False
+        model.network_for(field),
+        RunningClimatology(record, field),
+        choose_device(device),
+        check=False,
     )
     starts = np.array([start])
     forecaster.reader.refuse_short(starts)
     window = forecaster.window(starts, forecaster.reader.windows(starts)[0].frames[None], 1)
-    made = Mosaic(sea, field, corners).map(
+    made = Mosaic(record, field, corners).map(
         window, lambda tiles, _: forecaster.network.encode(tiles)
     )
     codes = [code for _, code in made]
@@ -108,7 +97,7 @@ def _estimates(model: Model, field: Field, code: Code) -> dict[str, Any]:
 
 
 def read_codes(
-    z: Any, sea: Sea, model: Model, start: int
+    z: Any, record: Record, model: Model, start: int
 ) -> dict[Field, tuple[np.ndarray, np.ndarray]]:
     """For each field, the corners (tile, 3) and codes (tile, latent) that `z` gives this sea."""
     if isinstance(z, xr.Dataset):
@@ -121,16 +110,17 @@ def read_codes(
     if isinstance(z, xr.DataArray) and "latent" in z.dims:
         z = z.transpose(..., "latent")
     values = np.atleast_2d(np.asarray(z, np.float32))
-    corners = sea_corners(sea)
+    corners = record_corners(record)
     if len(values) not in (1, len(corners)):
-        corners = sea_corners(sea, overlap=OVERLAP)
-    sizes = [_codes(sea, f, model, corners[:1], start, "cpu").z.shape[1] for f in sea.fields]
+        corners = record_corners(record, overlap=OVERLAP)
+    sizes = [_codes(record, f, model, corners[:1], start, "cpu").z.shape[1] for f in record.fields]
     fits = values.shape in ((1, sum(sizes)), (len(corners), sum(sizes)))
     if not fits or not np.isfinite(values).all():
         raise InputError(
             f"z has shape {values.shape}, and this forecast needs {sum(sizes)} finite numbers, for "
-            f"one tile or for each of its {len(sea_corners(sea))}. Pass encode() of the same model "
+            f"one tile or for each of its {len(record_corners(record))}. "
+            "Pass encode() of the same model "
             "and variables, with .isel(tile=0) or .mean('tile') if it is of another region."
         )
     parts = np.split(values, np.cumsum(sizes)[:-1], 1)
-    return {f: (corners[: len(values)], part) for f, part in zip(sea.fields, parts, strict=True)}
+    return {f: (corners[: len(values)], part) for f, part in zip(record.fields, parts, strict=True)}

@@ -7,8 +7,8 @@ spread over scales: members get back the small eddies and fronts that the mean h
 import numpy as np
 from scipy import fft, ndimage
 
-from xdyad.ocean.sea import Grid
-from xdyad.ocean.spectrometer import Spectrometer
+from xdyad.diagnostics.spectra import Spectrometer
+from xdyad.record.record import Grid
 
 _SMALL_CELLS = 12
 """Waves shorter than this are restored to the power that recent frames had."""

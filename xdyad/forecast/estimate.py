@@ -4,11 +4,11 @@ from typing import TYPE_CHECKING, NamedTuple, Protocol
 
 import numpy as np
 
-from xdyad.classical.baselines import Baseline
-from xdyad.classical.normals import Normals
+from xdyad.diagnostics.baselines import EVERYWHERE, Baseline
+from xdyad.diagnostics.climatology import RunningClimatology
 from xdyad.forecast.reading import Needs, Reader
 from xdyad.forecast.trust import Trust
-from xdyad.ocean.gaps import LONGEST_BRIDGE
+from xdyad.record.gaps import LONGEST_BRIDGE
 
 if TYPE_CHECKING:
     from xdyad.forecast.check import PastCheck
@@ -38,13 +38,18 @@ class Forecaster(Protocol):
 class BaselineForecaster:
     check: "PastCheck | None" = None
 
-    def __init__(self, baseline: Baseline, normals: Normals) -> None:
-        self.baseline, self.normals = baseline, normals
-        self.reader = Reader(normals.sea, normals.field, _BASELINE_NEEDS)
+    def __init__(self, baseline: Baseline, climatology: RunningClimatology) -> None:
+        self.baseline, self.climatology = baseline, climatology
+        self.reader = Reader(climatology.record, climatology.field, _BASELINE_NEEDS)
 
     def __call__(
         self, starts: np.ndarray, frames: np.ndarray, steps: int, spread: bool
     ) -> Estimate:
         runs = zip(frames[:, :, -1], starts.tolist(), strict=True)
-        mean = np.stack([self.baseline(last, self.normals, start, steps) for last, start in runs])
+        mean = np.stack(
+            [
+                self.baseline(last, self.climatology, start, steps, EVERYWHERE)
+                for last, start in runs
+            ]
+        )
         return Estimate(mean, None, [Trust.untried(mean.shape[1], steps)] * len(starts))

@@ -13,18 +13,18 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 import xarray as xr
 
-from xdyad.classical.baselines import BASELINES
-from xdyad.classical.normals import Normals
+from xdyad.diagnostics.baselines import BASELINES
+from xdyad.diagnostics.climatology import RunningClimatology
 from xdyad.errors import ModelError
 from xdyad.forecast.ensemble import members
 from xdyad.forecast.estimate import BaselineForecaster, Estimate, Forecaster
 from xdyad.forecast.reading import Reader
-from xdyad.ocean.gaps import MissingSeaError
-from xdyad.ocean.sea import Field, Sea
+from xdyad.record.gaps import MissingSeaError
+from xdyad.record.record import Field, Record
 
 if TYPE_CHECKING:
     from xdyad.forecast.check import PastCheck, Trials
-    from xdyad.model.trained import Model
+    from xdyad.models.file import Model
 
 GAP_COUNTS = ("bridged_cells", "masked_cells", "bridged_frames")
 Arrays = dict[tuple[Field, str], np.ndarray]
@@ -34,7 +34,7 @@ Arrays = dict[tuple[Field, str], np.ndarray]
 class Job:
     """It pickles without its caches, and a Dask worker builds them once for all its starts."""
 
-    sea: Sea
+    record: Record
     model: Model | str
     """A model, or a baseline's name."""
     steps: int
@@ -56,18 +56,21 @@ class Job:
 
     @cached_property
     def forecasters(self) -> dict[Field, Forecaster]:
-        normals = {field: Normals(self.sea, field, self.climatology) for field in self.sea.fields}
+        running = {
+            field: RunningClimatology(self.record, field, self.climatology)
+            for field in self.record.fields
+        }
         if isinstance(self.model, str):
-            return {f: BaselineForecaster(BASELINES[self.model], normals[f]) for f in normals}
+            return {f: BaselineForecaster(BASELINES[self.model], running[f]) for f in running}
         from xdyad.forecast.network import NetworkForecaster
-        from xdyad.model.device import choose_device
+        from xdyad.models.device import choose_device
 
         device, z = choose_device(self.device), self.z or {}
         return {
             f: NetworkForecaster(
-                self.model.network_for(f), normals[f], device, self.check, z.get(f)
+                self.model.network_for(f), running[f], device, self.check, z.get(f)
             )
-            for f in normals
+            for f in running
         }
 
     @property
@@ -76,7 +79,7 @@ class Job:
 
     def layout(self, field: Field) -> dict[str, tuple[tuple[int, ...], type]]:
         """The shape for one start, and the type, of each array that `run` gives for a field."""
-        tasks, frame = self.sea.tasks, (len(field.names), *self.sea.grid.shape)
+        tasks, frame = self.record.tasks, (len(field.names), *self.record.grid.shape)
         return {
             "values": ((self.members or 1, tasks, self.steps, *frame), np.float32),
             "analysis": ((tasks, *frame), np.float32),
@@ -98,7 +101,7 @@ class Job:
             self.checks[field].adopt(results)
         return {
             (field, name): values.astype(self.layout(field)[name][1], copy=False)
-            for field in self.sea.fields
+            for field in self.record.fields
             for name, values in self._run_past_gaps(field, starts).items()
         }
 
@@ -137,9 +140,11 @@ class Job:
         """Seen at either end of the record: they tell an outage from a region without sea."""
         return {
             field: int(
-                (self.sea.mask(field) | np.isfinite(self.sea.read(field, 0, 1)[:, 0, 0])).sum()
+                (
+                    self.record.mask(field) | np.isfinite(self.record.read(field, 0, 1)[:, 0, 0])
+                ).sum()
             )
-            for field in self.sea.fields
+            for field in self.record.fields
         }
 
     def _run_field(self, field: Field, starts: np.ndarray) -> dict[str, np.ndarray]:
@@ -164,12 +169,12 @@ class Job:
         history = self.forecasters[field].reader.needs.history
         for run, task in np.ndindex(estimate.mean.shape[:2]):
             # Seeded by the day, so that a start has the same members however it is reached.
-            day = f"{str(self.sea.times([starts[run]])[0])[:10]} {field.kind}"
+            day = f"{str(self.record.times([starts[run]])[0])[:10]} {field.kind}"
             values[run, :, task] = members(
                 estimate.mean[run, task],
                 estimate.spread[run, task],
                 frames[run, task, -min(history, starts[run] + 1) :],
-                self.sea.grid,
+                self.record.grid,
                 self.members,
                 np.random.default_rng([self.seed, zlib.crc32(day.encode()), task]),
             )
@@ -184,7 +189,7 @@ def _revived(parts: dict[str, Any], bundled_id: str | None = None) -> Job:
     if kept := next((job for job in _latest if job.token == parts["token"]), None):
         return kept
     if bundled_id:
-        from xdyad.model.trained import bundled_model
+        from xdyad.models.file import bundled_model
 
         if (own := bundled_model()).id != bundled_id:
             raise ModelError(

@@ -6,18 +6,17 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from xdyad.classical.baselines import damped_persistence
-from xdyad.classical.normals import Normals
+from xdyad.diagnostics.baselines import damped_persistence
+from xdyad.diagnostics.climatology import RunningClimatology
+from xdyad.diagnostics.tiles import TILE, tile_corners
 from xdyad.forecast.check import PastCheck
 from xdyad.forecast.estimate import Estimate
 from xdyad.forecast.reading import Needs, Reader
-from xdyad.forecast.stitching import OVERLAP, Mosaic
+from xdyad.forecast.tiling import OVERLAP, Mosaic
 from xdyad.forecast.trust import Trust
-from xdyad.model.rollout import rollout
-from xdyad.model.windows import window_facts
-from xdyad.nn.interface import Network, Window
-from xdyad.nn.lean import LeanDyAd
-from xdyad.ocean.tiles import TILE, tile_corners
+from xdyad.models.base import Network, Window, rollout
+from xdyad.models.dyad_v1 import DyAdV1
+from xdyad.models.windows import conditioning
 
 
 class NetworkForecaster:
@@ -34,18 +33,23 @@ class NetworkForecaster:
     def __init__(
         self,
         network: Network,
-        normals: Normals,
+        climatology: RunningClimatology,
         device: torch.device,
         check: bool = True,
         z: tuple[np.ndarray, np.ndarray] | None = None,
     ) -> None:
         self.network = network if network.mean.device == device else deepcopy(network).to(device)
-        self.sea, self.field, self.normals, self.z = normals.sea, normals.field, normals, z
+        self.record, self.field, self.climatology, self.z = (
+            climatology.record,
+            climatology.field,
+            climatology,
+            z,
+        )
         needs = Needs(network.fewest, network.history, network.lookback)
-        self.reader = Reader(self.sea, self.field, needs)
+        self.reader = Reader(self.record, self.field, needs)
         self.check: PastCheck | None = None
-        if check and isinstance(self.network, LeanDyAd):
-            self.check = PastCheck(self.network, self.reader, normals)
+        if check and isinstance(self.network, DyAdV1):
+            self.check = PastCheck(self.network, self.reader, climatology)
 
     @torch.inference_mode()
     def __call__(
@@ -55,7 +59,7 @@ class NetworkForecaster:
         mean, error = self._roll_out(self.window(starts, frames, steps), ~land, steps, spread)
         mean = mean.reshape(*land.shape[:2], *mean.shape[1:])
         np.copyto(mean, np.nan, where=land[:, :, None, None])
-        trusts = [Trust.untried(self.sea.tasks, steps)] * len(starts)
+        trusts = [Trust.untried(self.record.tasks, steps)] * len(starts)
         if self.check:
             trusts = [trust.extended(steps) for trust in self.check.trusts(starts)]
             for run in zip(mean, frames[:, :, -1], starts.tolist(), trusts, strict=True):
@@ -70,12 +74,14 @@ class NetworkForecaster:
     def window(self, starts: np.ndarray, frames: np.ndarray, steps: int) -> Window:
         """The window of whole regions, one for each start and task."""
         device, leads = self.network.mean.device, self.network.leads(steps)
-        normals = self.normals if self.network.universal else None
-        each = starts.repeat(self.sea.tasks)
-        facts = window_facts(self.sea, self.field, np.zeros((len(each), 3), int), each, normals)
+        climatology = self.climatology if self.network.universal else None
+        each = starts.repeat(self.record.tasks)
+        facts = conditioning(
+            self.record, self.field, np.zeros((len(each), 3), int), each, climatology
+        )
         normal = None
         if facts.record.any():
-            parts = [self.normals.at(start, start + np.arange(1 + leads)) for start in starts]
+            parts = [self.climatology.at(start, start + np.arange(1 + leads)) for start in starts]
             normal = torch.as_tensor(
                 np.concatenate(parts) if parts[1:] else parts[0], device=device
             )
@@ -84,9 +90,9 @@ class NetworkForecaster:
     def _roll_out(
         self, window: Window, wanted: np.ndarray, steps: int, spread: bool
     ) -> tuple[np.ndarray, np.ndarray | None]:
-        grid = self.sea.grid
+        grid = self.record.grid
         corners = tile_corners(wanted.reshape(-1, *grid.shape), TILE, OVERLAP, grid.periodic)
-        mosaic = Mosaic(self.sea, self.field, corners)
+        mosaic = Mosaic(self.record, self.field, corners)
         codes: dict[int, Tensor] = {}
         errors: list[Tensor] = []
 
@@ -101,7 +107,9 @@ class NetworkForecaster:
             errors.append(blended[:, :, len(self.field.names) :])
             return blended[:, :, : len(self.field.names)]
 
-        mean = rollout(advance, window, steps, self.reader.length, self.sea.step_days).cpu().numpy()
+        mean = (
+            rollout(advance, window, steps, self.reader.length, self.record.step_days).cpu().numpy()
+        )
         return mean, _grown(errors[0].cpu().numpy(), steps) if spread else None
 
     def _given(self, corners: np.ndarray) -> Tensor | None:
@@ -110,8 +118,8 @@ class NetworkForecaster:
             return None
         given, codes = self.z
         offset = np.abs(corners[:, None, 1:] - given[:, 1:]).sum(-1)
-        other_task = corners[:, None, 0] % self.sea.tasks != given[:, 0]
-        nearest = (offset + other_task * TILE * sum(self.sea.grid.shape)).argmin(1)
+        other_task = corners[:, None, 0] % self.record.tasks != given[:, 0]
+        nearest = (offset + other_task * TILE * sum(self.record.grid.shape)).argmin(1)
         return torch.tensor(codes[nearest], device=self.network.mean.device)
 
     def _lean_on_baseline(
@@ -119,7 +127,7 @@ class NetworkForecaster:
     ) -> None:
         if (trust.weight == 1).all():
             return
-        damped = damped_persistence(last, self.normals, start, mean.shape[1])
+        damped = damped_persistence(last, self.climatology, start, mean.shape[1])
         for task, lead in np.argwhere(trust.weight < 1):
             baseline = damped[task, lead] if trust.damped[task, lead] else last[task]
             mean[task, lead] += (1 - trust.weight[task, lead]) * (baseline - mean[task, lead])

@@ -9,13 +9,13 @@ from typing import Any
 import numpy as np
 import xarray as xr
 
-from xdyad.forecast.layouts import TIME_NAME
-from xdyad.ocean.dates import as_durations
-from xdyad.ocean.grid import AXIS_ATTRS
-from xdyad.ocean.sea import Field, Sea
-from xdyad.ocean.spectra import spectrum, spectrum_name, wavenumber_coord
-from xdyad.ocean.vocabulary import INITIAL, LEAD, MEMBER, PROVENANCE, START, VALID
-from xdyad.storage import TEXT
+from xdyad._files import TEXT
+from xdyad.cf.grid import AXIS_ATTRS
+from xdyad.cf.leads import TIME_NAME
+from xdyad.cf.names import INITIAL, LEAD, MEMBER, PROVENANCE, START, VALID
+from xdyad.cf.time import as_durations
+from xdyad.diagnostics.spectra import spectrum, spectrum_name, wavenumber_coord
+from xdyad.record.record import Field, Record
 
 GLOBAL_ATTRS = {
     "Conventions": "CF-1.11",
@@ -31,7 +31,7 @@ _CF_NAME = re.compile(r"[A-Za-z]\w*", re.ASCII)
 
 
 def hindcast_dataset(
-    sea: Sea,
+    record: Record,
     arrays: Mapping[Field, Any],
     starts: Any,
     *,
@@ -43,7 +43,7 @@ def hindcast_dataset(
     """The many-start layout, in the user's units and on their axes; lazy where the arrays are.
 
     Args:
-        sea: The record that was forecast.
+        record: The record that was forecast.
         arrays: For each field, (member, start, task, step, component, y, x) in standard units.
         starts: The position of the last frame that each start used.
         ensemble: Keep the members as `realization`; otherwise there is one.
@@ -56,25 +56,25 @@ def hindcast_dataset(
     fields: dict[str, xr.Variable] = {}
     others: dict[str, xr.Variable] = {}
     for field, values in arrays.items():
-        parts = _components(sea, values, (MEMBER, START, "task", LEAD), ensemble)
+        parts = _components(record, values, (MEMBER, START, "task", LEAD), ensemble)
         fields |= zip(field.names, parts, strict=True)
-        others[spectrum_name(field, sea.fields)] = spectrum(sea, field, parts)
+        others[spectrum_name(field, record.fields)] = spectrum(record, field, parts)
     for name, extra in (extras or {}).items():
-        others[name] = _in_order(sea, extra, ensemble)
+        others[name] = _in_order(record, extra, ensemble)
 
-    coords = _time_coords(sea, np.asarray(starts), steps)
-    coords["wavenumber"] = wavenumber_coord(sea.grid)
+    coords = _time_coords(record, np.asarray(starts), steps)
+    coords["wavenumber"] = wavenumber_coord(record.grid)
     if ensemble:
         attrs = {"standard_name": MEMBER, "long_name": "ensemble member", "units": "1"}
         coords[MEMBER] = xr.Variable(MEMBER, np.arange(members, dtype="int32"), attrs)
-    if "task" in sea.data.coords:
-        coords["task"] = xr.Variable("task", sea.data["task"].values, sea.data["task"].attrs)
+    if "task" in record.data.coords:
+        coords["task"] = xr.Variable("task", record.data["task"].values, record.data["task"].attrs)
     for name, value in (provenance or {}).items():
         attrs = {"long_name": MEANINGS.get(name, name.replace("_", " ")), PROVENANCE: "start"}
         coords[name] = xr.Variable(START, _per_start(value, len(starts)), attrs)
 
-    result = sea.restore(xr.Dataset(fields | others, coords))
-    return _conforming(sea, result.assign(_initial_currents(sea, analysis or {})))
+    result = record.restore(xr.Dataset(fields | others, coords))
+    return _conforming(record, result.assign(_initial_currents(record, analysis or {})))
 
 
 def _per_start(value: Any, starts: int) -> Any:
@@ -88,26 +88,28 @@ def _per_start(value: Any, starts: int) -> Any:
 
 
 def _components(
-    sea: Sea, values: Any, leading: tuple[str, ...], ensemble: bool
+    record: Record, values: Any, leading: tuple[str, ...], ensemble: bool
 ) -> list[xr.Variable]:
-    values = xr.Variable((*leading, "component", *sea.grid.dims), values)
-    values = _in_order(sea, values.astype(np.float32, copy=False), ensemble)
+    values = xr.Variable((*leading, "component", *record.grid.dims), values)
+    values = _in_order(record, values.astype(np.float32, copy=False), ensemble)
     return [values.isel(component=index) for index in range(values.sizes["component"])]
 
 
-def _in_order(sea: Sea, values: xr.Variable, ensemble: bool) -> xr.Variable:
+def _in_order(record: Record, values: xr.Variable, ensemble: bool) -> xr.Variable:
     """CF's order of dimensions, less those that the user never had."""
-    absent = {MEMBER: not ensemble, "task": "task" not in sea.data.dims}
+    absent = {MEMBER: not ensemble, "task": "task" not in record.data.dims}
     values = values.isel({dim: 0 for dim in absent if absent[dim]}, missing_dims="ignore")
     return values.transpose(MEMBER, "task", LEAD, START, ..., missing_dims="ignore")
 
 
-def _initial_currents(sea: Sea, analysis: Mapping[Field, Any]) -> dict[str, xr.Variable]:
+def _initial_currents(record: Record, analysis: Mapping[Field, Any]) -> dict[str, xr.Variable]:
     parts: dict[str, xr.Variable] = {}
     for field, values in analysis.items():
         if field.kind == "currents":
-            parts |= zip(field.names, _components(sea, values, (START, "task"), False), strict=True)
-    restored = sea.restore(xr.Dataset(parts)).variables if parts else {}
+            parts |= zip(
+                field.names, _components(record, values, (START, "task"), False), strict=True
+            )
+    restored = record.restore(xr.Dataset(parts)).variables if parts else {}
     initial = {}
     for name in parts:
         # No standard name: other tools must find one eastward current in the file, not two.
@@ -119,20 +121,22 @@ def _initial_currents(sea: Sea, analysis: Mapping[Field, Any]) -> dict[str, xr.V
     return initial
 
 
-def _time_coords(sea: Sea, starts: np.ndarray, steps: int) -> dict[str, xr.Variable]:
+def _time_coords(record: Record, starts: np.ndarray, steps: int) -> dict[str, xr.Variable]:
     leads = np.arange(1, steps + 1)
     coords = {
-        START: xr.Variable(START, sea.times(starts), {"long_name": "time of the last frame used"}),
+        START: xr.Variable(
+            START, record.times(starts), {"long_name": "time of the last frame used"}
+        ),
         LEAD: xr.Variable(LEAD, leads.astype("int32"), {"long_name": "steps ahead", "units": "1"}),
         VALID: xr.Variable(
             (LEAD, START),
-            sea.times(leads[:, None] + starts),
-            {"long_name": "time that is forecast", TIME_NAME: sea.origin.dims["time"]},
+            record.times(leads[:, None] + starts),
+            {"long_name": "time that is forecast", TIME_NAME: record.origin.dims["time"]},
         ),
     }
-    if (calendar := sea.clock.calendar) is None:
+    if (calendar := record.clock.calendar) is None:
         return coords
-    periods = as_durations(leads * sea.step_days)
+    periods = as_durations(leads * record.step_days)
     attrs = {"standard_name": LEAD, "long_name": "time since the start"}
     coords[LEAD] = xr.Variable(LEAD, periods, attrs, {"units": "days", "dtype": "float64"})
     encoding = {
@@ -148,12 +152,12 @@ def _time_coords(sea: Sea, starts: np.ndarray, steps: int) -> dict[str, xr.Varia
     return coords
 
 
-def _conforming(sea: Sea, result: xr.Dataset) -> xr.Dataset:
+def _conforming(record: Record, result: xr.Dataset) -> xr.Dataset:
     """Add what CF asks for and the user's data lacked, and drop what it forbids."""
     result = result.copy()
     result.attrs = dict(GLOBAL_ATTRS)
-    axes = {sea.origin.dims[dim]: AXIS_ATTRS.get(dim, {}) for dim in sea.grid.dims}
-    traits = {name: field.traits for field in sea.fields for name in field.names}
+    axes = {record.origin.dims[dim]: AXIS_ATTRS.get(dim, {}) for dim in record.grid.dims}
+    traits = {name: field.traits for field in record.fields for name in field.names}
     for name, variable in result.variables.items():
         attrs = {
             key: value for key, value in variable.attrs.items() if _CF_NAME.fullmatch(str(key))

@@ -6,10 +6,10 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from xdyad.cf.time import show_time
 from xdyad.errors import InputError
-from xdyad.ocean.dates import show_time
-from xdyad.ocean.gaps import LONGEST_BRIDGE, Bridged, bridge
-from xdyad.ocean.sea import Field, Sea
+from xdyad.record.gaps import LONGEST_BRIDGE, Bridged, bridge
+from xdyad.record.record import Field, Record
 
 MOST_CELLS_FOR_LOOKBACK = 2**22
 """Larger grids get the window alone, since earlier frames would triple the memory needed."""
@@ -26,10 +26,10 @@ class Needs(NamedTuple):
 class Reader:
     """The recent past of one field at any start. Nothing after a start is used for it."""
 
-    def __init__(self, sea: Sea, field: Field, needs: Needs) -> None:
-        self.sea, self.field, self.needs = sea, field, needs
+    def __init__(self, record: Record, field: Field, needs: Needs) -> None:
+        self.record, self.field, self.needs = record, field, needs
         self.name = " and ".join(field.names)
-        small = sea.grid.shape[0] * sea.grid.shape[1] <= MOST_CELLS_FOR_LOOKBACK
+        small = record.grid.shape[0] * record.grid.shape[1] <= MOST_CELLS_FOR_LOOKBACK
         self.length = needs.history + needs.lookback * small
         self._checksums: dict[int, int] = {}
 
@@ -44,8 +44,8 @@ class Reader:
         if len(short := starts[self.short(starts)]):
             raise InputError(
                 f"Too few frames: {self.name} has {self._held(short)[0]} in the "
-                f"{self.needs.history} steps up to {show_time(self.sea.times(short[0]))}, and this "
-                f"model needs {self.needs.fewest}. Give a longer record, or a later init=."
+                f"{self.needs.history} steps up to {show_time(self.record.times(short[0]))}, "
+                f"and this model needs {self.needs.fewest}. Give a longer record, or a later init=."
             )
 
     def windows(self, starts: np.ndarray) -> list[Bridged]:
@@ -57,7 +57,7 @@ class Reader:
         else:
             span = self._read(first, stop)
             raw = [span[:, end - length : end] for end in starts + 1 - first]
-        return list(map(self._bridged, raw, self.sea.times(starts)))
+        return list(map(self._bridged, raw, self.record.times(starts)))
 
     def digest(self, start: int) -> str:
         """A hash of the frames that this start's window holds."""
@@ -68,11 +68,11 @@ class Reader:
         return hashlib.sha256(checksums.tobytes()).hexdigest()
 
     def _held(self, starts: np.ndarray) -> np.ndarray:
-        stops = np.searchsorted(self.sea.positions, starts, side="right")
-        return stops - np.searchsorted(self.sea.positions, starts + 1 - self.needs.history)
+        stops = np.searchsorted(self.record.positions, starts, side="right")
+        return stops - np.searchsorted(self.record.positions, starts + 1 - self.needs.history)
 
     def _read(self, first: int, stop: int) -> np.ndarray:
-        frames = self.sea.read(self.field, first, stop)
+        frames = self.record.read(self.field, first, stop)
         for position in range(max(first, 0), stop):
             if position not in self._checksums:
                 frame = np.ascontiguousarray(frames[:, position - first])

@@ -6,10 +6,10 @@ from typing import Any, NamedTuple
 import numpy as np
 import xarray as xr
 
+from xdyad.cf.time import duration_days, months_named
 from xdyad.errors import InputError
 from xdyad.forecast.reading import Reader
-from xdyad.ocean.dates import duration_days, months_named
-from xdyad.ocean.sea import Sea
+from xdyad.record.record import Record
 
 
 class Starts(NamedTuple):
@@ -30,19 +30,21 @@ class Starts(NamedTuple):
         return starts[(starts - starts[0]) % self.every == 0]
 
 
-def named_starts(sea: Sea, inits: Any) -> Starts:
+def named_starts(record: Record, inits: Any) -> Starts:
     """From a slice, or from one or several dates, months or years."""
     if isinstance(inits, slice):
-        starts = Starts(sea.clock.between(inits.start, inits.stop), True, _every(sea, inits.step))
+        starts = Starts(
+            record.clock.between(inits.start, inits.stop), True, _every(record, inits.step)
+        )
     else:
         dates = inits.values if isinstance(inits, xr.DataArray) else inits
         many = isinstance(dates, Iterable) and not isinstance(dates, str)
         dates = list(dates) if many and getattr(dates, "shape", None) != () else [dates]
-        periods = [bool(sea.clock.calendar and months_named(date)) for date in dates]
+        periods = [bool(record.clock.calendar and months_named(date)) for date in dates]
         positions = [
             position
             for date, period in zip(dates, periods, strict=True)
-            for position in (sea.clock.between(date, date) if period else [sea.start(date)])
+            for position in (record.clock.between(date, date) if period else [record.start(date)])
         ]
         starts = Starts(np.unique(positions), all(periods))
     if not len(starts.positions):
@@ -52,11 +54,11 @@ def named_starts(sea: Sea, inits: Any) -> Starts:
     return starts
 
 
-def _every(sea: Sea, step: Any) -> int:
+def _every(record: Record, step: Any) -> int:
     """A slice's step, given in frames or as a duration, in frames."""
     frames = 1 if step is None else step
     if np.asarray(frames).dtype.kind not in "iuf":
-        frames = duration_days("The step of inits", step) / sea.step_days
+        frames = duration_days("The step of inits", step) / record.step_days
     if not (frames >= 1 and float(frames).is_integer()):
         raise InputError(
             f"The step of inits is {step!r}. Give a whole number of the record's time steps, 1 or "

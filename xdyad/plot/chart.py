@@ -11,8 +11,8 @@ from matplotlib.image import AxesImage
 from matplotlib.ticker import MaxNLocator
 from scipy import ndimage
 
-from xdyad.ocean.grid import spacing
-from xdyad.ocean.kinds import KINDS
+from xdyad.cf.grid import spacing
+from xdyad.cf.kinds import KINDS
 from xdyad.plot.style import COAST, INK, LAND, OCEAN_COLOURS
 
 _ARROWS_ACROSS = 26

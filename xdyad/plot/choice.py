@@ -7,15 +7,15 @@ import numpy as np
 import xarray as xr
 from matplotlib.figure import Figure
 
+from xdyad.cf.detect import Names, gridded_variables, named_dataset
+from xdyad.cf.leads import has_start
+from xdyad.cf.time import duration_days
+from xdyad.diagnostics.spectra import spectra
+from xdyad.diagnostics.tiles import tiles
 from xdyad.errors import InputError
-from xdyad.ocean.dates import duration_days
-from xdyad.ocean.recognition import Names, gridded_variables, named_dataset
-from xdyad.ocean.spectra import spectra
-from xdyad.ocean.standard import Units
-from xdyad.ocean.tiles import tiles
 from xdyad.plot import curves, maps, tiled
+from xdyad.record.standardize import Units
 from xdyad.verify import verify
-from xdyad.verify.times import has_start
 
 Kind = Literal["map", "scores", "spectra", "tiles"]
 
@@ -33,26 +33,7 @@ def plot(
     units: Units | None = None,
     depth: float | None = None,
 ) -> Figure:
-    """Draw a forecast, a record, scores, spectra or tiles.
-
-    Args:
-        ds: A record, or what `forecast`, `hindcast`, `verify`, `spectra`, `tiles` or `labels`
-            returned. An ensemble is shown by its mean, and several tasks by the first.
-        kind: "map", "scores" (a metric against lead), "spectra" or "tiles". By default, the one
-            that suits `ds`. The map of scores shows each cell's skill.
-        truth: The record to set beside a forecast, with the error.
-        variables: The fields to show. By default, all.
-        init: The start to map, or the day of a record. By default, the last.
-        lead: The days or steps ahead to show, or a duration such as "2D". By default the last, or
-            for maps without a truth the first, middle and last.
-        metric: The score to draw against lead.
-        names: Roles that recognition would miss, as for `standardize`.
-        units: The real units of a record or the truth, as for `standardize`.
-        depth: Metres below the surface.
-
-    Returns:
-        A Matplotlib figure that needs no display. It shows in a notebook; keep it with `savefig`.
-    """
+    """See `DyadAccessor.plot`."""
     kind = kind or _usual_kind(ds)
     if kind not in get_args(Kind):
         raise InputError(f"There is no picture of kind {kind!r}. Choose from {get_args(Kind)}.")

@@ -8,10 +8,9 @@ import xarray as xr
 from matplotlib.axes import Axes
 from matplotlib.ticker import LogLocator, MaxNLocator, NullFormatter
 
-from xdyad.arguments import listed
+from xdyad._arguments import listed
+from xdyad.cf.names import LEAD
 from xdyad.errors import InputError
-from xdyad.metrics.table import FORECAST, METRICS
-from xdyad.ocean.vocabulary import LEAD
 from xdyad.plot.style import (
     INK,
     MUTED,
@@ -24,6 +23,7 @@ from xdyad.plot.style import (
     heading,
     picture,
 )
+from xdyad.verify.metrics import FORECAST, METRICS
 from xdyad.verify.verdict import spoken
 
 _COLUMNS = 3

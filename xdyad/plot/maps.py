@@ -9,15 +9,11 @@ import xarray as xr
 from matplotlib.axes import Axes
 from matplotlib.image import AxesImage
 
+from xdyad.cf.detect import Field, find_axes, find_beside, find_fields
+from xdyad.cf.kinds import NO_MEASUREMENT
+from xdyad.cf.time import show_time, starting_on
+from xdyad.cf.units import stated_units
 from xdyad.errors import InputError
-from xdyad.metrics.table import FORECAST
-from xdyad.ocean.axes import find_axes, find_beside
-from xdyad.ocean.dates import show_time, starting_on
-from xdyad.ocean.kinds import NO_MEASUREMENT
-from xdyad.ocean.recognition import Field, find_fields
-from xdyad.ocean.sea import Sea
-from xdyad.ocean.standard import as_sea
-from xdyad.ocean.units import stated_units
 from xdyad.plot.chart import Chart, Shading, shown
 from xdyad.plot.curves import lead_index
 from xdyad.plot.style import (
@@ -29,7 +25,10 @@ from xdyad.plot.style import (
     picture,
     spoken_units,
 )
+from xdyad.record.record import Record
+from xdyad.record.standardize import as_record
 from xdyad.verify.align import OUTSIDE, Alignment, align
+from xdyad.verify.metrics import FORECAST
 from xdyad.verify.runs import Runs, read_runs, stacked
 
 _PANEL_INCHES = 3.7
@@ -42,18 +41,18 @@ def record(ds: xr.Dataset, day: Any, **reading: Any) -> Picture:
         reading["names"],
     )
     timed = find_axes(ds, name, names).time or find_beside(ds, name, "time", names)
-    sea = as_sea(ds if timed else ds.expand_dims(time=[np.datetime64(0, "s")]), **reading)
-    position, chart = sea.position(day), _chart(sea)
-    figure, grid = _panels(chart, 1, len(sea.fields), bars=len(sea.fields))
-    for axes, field in zip(grid[0], sea.fields, strict=True):
-        own = sea.origin.conversions[field.names[0]]
-        frame = own.from_standard(sea.read(field, position, position + 1, tasks=slice(1))[0, 0])
-        land = np.isnan(frame[0]) & ~sea.mask(field)[0]  # the rest is cloud
+    record = as_record(ds if timed else ds.expand_dims(time=[np.datetime64(0, "s")]), **reading)
+    position, chart = record.position(day), _chart(record)
+    figure, grid = _panels(chart, 1, len(record.fields), bars=len(record.fields))
+    for axes, field in zip(grid[0], record.fields, strict=True):
+        own = record.origin.conversions[field.names[0]]
+        frame = own.from_standard(record.read(field, position, position + 1, tasks=slice(1))[0, 0])
+        land = np.isnan(frame[0]) & ~record.mask(field)[0]  # the rest is cloud
         image = chart.draw(axes, frame, Shading.of(field.kind, [frame]), land)
         _bar(figure, image, axes, _caption(field, own.units))
         heading(axes, " and ".join(field.names))
-    title = _time(sea.times(position)) if timed else ""
-    return finished(figure, _of_task(title, sea.tasks, sea.data.get("task")))
+    title = _time(record.times(position)) if timed else ""
+    return finished(figure, _of_task(title, record.tasks, record.data.get("task")))
 
 
 def forecast(ds: xr.Dataset, init: Any, lead: float | None, **reading: Any) -> Picture:
@@ -85,13 +84,15 @@ def against_truth(
     runs = read_runs(ds, init=init, **reading)
     alignment = align(runs, truth, reading["names"], units, reading["depth"])
     start, index, position = _latest_with_truth(alignment, init, lead)
-    sea, chart = alignment.sea, _chart(alignment.sea)
+    record, chart = alignment.record, _chart(alignment.record)
     figure, grid = _panels(chart, len(alignment.pairings), 3, bars=2)
     for row, pairing in zip(grid, alignment.pairings, strict=True):
         variables = [alignment.variable(name) for name in pairing.forecast.names]
         (made,) = _mean_frames(variables, start, [index])
         initial, actual = (
-            pairing.units.from_standard(sea.read(pairing.truth, at, at + 1, tasks=slice(1))[0, 0])
+            pairing.units.from_standard(
+                record.read(pairing.truth, at, at + 1, tasks=slice(1))[0, 0]
+            )
             for at in (position - int(alignment.leads[index]), position)
         )
         land = np.isnan(actual[0]) & np.isnan(made[0])
@@ -104,9 +105,9 @@ def against_truth(
         _bar(figure, image, row[1], _caption(pairing.forecast, pairing.units.units))
         what = "Vector error" if len(error) == 2 else "Forecast minus truth"
         _bar(figure, errors, row[2], captioned(what, pairing.units.units))
-        heading(row[0], _subject(runs), _time(sea.times(position)))
-        heading(row[1], "Truth", _time(sea.times(position)))
-        heading(row[2], "Error", _summary(sea, made, initial, actual, pairing.units.units))
+        heading(row[0], _subject(runs), _time(record.times(position)))
+        heading(row[1], "Truth", _time(record.times(position)))
+        heading(row[2], "Error", _summary(record, made, initial, actual, pairing.units.units))
     ahead = _ahead(runs, int(alignment.lead_index[index]))
     title = f"{ahead} of the forecast from {_time(runs.times.starts[start])}"
     return finished(figure, _of_task(title, runs.size("task"), runs.tasks))
@@ -136,9 +137,9 @@ def skill(scores: xr.Dataset) -> Picture:
     return finished(figure, title)
 
 
-def _chart(sea: Sea) -> Chart:
-    y, x = (sea.data[dim].values for dim in sea.grid.dims)
-    return Chart(y, x, sea.grid.geographic)
+def _chart(record: Record) -> Chart:
+    y, x = (record.data[dim].values for dim in record.grid.dims)
+    return Chart(y, x, record.grid.geographic)
 
 
 def _panels(chart: Chart, rows: int, columns: int, bars: int) -> tuple[Picture, np.ndarray]:
@@ -168,26 +169,26 @@ def _start_index(runs: Runs, init: Any) -> int:
 
 def _latest_with_truth(alignment: Alignment, init: Any, lead: float | None) -> tuple[int, int, int]:
     """The indices of a start and of the longest lead that has truth, and the truth's position."""
-    times, sea = alignment.runs.times, alignment.sea
+    times, record = alignment.runs.times, alignment.record
     periods = times.periods[alignment.lead_index]
     leads = range(len(periods))[::-1] if lead is None else [lead_index(periods, lead)]
     starts = (
         np.argsort(times.starts)[::-1] if init is None else [_start_index(alignment.runs, init)]
     )
-    held = set(sea.positions.tolist())
+    held = set(record.positions.tolist())
     for index in leads:
         for start in starts:
             position = int(alignment.starts[start] + alignment.leads[index])
             with suppress(InputError):
                 if alignment.starts[start] == OUTSIDE:
-                    position = sea.position(times.valid(start, alignment.lead_index[index]))
+                    position = record.position(times.valid(start, alignment.lead_index[index]))
                 if position in held:
                     return int(start), index, position
     raise alignment.without_truth("a day that is forecast")
 
 
 def _summary(
-    sea: Sea, made: np.ndarray, initial: np.ndarray, actual: np.ndarray, units: Any
+    record: Record, made: np.ndarray, initial: np.ndarray, actual: np.ndarray, units: Any
 ) -> str:
     """The frame's RMSE, and persistence's on the same cells."""
     persists = bool(np.isfinite(initial - actual).any())
@@ -196,7 +197,7 @@ def _summary(
         return ""
     if holes := int(np.isnan(shown(made)[cells]).sum()):
         return f"{holes} sea cells have no forecast"
-    area = np.broadcast_to(sea.grid.area[:, None], cells.shape)[cells]
+    area = np.broadcast_to(record.grid.area[:, None], cells.shape)[cells]
     own, other = (
         np.sqrt(np.average(np.square(each - actual)[:, cells].mean(axis=0), weights=area))
         for each in (made, initial)

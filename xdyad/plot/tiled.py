@@ -5,9 +5,9 @@ from collections.abc import Iterable
 import numpy as np
 import xarray as xr
 
+from xdyad.cf.detect import find_fields
+from xdyad.diagnostics.labels import labels
 from xdyad.errors import InputError
-from xdyad.ocean.labels import labels
-from xdyad.ocean.recognition import find_fields
 from xdyad.plot.chart import Chart, Shading
 from xdyad.plot.style import (
     MUTED,

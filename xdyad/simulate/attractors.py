@@ -10,10 +10,10 @@ import numpy as np
 import platformdirs
 import xarray as xr
 
+from xdyad._files import PathLike, whole_file
 from xdyad.errors import InputError
 from xdyad.simulate import named
 from xdyad.simulate.ode import ODE, solve_many, solve_one
-from xdyad.storage import PathLike, whole_file
 
 LAWS: dict[str, Callable[[np.random.Generator, tuple[int, ...]], np.ndarray]] = {
     "uniform": lambda rng, shape: rng.uniform(-1, 1, shape),

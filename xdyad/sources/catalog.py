@@ -9,9 +9,9 @@ import platformdirs
 import yaml
 from pydantic import BaseModel, ConfigDict, Field, ValidationError, model_validator
 
+from xdyad._files import PathLike
 from xdyad.errors import InputError
 from xdyad.sources.subset import Box, period
-from xdyad.storage import PathLike
 
 Name = Annotated[str, Field(pattern=r"^[\w-]+$")]
 

@@ -12,9 +12,9 @@ import netCDF4
 import xarray as xr
 from xarray.backends.netCDF4_ import NETCDF4_PYTHON_LOCK
 
+from xdyad._files import PathLike, refuse_later_format
 from xdyad.errors import InputError, SourceError, StoreError
 from xdyad.sources.axes import time_name, time_units
-from xdyad.storage import PathLike, refuse_later_format
 
 NETCDF_SUFFIXES = (".nc", ".nc4", ".cdf", ".netcdf")
 # A prepared store names its format in this attribute, and bears this suffix until it is whole.

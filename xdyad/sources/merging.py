@@ -3,7 +3,7 @@
 import numpy as np
 import xarray as xr
 
-from xdyad.indexing import SAME_PLACE
+from xdyad.cf.grid import SAME_PLACE
 from xdyad.sources.axes import position_kind
 
 

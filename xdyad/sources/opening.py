@@ -8,12 +8,12 @@ from typing import TYPE_CHECKING, Any
 
 import xarray as xr
 
-from xdyad.arguments import listed
+from xdyad._arguments import listed
+from xdyad._files import PathLike
 from xdyad.errors import InputError
 from xdyad.sources import chunks, files, subset
 from xdyad.sources.join import join
 from xdyad.sources.subset import Box
-from xdyad.storage import PathLike
 
 if TYPE_CHECKING:
     from xdyad.sources.catalog import Catalog, Entry
@@ -82,7 +82,7 @@ def open_dataset(
 
 
 def _catalog(extra: PathLike | None) -> "Catalog":
-    from xdyad.sources.catalog import load_catalog  # pydantic is slow to import
+    from xdyad.sources.catalog import load_catalog
 
     return load_catalog(extra)
 

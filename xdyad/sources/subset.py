@@ -7,8 +7,8 @@ import numpy as np
 import pandas as pd
 import xarray as xr
 
+from xdyad.cf.grid import SAME_PLACE, as_slice
 from xdyad.errors import InputError, LateDataError
-from xdyad.indexing import SAME_PLACE, as_slice
 from xdyad.sources.axes import position_kind, time_name
 
 

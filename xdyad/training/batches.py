@@ -13,17 +13,16 @@ import numpy as np
 import torch
 import xarray as xr
 
-from xdyad.arguments import check_whole
-from xdyad.classical.normals import Normals
+from xdyad._arguments import check_whole
+from xdyad._threads import map_ahead
+from xdyad.diagnostics.climatology import RunningClimatology
+from xdyad.diagnostics.labels import OwnLabels, own_labels, seasons
+from xdyad.diagnostics.tiles import TILE, record_corners, tile_corners
 from xdyad.errors import InputError
-from xdyad.model.windows import window_facts
-from xdyad.nn.interface import Batch
-from xdyad.ocean.labels import seasons
-from xdyad.ocean.own_labels import OwnLabels, own_labels
-from xdyad.ocean.sea import Field, Sea
-from xdyad.ocean.standard import as_sea
-from xdyad.ocean.tiles import TILE, sea_corners, tile_corners
-from xdyad.threads import map_ahead
+from xdyad.models.base import Batch
+from xdyad.models.windows import conditioning
+from xdyad.record.record import Field, Record
+from xdyad.record.standardize import as_record
 from xdyad.training.blocks import Blocks, Layout, WindowView
 from xdyad.training.survey import LABEL_NAMES, Moments
 
@@ -47,34 +46,14 @@ def batches(
     since: Any = None,
     **reading: Any,
 ) -> Batches:
-    """Every window of every tile as torch batches, streamed through xbatcher.
-
-    The record is read once here, for its gaps, statistics and labels, and once in each epoch.
-
-    Args:
-        ds: The record, in memory or lazy.
-        history: Frames that a window shows.
-        steps: Frames that follow it, as targets.
-        batch_size: Windows in a batch. Each field's last batch may be smaller.
-        shuffle: Mix tiles and dates, differently in each epoch.
-        seed: Fixes that order.
-        stride: Take every n-th window of each tile.
-        size: Cells along each side of a tile.
-        labels: Your own weak labels in place of ours, as for `labels()`.
-        since: The first date that may be a target; histories may reach back before it.
-        **reading: `variables`, `names`, `units` and `depth`, as for `standardize`, or `until`,
-            the last date to use.
-
-    Returns:
-        An iterable of `Batch`, with a length. Each batch holds one field, in standard units.
-    """
-    sea = as_sea(ds, **reading)
+    """See `DyadAccessor.batches`."""
+    record = as_record(ds, **reading)
     result = Batches(
-        sea,
+        record,
         history=history,
         steps=steps,
         batch_size=batch_size,
-        span=(0 if since is None else sea.position(since), sea.position() + 1),
+        span=(0 if since is None else record.position(since), record.position() + 1),
         labels=labels,
         shuffle=shuffle,
         seed=seed,
@@ -82,9 +61,9 @@ def batches(
         size=size,
     )
     if not len(result):
-        names = ", ".join(sea.names)
+        names = ", ".join(record.names)
         raise InputError(
-            f"A window needs {history} + {steps} frames in a row, and the {len(sea.positions)} "
+            f"A window needs {history} + {steps} frames in a row, and the {len(record.positions)} "
             f"frames of {names} hold no such run. Give a longer record, or lower history=."
         )
     return result
@@ -96,7 +75,7 @@ class Batches:
     No window spans a missing frame, or one in which its tile is blank. Cells under cloud stay NaN.
 
     Args:
-        sea: The record.
+        record: The record.
         fields: The fields to use; by default all.
         history: Frames that a window shows.
         steps: Frames that follow it, as targets.
@@ -106,7 +85,7 @@ class Batches:
         span: The positions [first, stop) that may be targets. Statistics and labels come from
             these alone, but histories may reach back before them.
         normals: Whether windows carry the climatology known at their start, or each field's
-            `Normals`, to share them between spans.
+            `RunningClimatology`, to share them between spans.
         leads: Steps that the normals reach ahead; by default `steps`.
         labels: The user's labels, in place of `LABEL_NAMES`.
         shuffle: Mix tiles and dates, keeping a few windows of a tile together.
@@ -122,7 +101,7 @@ class Batches:
 
     def __init__(
         self,
-        sea: Sea,
+        record: Record,
         fields: Sequence[Field] | None = None,
         *,
         history: int,
@@ -131,7 +110,7 @@ class Batches:
         lookback: int = 0,
         fewest: int | None = None,
         span: tuple[int, int] | None = None,
-        normals: bool | Mapping[Field, Normals] = False,
+        climatology: bool | Mapping[Field, RunningClimatology] = False,
         leads: int | None = None,
         labels: OwnLabels | None = None,
         shuffle: bool = True,
@@ -145,21 +124,23 @@ class Batches:
         self._layout = Layout(history, fewest, lookback, steps, leads or steps, stride, size)
         self._batch_size, self._shard = batch_size, (0, 1)
         self._seed, self._epochs = seed if shuffle else None, 0
-        fields = fields or sea.fields
-        if sea.data.nbytes <= SMALL_RECORD:
-            sea = replace(sea, data=sea.data.compute())
-        if not isinstance(normals, Mapping):
-            normals = {field: Normals(sea, field) for field in fields if normals}
+        fields = fields or record.fields
+        if record.data.nbytes <= SMALL_RECORD:
+            record = replace(record, data=record.data.compute())
+        if not isinstance(climatology, Mapping):
+            climatology = {
+                field: RunningClimatology(record, field) for field in fields if climatology
+            }
 
         # Every place is surveyed, because the sea's mask comes from dates outside the span.
-        everywhere = np.ones((sea.tasks, *sea.grid.shape), bool)
-        self._corners = tile_corners(everywhere, size, periodic=sea.grid.periodic)
-        named = sea_corners(sea, size)
+        everywhere = np.ones((record.tasks, *record.grid.shape), bool)
+        self._corners = tile_corners(everywhere, size, periodic=record.grid.periodic)
+        named = record_corners(record, size)
         self._tasks = _tile_numbers(self._corners, named)
-        own = None if labels is None else own_labels(sea, named, labels)
-        span = span or (0, sea.position() + 1)
+        own = None if labels is None else own_labels(record, named, labels)
+        span = span or (0, record.position() + 1)
         self._blocks = [
-            Blocks(sea, field, self._corners, self._layout, span, normals.get(field))
+            Blocks(record, field, self._corners, self._layout, span, climatology.get(field))
             for field in fields
         ]
         self.statistics = {blocks.field: blocks.survey.moments for blocks in self._blocks}
@@ -234,15 +215,20 @@ class Batches:
         blocks, labels = self._blocks[index], self._labels[index]
         tile, start, frames, targets, normal = zip(*cuts, strict=True)
         tiles, starts, layout = np.array(tile), np.array(start), self._layout
-        facts = window_facts(
-            blocks.sea, blocks.field, self._corners[tiles], starts, blocks.normals, layout.size
+        facts = conditioning(
+            blocks.record,
+            blocks.field,
+            self._corners[tiles],
+            starts,
+            blocks.climatology,
+            layout.size,
         )
-        known = None if blocks.normals is None else _stacked(normal)
+        known = None if blocks.climatology is None else _stacked(normal)
         return Batch(
             facts.window(_stacked(frames), known, layout.leads),
             _stacked(targets),
             torch.from_numpy(labels[tiles]),
-            torch.from_numpy(seasons(blocks.sea, starts, facts.latitude)).long(),
+            torch.from_numpy(seasons(blocks.record, starts, facts.latitude)).long(),
             torch.from_numpy(self._tasks[tiles]),
         )
 

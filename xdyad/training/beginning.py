@@ -8,12 +8,12 @@ from typing import Any
 import torch
 
 from xdyad.errors import InputError, ModelError
-from xdyad.model.card import Architecture, Labels
-from xdyad.model.trained import Model, build_network, resolve_model
-from xdyad.nn.interface import Network
-from xdyad.nn.lean import OCEAN_LABEL_STD, LeanDyAd
-from xdyad.nn.presets import DEFAULT_PRESET, PRESETS
-from xdyad.ocean.sea import Field, Sea
+from xdyad.models.base import Network
+from xdyad.models.card import Architecture, Labels
+from xdyad.models.dyad_v1 import OCEAN_LABEL_STD, DyAdV1
+from xdyad.models.file import Model, build_network, resolve_model
+from xdyad.models.registry import DEFAULT_PRESET, PRESETS
+from xdyad.record.record import Field, Record
 from xdyad.training.batches import Batches
 from xdyad.training.survey import LABEL_NAMES
 
@@ -21,13 +21,13 @@ OCEAN_LABELS = Labels(names=list(LABEL_NAMES), mean=[0, 0], std=list(OCEAN_LABEL
 
 
 def choose_parent(
-    sea: Sea, preset: str | None, options: Mapping[str, Any] | None, start_from: Any
+    record: Record, preset: str | None, options: Mapping[str, Any] | None, start_from: Any
 ) -> tuple[str, Model | None]:
     """The preset to train, and the model whose weights it starts from, if any."""
     if preset is not None and preset not in PRESETS:
         raise InputError(f"preset={preset!r} is unknown. Choose from {list(PRESETS)}.")
     if isinstance(start_from, str) and start_from == "bundled":
-        daily = math.isnan(sea.step_days) or math.isclose(sea.step_days, 1)
+        daily = math.isnan(record.step_days) or math.isclose(record.step_days, 1)
         if preset not in (None, DEFAULT_PRESET) or options or not daily:
             start_from = None
     if start_from is None:
@@ -70,7 +70,7 @@ def first_network(
         inherited = parent.architecture_for(field)
         if inherited.labels.names == architecture.labels.names:
             return inherited, deepcopy(parent.network_for(field))
-    if PRESETS[architecture.preset].network is LeanDyAd:
+    if PRESETS[architecture.preset].network is DyAdV1:
         usual = architecture.labels.names == OCEAN_LABELS.names
         architecture.options["ocean_labels"] = usual
         architecture.labels = OCEAN_LABELS if usual else architecture.labels

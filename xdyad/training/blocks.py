@@ -12,11 +12,11 @@ import numpy as np
 import xarray as xr
 from xbatcher import BatchGenerator
 
-from xdyad.classical.normals import Normals
-from xdyad.ocean.lazy import loaded
-from xdyad.ocean.sea import Field, Sea
-from xdyad.ocean.tiles import column_slices, join_tile
-from xdyad.threads import map_ahead
+from xdyad._threads import map_ahead
+from xdyad.diagnostics.climatology import RunningClimatology
+from xdyad.diagnostics.tiles import column_slices, join_tile
+from xdyad.record.lazy import loaded
+from xdyad.record.record import Field, Record
 from xdyad.training.survey import survey
 
 BLOCK = 256
@@ -59,19 +59,19 @@ class Blocks:
 
     def __init__(
         self,
-        sea: Sea,
+        record: Record,
         field: Field,
         corners: np.ndarray,
         layout: Layout,
         span: tuple[int, int],
-        normals: Normals | None,
+        climatology: RunningClimatology | None,
     ) -> None:
-        self.sea, self.field, self.normals = sea, field, normals
+        self.record, self.field, self.climatology = record, field, climatology
         self._corners, self._layout, self._first_target = corners, layout, span[0]
         reach = span[0] - layout.past
-        self._frames = slice(*np.searchsorted(sea.positions, (reach, span[1])).tolist())
-        self._positions = sea.positions[self._frames]
-        self.survey = survey(sea, field, corners, layout.size, reach, span)
+        self._frames = slice(*np.searchsorted(record.positions, (reach, span[1])).tolist())
+        self._positions = record.positions[self._frames]
+        self.survey = survey(record, field, corners, layout.size, reach, span)
         self._counts = self._counted()
 
     def __len__(self) -> int:
@@ -139,8 +139,8 @@ class Blocks:
             frames = spaced
         ends, positions = slots[starts - block * BLOCK] + 1, self._positions[starts].tolist()
         cuts = []
-        normals = self._normals(tile, positions)
-        for start, end, known, normal in zip(positions, ends, unbroken, normals, strict=True):
+        climatology = self._normals(tile, positions)
+        for start, end, known, normal in zip(positions, ends, unbroken, climatology, strict=True):
             past = frames[end - layout.past : end]
             if known < layout.history and end > slots[0] + known:
                 past = past.copy()  # a short history does not reach back over the gap before it
@@ -170,13 +170,13 @@ class Blocks:
         if (block + 1) * BLOCK + overlap > len(self._positions):
             times, block = slice(times.start + block * BLOCK, times.stop), 0
         length = min(BLOCK + overlap, times.stop - times.start)
-        y, x = self.sea.grid.dims
+        y, x = self.record.grid.dims
         parts = []
-        for cols in column_slices(col, size, self.sea.grid.shape[1]):
+        for cols in column_slices(col, size, self.record.grid.shape[1]):
             where = {"task": task, "time": times, y: slice(row, row + size), x: cols}
             strip = xr.Dataset(
                 {
-                    name: self.sea.data.variables[name].isel(where, missing_dims="ignore")
+                    name: self.record.data.variables[name].isel(where, missing_dims="ignore")
                     for name in self.field.names
                 }
             )
@@ -187,19 +187,19 @@ class Blocks:
 
     def _normals(self, tile: int, starts: list[int]) -> list[np.ndarray] | list[None]:
         """For each start, (1 + leads, component, y, x) as it was known then."""
-        if self.normals is None:
+        if self.climatology is None:
             return [None] * len(starts)
         task, row, col = self._corners[tile].tolist()
         size, length = self._layout.size, 1 + self._layout.leads
         views = []
-        for _, sharing in groupby(starts, self.normals.stop):
+        for _, sharing in groupby(starts, self.climatology.stop):
             run = np.array(list(sharing))
             positions = np.unique(run[:, None] + np.arange(length))
             parts = [
-                self.normals.at(
+                self.climatology.at(
                     run[0], positions, slice(row, row + size), cols, slice(task, task + 1)
                 )
-                for cols in column_slices(col, size, self.sea.grid.shape[1])
+                for cols in column_slices(col, size, self.record.grid.shape[1])
             ]
             normal = join_tile(parts, size)[0]
             views += [normal[first : first + length] for first in np.searchsorted(positions, run)]

@@ -9,14 +9,13 @@ from itertools import count, islice
 
 import torch
 
-from xdyad.classical.normals import Normals
+from xdyad.diagnostics.climatology import RunningClimatology
+from xdyad.diagnostics.labels import OwnLabels
 from xdyad.errors import InputError
-from xdyad.model.card import Labels
-from xdyad.model.device import choose_device
-from xdyad.model.rollout import predict
-from xdyad.nn.interface import Batch, Network, Window
-from xdyad.ocean.own_labels import OwnLabels
-from xdyad.ocean.sea import Field, Sea
+from xdyad.models.base import Batch, Network, Window, predict
+from xdyad.models.card import Labels
+from xdyad.models.device import choose_device
+from xdyad.record.record import Field, Record
 from xdyad.training.batches import Batches
 from xdyad.training.loop import History, StreamStart, train
 from xdyad.training.losses import errors
@@ -33,7 +32,7 @@ _WINDOWS_A_SECOND = {False: 12, True: 300}
 class Course:
     """The windows of some fields, split at position `cut`, as a kind of network needs them."""
 
-    sea: Sea
+    record: Record
     fields: tuple[Field, ...]
     outline: Network
     cut: int
@@ -43,8 +42,12 @@ class Course:
     seed: int
 
     @cached_property
-    def _normals(self) -> dict[Field, Normals]:
-        return {field: Normals(self.sea, field) for field in self.fields if self.outline.universal}
+    def _normals(self) -> dict[Field, RunningClimatology]:
+        return {
+            field: RunningClimatology(self.record, field)
+            for field in self.fields
+            if self.outline.universal
+        }
 
     @cached_property
     def training(self) -> Batches:
@@ -102,12 +105,12 @@ class Course:
 
     @cached_property
     def _every_validation(self) -> Batches:
-        return self._batches("validate on", (self.cut, self.sea.position() + 1), seed=0)
+        return self._batches("validate on", (self.cut, self.record.position() + 1), seed=0)
 
     def _batches(self, purpose: str, span: tuple[int, int], seed: int) -> Batches:
         network, steps = self.outline, self.steps
         batches = Batches(
-            self.sea,
+            self.record,
             self.fields,
             history=network.history,
             steps=steps,
@@ -115,7 +118,7 @@ class Course:
             lookback=network.lookback,
             fewest=network.fewest,
             span=span,
-            normals=self._normals,
+            climatology=self._normals,
             leads=network.leads(steps),
             labels=self.labels,
             seed=seed,

@@ -9,17 +9,17 @@ from typing import Any, NamedTuple
 
 import xarray as xr
 
-from xdyad.arguments import check_whole
+from xdyad._arguments import check_whole
+from xdyad._files import PathLike, whole_file
+from xdyad.diagnostics.labels import OwnLabels
 from xdyad.errors import InputError
-from xdyad.model.card import Architecture, Card, Span, Variable
-from xdyad.model.device import choose_device
-from xdyad.model.trained import Model
-from xdyad.nn.interface import Network
-from xdyad.nn.presets import PRESETS
-from xdyad.ocean.own_labels import OwnLabels
-from xdyad.ocean.sea import Sea
-from xdyad.ocean.standard import as_sea
-from xdyad.storage import PathLike, whole_file
+from xdyad.models.base import Network
+from xdyad.models.card import Architecture, Card, Span, Variable
+from xdyad.models.device import choose_device
+from xdyad.models.file import Model
+from xdyad.models.registry import PRESETS
+from xdyad.record.record import Record
+from xdyad.record.standardize import as_record
 from xdyad.training.beginning import choose_parent, first_network, outline
 from xdyad.training.course import Course
 from xdyad.training.schedule import Duration, Schedule, to_seconds
@@ -53,36 +53,11 @@ def fit(
     progress: bool = True,
     **reading: Any,
 ) -> Model:
-    """Train on the earlier part of a record, and keep the weights that do best on the later part.
-
-    The starting weights compete too, so the result is never worse there than they were.
-
-    Args:
-        ds: The record, in memory or lazy.
-        max_time: A duration such as "10min", or seconds. With no `max_steps` either, five minutes.
-        max_steps: Optimiser steps. With a seed, a run on the CPU then repeats exactly.
-        seed: Fixes the first weights and the order of batches.
-        preset: The kind of network: "dyad" (the default), "paper", "paper-unet" or a baseline.
-        options: Arguments of the preset's network, such as `{"widths": (16, 32, 48, 64)}`.
-        start_from: A model, the path of one, or None for fresh weights. By default the bundled
-            model, unless `preset`, `options` or a time step other than a day rule it out.
-        validate_from: The first date to validate on; by default the last 15%, at most four years.
-        labels: Weak labels of your own, as for `labels()`.
-        steps: The steps that the loss runs over; by default the preset's.
-        batch_size: Windows in a batch; by default the preset's.
-        learning_rate: Its peak; by default the preset's, or a tenth of that with `start_from`.
-        muon: Take Muon's steps for large matrices, in place of AdamW's; by default the preset's.
-        patience: Stop after this many validations with no gain; None for never.
-        device: "cpu" or "cuda"; by default a GPU if there is one.
-        devices: Train on this many at once. Lightning runs your script again for each.
-        checkpoint: A folder for the run's state. The same call resumes from it after a kill.
-        progress: Show a progress bar.
-        **reading: `variables`, `names`, `units` and `depth`, as for `standardize`.
-    """
+    """See `DyadAccessor.fit`."""
     began = time.monotonic()
     choose_device(device)
-    sea = as_sea(ds, **reading)
-    preset, parent = choose_parent(sea, preset, options, start_from)
+    record = as_record(ds, **reading)
+    preset, parent = choose_parent(record, preset, options, start_from)
     settings = PRESETS[preset]
     steps = settings.steps if steps is None else steps
     batch_size = settings.batch_size if batch_size is None else batch_size
@@ -104,14 +79,14 @@ def fit(
     )
 
     pupils = []
-    for fields in [sea.fields] if settings.network.universal else [(f,) for f in sea.fields]:
+    for fields in [record.fields] if settings.network.universal else [(f,) for f in record.fields]:
         own_options = parent.architecture_for(fields[0]).options if parent else options
         architecture, shape = outline(preset, own_options, fields[0])
-        cut = first_validation_target(sea, shape.fewest, steps, validate_from)
-        course = Course(sea, fields, shape, cut, steps, batch_size, labels, seed)
+        cut = first_validation_target(record, shape.fewest, steps, validate_from)
+        course = Course(record, fields, shape, cut, steps, batch_size, labels, seed)
         pupils.append(_Pupil(course, *first_network(architecture, course.training, parent, seed)))
 
-    card = _card(ds, sea, preset, pupils, parent)
+    card = _card(ds, record, preset, pupils, parent)
     folder = _claimed(checkpoint, card, budget, steps, batch_size, cut, parent and parent.id)
     card.training = list(_stages(pupils, budget, folder, spent=time.monotonic() - began))
     return Model(card, [pupil.network for pupil in pupils])
@@ -147,7 +122,7 @@ def _stages(
 
 def _card(
     ds: xr.Dataset,
-    sea: Sea,
+    record: Record,
     preset: str,
     pupils: list[_Pupil],
     parent: Model | None,
@@ -156,7 +131,7 @@ def _card(
         Variable(
             kind=field.kind,
             names=list(field.names),
-            units=str(sea.data[field.names[0]].attrs.get("units", "")),
+            units=str(record.data[field.names[0]].attrs.get("units", "")),
             network=index,
             mean=mean.tolist(),
             std=std.tolist(),
@@ -169,12 +144,12 @@ def _card(
         name=preset,
         architectures=[pupil.architecture for pupil in pupils],
         variables=variables,
-        step_days=None if sea.clock.calendar is None else sea.step_days,
-        cell_km=(sea.grid.dy_km, sea.grid.dy_km) if sea.grid.geographic else None,
+        step_days=None if record.clock.calendar is None else record.step_days,
+        cell_km=(record.grid.dy_km, record.grid.dy_km) if record.grid.geographic else None,
         # Validation dates chose the weights, so they are no test dates either.
         trained_spans=[
             *(parent.card.trained_spans if parent else []),
-            Span.of(sea, sea.position()),
+            Span.of(record, record.position()),
         ],
         sources=[*(parent.card.sources if parent else []), source],
     )

@@ -3,9 +3,8 @@
 import torch
 from torch import Tensor
 
-from xdyad.nn.features import extract
-from xdyad.nn.interface import Batch
-from xdyad.nn.lean import LeanDyAd, mirror_window, mirrored
+from xdyad.models.base import Batch
+from xdyad.models.dyad_v1 import DyAdV1, extract, mirror_window, mirrored
 from xdyad.training.losses import errors, known_mean, label_loss, time_shift_loss
 
 _OUTLIER = 4.0
@@ -13,7 +12,7 @@ _SPREAD_WEIGHT = 0.03
 _ENCODER_WEIGHT = 0.01
 
 
-def lean_loss(network: LeanDyAd, batch: Batch) -> Tensor:
+def lean_loss(network: DyAdV1, batch: Batch) -> Tensor:
     """Each window counts in units of its own past changes, so that calm seas count too."""
     if torch.rand(()) < 0.5:  # a forecast averages both views, so both must learn
         batch = batch._replace(window=mirror_window(batch.window), targets=mirrored(batch.targets))

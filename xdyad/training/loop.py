@@ -15,8 +15,8 @@ from lightning.pytorch.plugins.environments import LightningEnvironment
 from torch import Tensor, nn
 from tqdm.auto import tqdm
 
-from xdyad.model.device import choose_device, trains_faster_in_bfloat16
-from xdyad.storage import whole_file
+from xdyad._files import whole_file
+from xdyad.models.device import choose_device, trains_faster_in_bfloat16
 from xdyad.training.optimizer import Muon
 from xdyad.training.schedule import Schedule
 

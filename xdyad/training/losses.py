@@ -4,8 +4,7 @@ import torch
 from torch import Tensor
 from torch.nn import functional as F
 
-from xdyad.model.rollout import predict
-from xdyad.nn.interface import Batch, Code, Network
+from xdyad.models.base import Batch, Code, Network, predict
 
 
 def known_mean(values: Tensor, known: Tensor, dim: tuple[int, ...] | None = None) -> Tensor:

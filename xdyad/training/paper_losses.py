@@ -3,10 +3,10 @@
 import torch
 from torch import Tensor
 
-from xdyad.nn.baselines.varsep import VarSepNet
-from xdyad.nn.interface import Batch, Network
-from xdyad.nn.paper.carried import CarriedDyAd, speed
-from xdyad.nn.paper.dyad import PaperDyAd
+from xdyad.models.base import Batch, Network
+from xdyad.models.paper.advective import AdvectiveDyAd, speed
+from xdyad.models.paper.baselines import VarSepNet
+from xdyad.models.paper.dyad import PaperDyAd
 from xdyad.training.losses import encoder_loss, errors, forecast_loss, known_mean, label_loss
 
 _STATIC_WEIGHT, _MOVING_WEIGHT = 1.0, 1e-3
@@ -54,7 +54,7 @@ def separation_loss(network: VarSepNet, batch: Batch) -> Tensor:
     )
 
 
-def carry_loss(network: CarriedDyAd, batch: Batch) -> Tensor:
+def carry_loss(network: AdvectiveDyAd, batch: Batch) -> Tensor:
     """Each window's RMSE over its speed, so that slow flows count as much as fast ones."""
     z = network.encode(batch.window).z
     error, known = errors(network(batch.window, z, batch.targets.shape[1]), batch)

@@ -2,32 +2,36 @@
 
 from typing import Any
 
-from xdyad.classical.scan import steps_in_years
+from xdyad.diagnostics.regression import steps_in_years
 from xdyad.errors import InputError
-from xdyad.ocean.sea import Sea
+from xdyad.record.record import Record
 
 _VALIDATION_SHARE = 0.15
 _MOST_YEARS = 4
 
 
-def first_validation_target(sea: Sea, fewest: int, steps: int, validate_from: Any = None) -> int:
+def first_validation_target(
+    record: Record, fewest: int, steps: int, validate_from: Any = None
+) -> int:
     """The position from which frames are validation targets, and no longer training targets.
 
     By default that leaves the last 15%: at least a few windows, and at most four years.
     """
-    length = sea.position() + 1
-    if len(sea.positions) < fewest + 2 * steps:
+    length = record.position() + 1
+    if len(record.positions) < fewest + 2 * steps:
         raise InputError(
-            f"Too few frames: the record has {len(sea.positions)}, and fit needs {fewest} to look "
-            f"at, {steps} to learn from and {steps} to validate on. Give a longer record, or a "
-            "smaller steps=."
+            f"Too few frames: the record has {len(record.positions)}, and fit needs {fewest} to "
+            f"look at, {steps} to learn from and {steps} to validate on. Give a longer "
+            "record, or a smaller steps=."
         )
     if validate_from is not None:
-        return sea.position(validate_from)
-    held = max(min(round(_VALIDATION_SHARE * length), steps_in_years(sea, _MOST_YEARS)), steps + 4)
+        return record.position(validate_from)
+    held = max(
+        min(round(_VALIDATION_SHARE * length), steps_in_years(record, _MOST_YEARS)), steps + 4
+    )
     # Each side must hold a whole window, wherever days are missing.
     span = fewest + steps - 1
-    ends = sea.positions[span:][sea.positions[span:] - sea.positions[:-span] == span]
+    ends = record.positions[span:][record.positions[span:] - record.positions[:-span] == span]
     if not len(ends):
         return length
     return int(min(max(length - held, ends[0] + 1), ends[-1] + 1 - steps))

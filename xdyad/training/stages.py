@@ -5,7 +5,7 @@ from typing import Any, NamedTuple
 
 from torch import Tensor
 
-from xdyad.nn.interface import Batch
+from xdyad.models.base import Batch
 from xdyad.training import paper_losses as paper
 from xdyad.training.lean_loss import lean_loss
 from xdyad.training.losses import forecast_loss

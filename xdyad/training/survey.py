@@ -6,10 +6,9 @@ from typing import NamedTuple
 
 import numpy as np
 
-from xdyad.ocean.bands import Band, map_bands
-from xdyad.ocean.labels import LABELS, label_sums, mean_label
-from xdyad.ocean.sea import Field, Sea
-from xdyad.ocean.tiles import tile_totals
+from xdyad.diagnostics.labels import LABELS, label_sums, mean_label
+from xdyad.diagnostics.tiles import Band, map_bands, tile_totals
+from xdyad.record.record import Field, Record
 
 LABEL_NAMES = ("log_vorticity", "mean_temperature")
 
@@ -46,10 +45,10 @@ class Survey(NamedTuple):
 
 
 def survey(
-    sea: Sea, field: Field, corners: np.ndarray, size: int, start: int, span: tuple[int, int]
+    record: Record, field: Field, corners: np.ndarray, size: int, start: int, span: tuple[int, int]
 ) -> Survey:
     """Read positions from `start` to the end of `span`. Only `span` enters any statistic."""
-    positions = sea.positions[slice(*np.searchsorted(sea.positions, (start, span[1])))]
+    positions = record.positions[slice(*np.searchsorted(record.positions, (start, span[1])))]
     present = np.zeros((len(corners), len(positions)), bool)
     sums, labels = np.zeros((3, len(field.names))), np.zeros((len(corners), 2))
 
@@ -58,11 +57,11 @@ def survey(
         water = tile_totals(known[:, :, 0].swapaxes(0, 1), here - (0, band.top, 0), size)
         own, label = slice(max(span[0] - band.first, 0), None), np.zeros((len(here), 2))
         if field.kind in LABELS and frames[:, own].size:
-            label = label_sums(frames[:, own], field, sea.grid, here, size, band.top)
+            label = label_sums(frames[:, own], field, record.grid, here, size, band.top)
         once = slice(None), own, slice(None), slice(band.shared, None)
         return water > 0, label, _power_sums(frames[once], known[once])
 
-    bands = map_bands(of_band, sea, field, corners, size, (start, span[1]))
+    bands = map_bands(of_band, record, field, corners, size, (start, span[1]))
     for band, (wet, label, powers) in bands:
         held = slice(*np.searchsorted(positions, (band.first, band.first + len(wet))))
         present[band.tiles, held] = wet[positions[held] - band.first].T

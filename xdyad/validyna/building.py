@@ -5,13 +5,19 @@ import copy
 import torch
 from torch import nn
 
-from xdyad.arguments import check_choice
+from xdyad._arguments import check_choice
 from xdyad.errors import InputError
-from xdyad.nn.sequence.featurizers import ARCHITECTURES, Shape, Transformer
-from xdyad.nn.sequence.heads import ClassHead, StateHead
-from xdyad.nn.sequence.network import SequenceNetwork
-from xdyad.nn.sequence.scaling import PooledScaling, WindowScaling
 from xdyad.validyna.learner import Learner
+from xdyad.validyna.networks import (
+    ARCHITECTURES,
+    ClassHead,
+    PooledScaling,
+    SequenceNetwork,
+    Shape,
+    StateHead,
+    Transformer,
+    WindowScaling,
+)
 from xdyad.validyna.windows import Cut
 
 

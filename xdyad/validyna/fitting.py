@@ -11,14 +11,14 @@ import torch
 import xarray as xr
 from torch import nn
 
-from xdyad.arguments import check_choice, listed
+from xdyad._arguments import check_choice, listed
 from xdyad.errors import InputError
-from xdyad.model.device import choose_device
-from xdyad.nn.sequence.regularisers import penalty
+from xdyad.models.device import choose_device
 from xdyad.training.loop import train
 from xdyad.training.schedule import Duration, Schedule, to_seconds
 from xdyad.validyna.building import build_learner, set_heads
 from xdyad.validyna.learner import TASKS, Learner
+from xdyad.validyna.networks import penalty
 from xdyad.validyna.objective import Objective
 from xdyad.validyna.windows import Cut, Windows, split, trajectories
 

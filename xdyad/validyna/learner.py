@@ -7,8 +7,7 @@ from typing import Any
 import xarray as xr
 
 from xdyad.errors import ModelError
-from xdyad.nn.sequence.heads import States
-from xdyad.nn.sequence.network import SequenceNetwork
+from xdyad.validyna.networks import SequenceNetwork, States
 from xdyad.validyna.windows import Cut, trajectories
 
 TASKS = ("classify", "forecast", "reconstruct")

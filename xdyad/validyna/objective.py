@@ -6,8 +6,8 @@ import torch
 from torch import Tensor
 from torch.nn import functional as F
 
-from xdyad.nn.sequence.regularisers import jitter
 from xdyad.validyna.learner import Learner
+from xdyad.validyna.networks import jitter
 from xdyad.validyna.windows import Cut
 
 

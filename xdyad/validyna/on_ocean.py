@@ -8,16 +8,16 @@ import numpy as np
 import xarray as xr
 from torch import nn
 
+from xdyad._files import PathLike
+from xdyad.cf.detect import named_dataset
+from xdyad.cf.names import LEAD, START
 from xdyad.errors import InputError, ModelError
-from xdyad.forecast.runs import hindcast
-from xdyad.model.trained import Model, resolve_model
-from xdyad.nn.interface import Window
-from xdyad.nn.lean import LeanDyAd
-from xdyad.ocean.recognition import named_dataset
-from xdyad.ocean.sea import Field, Sea
-from xdyad.ocean.standard import as_sea
-from xdyad.ocean.vocabulary import LEAD, START
-from xdyad.storage import PathLike
+from xdyad.forecast.api import hindcast
+from xdyad.models.base import Window
+from xdyad.models.dyad_v1 import DyAdV1
+from xdyad.models.file import Model, resolve_model
+from xdyad.record.record import Field, Record
+from xdyad.record.standardize import as_record
 from xdyad.training.fit import fit
 from xdyad.validyna.ocean_examples import ocean_examples
 from xdyad.validyna.subject import Examples
@@ -58,18 +58,18 @@ class OnOcean:
         return names
 
     def examples(self, data: xr.Dataset, count: int, seed: int) -> Iterator[Examples]:
-        sea = self._sea(data)
-        field = sea.fields[0]
+        record = self._sea(data)
+        field = record.fields[0]
         if self.variables is not None and field.kind != "scalar" and isinstance(data, xr.Dataset):
-            sea = as_sea(data)  # labels may come from fields that the network is not shown
-        return ocean_examples(sea, field, self.model.network_for(field), count, seed)
+            record = as_record(data)  # labels may come from fields that the network is not shown
+        return ocean_examples(record, field, self.model.network_for(field), count, seed)
 
     def run(self, network: Any, inputs: Window, layers: Collection[str]) -> tuple[int, int]:
         z = network.encode(inputs).z
         if not all(name.startswith("encoder") for name in layers):
             network(inputs, z)
         # The default network also looks at each window's mirror image.
-        return len(z), len(z) * (2 if isinstance(network, LeanDyAd) else 1)
+        return len(z), len(z) * (2 if isinstance(network, DyAdV1) else 1)
 
     def misinformed(self, inputs: Window) -> Window:
         scalar = inputs.frames.shape[2] == 1
@@ -110,11 +110,11 @@ class OnOcean:
     def rollouts(
         self, data: xr.Dataset, steps: int | None, seed: int
     ) -> Iterator[tuple[str, np.ndarray, np.ndarray]]:
-        sea, steps = self._sea(data), steps or _ROLLOUT_STEPS
-        starts = self._starts(sea, steps, _ROLLOUT_STARTS)
-        runs = self._hindcast(self.model, sea, starts, steps)
-        for field in sea.fields:
-            truth = np.stack([sea.read(field, start + 1, start + 1 + steps) for start in starts])
+        record, steps = self._sea(data), steps or _ROLLOUT_STEPS
+        starts = self._starts(record, steps, _ROLLOUT_STARTS)
+        runs = self._hindcast(self.model, record, starts, steps)
+        for field in record.fields:
+            truth = np.stack([record.read(field, start + 1, start + 1 + steps) for start in starts])
             # Each sea cell of each start is one run.
             made, true = (
                 np.moveaxis(values, (2, 3), (-2, -1)).reshape(-1, steps, len(field.names))
@@ -125,21 +125,21 @@ class OnOcean:
                 raise InputError(f"No cell has {steps} frames without a gap; lower steps.")
             yield field.label, made[whole], true[whole]
 
-    def _sea(self, data: xr.Dataset) -> Sea:
+    def _sea(self, data: xr.Dataset) -> Record:
         whole = named_dataset(data) if isinstance(data, xr.DataArray) else data
-        return as_sea(whole, variables=self.variables)
+        return as_record(whole, variables=self.variables)
 
-    def _starts(self, sea: Sea, steps: int, most: int, earliest: Any = None) -> np.ndarray:
+    def _starts(self, record: Record, steps: int, most: int, earliest: Any = None) -> np.ndarray:
         """The positions of `inits`, or of a few starts that have a full window and a truth."""
-        allowed = sea.positions
+        allowed = record.positions
         if earliest is not None:
-            allowed = allowed[sea.data.indexes["time"] >= earliest]
+            allowed = allowed[record.data.indexes["time"] >= earliest]
         if self.inits is not None:
-            starts = np.array([sea.position(init) for init in np.atleast_1d(self.inits)])
+            starts = np.array([record.position(init) for init in np.atleast_1d(self.inits)])
             if earliest is not None and not (len(allowed) and starts.min() >= allowed[0]):
                 raise InputError(f"inits must not come before the end of `data`, {earliest}.")
             return np.unique(starts)
-        allowed = allowed[(allowed >= _HISTORY - 1) & (allowed + steps <= sea.positions[-1])]
+        allowed = allowed[(allowed >= _HISTORY - 1) & (allowed + steps <= record.positions[-1])]
         if not len(allowed):
             after = "" if earliest is None else f", from {earliest} on"
             raise InputError(
@@ -148,10 +148,12 @@ class OnOcean:
             )
         return allowed[np.unique(np.linspace(0, len(allowed) - 1, most).astype(int))]
 
-    def _hindcast(self, model: Model | str, sea: Sea, starts: np.ndarray, steps: int) -> xr.Dataset:
+    def _hindcast(
+        self, model: Model | str, record: Record, starts: np.ndarray, steps: int
+    ) -> xr.Dataset:
         return hindcast(
-            sea.data,
-            sea.times(starts),
+            record.data,
+            record.times(starts),
             steps,
             model=model,
             variables=self.variables,
@@ -159,16 +161,16 @@ class OnOcean:
             device=self.device,
         )
 
-    def _score(self, model: Model, sea: Sea, seen: Sea, starts: np.ndarray) -> xr.Dataset:
+    def _score(self, model: Model, record: Record, seen: Record, starts: np.ndarray) -> xr.Dataset:
         """Persistence reads the undisturbed record, so that the yardstick stays the same."""
         runs = self._hindcast(model, seen, starts, self.steps)
-        held = self._hindcast("persistence", sea, starts, self.steps)
+        held = self._hindcast("persistence", record, starts, self.steps)
         rows = []
-        for field in sea.fields:
-            truth = np.stack([sea.read(field, at + 1, at + 1 + self.steps) for at in starts])
+        for field in record.fields:
+            truth = np.stack([record.read(field, at + 1, at + 1 + self.steps) for at in starts])
             made, still = (_arranged(one, field, truth.shape) - truth for one in (runs, held))
             known = np.isfinite(still)
-            weights = (known & np.isfinite(made)) * sea.grid.area[:, None]
+            weights = (known & np.isfinite(made)) * record.grid.area[:, None]
             if not known.any():
                 raise InputError(f"{field.label} has no truth after these inits.")
             rmse, reference = (
@@ -182,7 +184,7 @@ class OnOcean:
                 name: ("field", column)
                 for name, column in zip(names, np.transpose(rows), strict=True)
             },
-            coords={"field": [field.label for field in sea.fields]},
+            coords={"field": [field.label for field in record.fields]},
         )
 
 

@@ -13,12 +13,12 @@ import xarray as xr
 from torch import Tensor, nn
 from torch.nn import functional as F
 
-from xdyad.arguments import listed
+from xdyad._arguments import listed
 from xdyad.errors import InputError
-from xdyad.nn.sequence.heads import readout
 from xdyad.training.loop import train
 from xdyad.training.schedule import Schedule
 from xdyad.validyna.choice import subject_of
+from xdyad.validyna.networks import readout
 from xdyad.validyna.subject import TEST, TRAIN, VALIDATE, Subject
 
 HIDDEN = {"linear": 0, "mlp": 128}

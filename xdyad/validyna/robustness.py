@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 import xarray as xr
 
-from xdyad.arguments import listed
+from xdyad._arguments import listed
 from xdyad.errors import InputError
 from xdyad.simulate.attractors import LAWS, attractors
 from xdyad.simulate.ode import ODE

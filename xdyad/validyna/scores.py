@@ -8,7 +8,7 @@ import xarray as xr
 from torch import Tensor
 from torch.nn import functional as F
 
-from xdyad.model.device import choose_device
+from xdyad.models.device import choose_device
 from xdyad.validyna.learner import Learner
 from xdyad.validyna.windows import Cut, Windows
 

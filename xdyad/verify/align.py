@@ -7,14 +7,12 @@ from typing import Any
 import numpy as np
 import xarray as xr
 
+from xdyad.cf.detect import Names, find_axes, names_of
+from xdyad.cf.grid import as_slice
+from xdyad.cf.time import DAY, Calendar, show_time
 from xdyad.errors import InputError, LateDataError
-from xdyad.indexing import as_slice
-from xdyad.ocean.axes import find_axes
-from xdyad.ocean.dates import DAY, Calendar, show_time
-from xdyad.ocean.intake.admission import Hints
-from xdyad.ocean.recognition import Names, names_of
-from xdyad.ocean.sea import Sea
-from xdyad.ocean.standard import Units
+from xdyad.record.record import Record
+from xdyad.record.standardize import Hints, Units
 from xdyad.verify.cells import on_common_cells
 from xdyad.verify.fields import Pairing, counterparts, forecast_units
 from xdyad.verify.runs import Runs, names_within
@@ -29,7 +27,7 @@ class Alignment:
     """A forecast and its truth on the cells that both have."""
 
     runs: Runs
-    sea: Sea
+    record: Record
     pairings: tuple[Pairing, ...]
     cells: dict[str, Any]
     """Where the sea's rows and columns lie in the forecast's."""
@@ -47,7 +45,7 @@ class Alignment:
 
     def without_truth(self, needed: str) -> InputError:
         """The refusal of a truth that holds none of the days that are `needed`."""
-        first, last = map(show_time, self.sea.clock.labels[[0, -1]])
+        first, last = map(show_time, self.record.clock.labels[[0, -1]])
         starts = self.runs.times.starts
         earliest, latest = show_time(starts.min()), show_time(starts.max())
         late = self.runs.times.dated and latest >= last
@@ -88,12 +86,15 @@ def align(
 
 def _refuse_other_days(alignment: Alignment) -> None:
     """Two calendars may differ, as long as no run crosses a day that only one of them has."""
-    times, sea = alignment.runs.times, alignment.sea
-    if sea.step_days != 1 or Calendar.of(times.starts).name == Calendar.of(sea.clock.labels).name:
+    times, record = alignment.runs.times, alignment.record
+    if (
+        record.step_days != 1
+        or Calendar.of(times.starts).name == Calendar.of(record.clock.labels).name
+    ):
         return
     for start in np.flatnonzero(alignment.starts != OUTSIDE).tolist():
         own = show_time(times.valid(start, alignment.lead_index[-1]))
-        other = show_time(sea.times(alignment.starts[start] + alignment.leads[-1]))
+        other = show_time(record.times(alignment.starts[start] + alignment.leads[-1]))
         if own != other:
             raise InputError(
                 f"The run from {show_time(times.starts[start])} ends on {own} in its calendar and "
@@ -101,18 +102,18 @@ def _refuse_other_days(alignment: Alignment) -> None:
             )
 
 
-def _leads(runs: Runs, sea: Sea) -> tuple[np.ndarray, np.ndarray, float]:
+def _leads(runs: Runs, record: Record) -> tuple[np.ndarray, np.ndarray, float]:
     """The leads in steps, their places in the forecast, and the days by which its starts are off.
 
     A run from midnight whose first daily mean is stamped at noon has not seen that day: its lead
     is one step, from a start half a day earlier. Frames up to the start are not forecasts.
     """
-    if runs.times.dated != (sea.clock.calendar is not None):
+    if runs.times.dated != (record.clock.calendar is not None):
         raise InputError(
             "One of the forecast and the truth has dates, and the other numbers. Open both with "
             "their times decoded."
         )
-    step = sea.step_days if runs.times.dated else sea.clock.step
+    step = record.step_days if runs.times.dated else record.clock.step
     periods = runs.times.periods
     leads = np.ceil(periods / step - 0.25).astype(int)
     index = np.flatnonzero(leads > 0)
@@ -129,7 +130,7 @@ def _leads(runs: Runs, sea: Sea) -> tuple[np.ndarray, np.ndarray, float]:
     return leads[index], index, float(periods[index[0]] - leads[index[0]]) if daily else 0.0
 
 
-def _starts(runs: Runs, sea: Sea, shift: float) -> np.ndarray:
+def _starts(runs: Runs, record: Record, shift: float) -> np.ndarray:
     labels = runs.times.starts
     if shift:
         calendar = Calendar.of(labels)
@@ -137,11 +138,12 @@ def _starts(runs: Runs, sea: Sea, shift: float) -> np.ndarray:
     positions = np.full(len(labels), OUTSIDE)
     for index, label in enumerate(labels):
         with suppress(InputError):
-            positions[index] = sea.position(label)
+            positions[index] = record.position(label)
     held, counts = np.unique(positions[positions != OUTSIDE], return_counts=True)
     if (counts > 1).any():
         raise InputError(
-            f"The forecast starts more than once on {show_time(sea.times(held[counts > 1][0]))}, "
+            f"The forecast starts more than once on "
+            f"{show_time(record.times(held[counts > 1][0]))}, "
             "which would count that day twice. Keep one run for each day."
         )
     return positions

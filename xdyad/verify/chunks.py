@@ -9,9 +9,9 @@ import dask
 import numpy as np
 import xarray as xr
 
-from xdyad.metrics.sums import Sums, merge
 from xdyad.verify.align import OUTSIDE, Alignment
 from xdyad.verify.scorer import Scorer
+from xdyad.verify.statistics import Sums, merge
 
 CHUNK_VALUES = 2**22
 FAN_IN = 4

@@ -5,10 +5,10 @@ from dataclasses import dataclass
 import numpy as np
 import xarray as xr
 
+from xdyad.cf.detect import Field, Names, gridded_variables, recognised_fields
+from xdyad.cf.units import Conversion, conversion, stated_units
 from xdyad.errors import InputError
-from xdyad.ocean.recognition import Field, Names, gridded_variables, recognised_fields
-from xdyad.ocean.sea import Sea
-from xdyad.ocean.units import Conversion, conversion, stated_units
+from xdyad.record.record import Record
 from xdyad.verify.runs import Runs
 
 
@@ -61,9 +61,9 @@ def counterparts(
     return found
 
 
-def forecast_units(runs: Runs, field: Field, sea: Sea, truth: Field) -> Conversion:
+def forecast_units(runs: Runs, field: Field, record: Record, truth: Field) -> Conversion:
     """A forecast that states no units is taken to have the truth's."""
-    own = sea.origin.conversions[truth.names[0]]
+    own = record.origin.conversions[truth.names[0]]
     stated = [stated_units(runs.variables[name].attrs) for name in field.names]
     if len(set(stated)) > 1:
         raise InputError(f"The forecast's {field.names} are in {stated}. Give both the same units.")

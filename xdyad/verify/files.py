@@ -2,12 +2,12 @@
 
 import xarray as xr
 
-from xdyad.archive import open_archive
-from xdyad.archive.layout import VERSION_KEY
+from xdyad.cf.leads import many_starts
+from xdyad.cf.names import LEAD, START
 from xdyad.errors import InputError
-from xdyad.forecast.layouts import many_starts
-from xdyad.ocean.vocabulary import LEAD, START
 from xdyad.sources import files, open_dataset
+from xdyad.store.archive import open_archive
+from xdyad.store.archive_format import VERSION_KEY
 
 
 def open_forecast(source: str) -> xr.Dataset:

@@ -7,13 +7,13 @@ import jinja2
 import numpy as np
 import xarray as xr
 
-from xdyad.metrics.sums import COASTAL_CELLS
-from xdyad.metrics.table import FORECAST, METRICS
-from xdyad.ocean.dates import show_time
-from xdyad.ocean.vocabulary import LEAD, START
+from xdyad._files import PathLike, whole_file
+from xdyad.cf.names import LEAD, START
+from xdyad.cf.time import show_time
 from xdyad.plot.choice import Kind, plot
 from xdyad.plot.style import as_png, captioned
-from xdyad.storage import PathLike, whole_file
+from xdyad.verify.metrics import FORECAST, METRICS
+from xdyad.verify.statistics import COASTAL_CELLS
 from xdyad.verify.verdict import spoken
 
 MOST_LEADS = 12

@@ -6,16 +6,16 @@ from typing import Any
 import numpy as np
 import xarray as xr
 
+from xdyad.cf.names import LEAD, START
+from xdyad.cf.time import as_durations
+from xdyad.diagnostics.spectra import wavenumber_coord
+from xdyad.diagnostics.tiles import tile_coords, tile_corners
 from xdyad.errors import InputError
-from xdyad.metrics.sums import COASTS, Sums
-from xdyad.metrics.table import METRICS, SYSTEMS
-from xdyad.ocean.dates import as_durations
-from xdyad.ocean.spectra import wavenumber_coord
-from xdyad.ocean.tiles import tile_coords, tile_corners
-from xdyad.ocean.vocabulary import LEAD, START
 from xdyad.verify.align import Alignment
+from xdyad.verify.metrics import METRICS, SYSTEMS
 from xdyad.verify.scorecard import VIEWS, Scorecard, scorecards, seasons_of
 from xdyad.verify.scorer import Scorer
+from xdyad.verify.statistics import COASTS, Sums
 from xdyad.verify.training_overlap import trained_on
 from xdyad.verify.verdict import verdict
 
@@ -34,9 +34,9 @@ def assemble(
     seed: int,
 ) -> xr.Dataset:
     """What `verify` returns."""
-    sea = alignment.sea
+    record = alignment.record
     water = np.logical_or.reduce([scorer.water for scorer in scorers])
-    corners = tile_corners(water, periodic=sea.grid.periodic)
+    corners = tile_corners(water, periodic=record.grid.periodic)
     scored = np.unique(np.concatenate([_scored_starts(own) for own in sums]))
     if not scored.size:
         raise InputError(
@@ -57,13 +57,13 @@ def assemble(
         "part_of": ("field", wholes),
         "system": list(SYSTEMS),
         **_leads(alignment),
-        "season": list(seasons_of(sea, sums[0].starts)),
+        "season": list(seasons_of(record, sums[0].starts)),
         "coast": list(COASTS),
         "bound": ["low", "high"],
-        "wavenumber": wavenumber_coord(sea.grid),
-        **{dim: sea.data[dim].variable for dim in sea.data.indexes if dim != "time"},
+        "wavenumber": wavenumber_coord(record.grid),
+        **{dim: record.data[dim].variable for dim in record.data.indexes if dim != "time"},
     }
-    for name, item in tile_coords(sea, corners).items():
+    for name, item in tile_coords(record, corners).items():
         coords[name if name == "tile" else f"tile_{name}"] = item
     scores = xr.Dataset(_stacked(cards))
     unused = {"season", "bound", "wavenumber"} - set(scores.dims)
@@ -121,14 +121,14 @@ def _no_spectrum(scorer: Scorer, card: Scorecard) -> str:
 
 
 def _leads(alignment: Alignment) -> dict[str, xr.Variable]:
-    sea, leads = alignment.sea, alignment.leads
-    if sea.clock.calendar is None:
+    record, leads = alignment.record, alignment.leads
+    if record.clock.calendar is None:
         return {LEAD: xr.Variable(LEAD, leads), "lead": xr.Variable(LEAD, leads, _counted("steps"))}
     periods = as_durations(alignment.runs.times.periods[alignment.lead_index])
-    unit = "months" if sea.clock.monthly else "days"
+    unit = "months" if record.clock.monthly else "days"
     return {
         LEAD: xr.Variable(LEAD, periods, {"standard_name": LEAD}),
-        "lead": xr.Variable(LEAD, leads * int(sea.clock.step), _counted(unit)),
+        "lead": xr.Variable(LEAD, leads * int(record.clock.step), _counted(unit)),
     }
 
 

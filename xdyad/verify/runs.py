@@ -7,17 +7,16 @@ from typing import Any
 import numpy as np
 import xarray as xr
 
-from xdyad.archive.reading import whole_runs
-from xdyad.arguments import listed
+from xdyad._arguments import listed
+from xdyad.cf.detect import Field, Names, find_axes, find_beside, find_fields, names_of
+from xdyad.cf.leads import RunTimes, run_times
+from xdyad.cf.names import INITIAL, LEAD, START
 from xdyad.errors import InputError
-from xdyad.ocean.axes import find_axes, find_beside
-from xdyad.ocean.intake.cleaning import unpacked
-from xdyad.ocean.intake.depth import choose_level
-from xdyad.ocean.lazy import renamed
-from xdyad.ocean.mesh import Mesh, find_mesh
-from xdyad.ocean.recognition import Field, Names, find_fields, names_of
-from xdyad.ocean.vocabulary import INITIAL, LEAD, START
-from xdyad.verify.times import RunTimes, run_times
+from xdyad.record.lazy import renamed
+from xdyad.record.levels import choose_level
+from xdyad.record.masking import unpacked
+from xdyad.record.mesh import Mesh, find_mesh
+from xdyad.store.archive import whole_runs
 
 DIMS = ("member", "start", "lead", "task", "y", "x")
 

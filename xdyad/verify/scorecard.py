@@ -6,15 +6,14 @@ from typing import NamedTuple
 import numpy as np
 import xarray as xr
 
-from xdyad.arguments import listed
-from xdyad.metrics.bootstrap import LEVEL
-from xdyad.metrics.means import Arrays, intervals, means_of
-from xdyad.metrics.sums import Sums
-from xdyad.metrics.table import METRICS, Means, evaluate
-from xdyad.ocean.sea import Sea
-from xdyad.ocean.tiles import TILE, tile_totals
-from xdyad.ocean.vocabulary import LEAD
+from xdyad._arguments import listed
+from xdyad.cf.names import LEAD
+from xdyad.diagnostics.tiles import TILE, tile_totals
+from xdyad.record.record import Record
+from xdyad.verify.bootstrap import LEVEL
+from xdyad.verify.metrics import METRICS, Means, evaluate
 from xdyad.verify.scorer import Scorer
+from xdyad.verify.statistics import Arrays, Sums, intervals, means_of
 
 Scorecard = dict[str, xr.Variable]
 
@@ -44,7 +43,7 @@ def scorecards(
 ) -> Iterator[tuple[str, Scorecard]]:
     """The scores of a field under its label, and then those of each component of a pair."""
     names, order = scorer.pairing.forecast.names, np.argsort(sums.starts)
-    seasons = seasons_of(scorer.sea, sums.starts[order])
+    seasons = seasons_of(scorer.record, sums.starts[order])
     parts = {scorer.pairing.label: ("pair" if len(names) > 1 else "variable", slice(None))}
     if len(names) > 1:
         parts |= {name: ("variable", slice(index, index + 1)) for index, name in enumerate(names)}
@@ -81,11 +80,11 @@ def scorecards(
         yield label, card
 
 
-def seasons_of(sea: Sea, starts: np.ndarray) -> dict[str, np.ndarray]:
+def seasons_of(record: Record, starts: np.ndarray) -> dict[str, np.ndarray]:
     """For each season that has any, which of the starts lie in it."""
-    if sea.clock.calendar is None:
+    if record.clock.calendar is None:
         return {}
-    quarters = sea.clock.calendar.quarters(sea.times(starts))
+    quarters = record.clock.calendar.quarters(record.times(starts))
     return {SEASONS[quarter]: quarters == quarter for quarter in np.unique(quarters)}
 
 
@@ -110,14 +109,16 @@ def _views(by_start: Arrays, by_coast: Arrays, seasons: Arrays) -> dict[str, _Vi
 
 
 def _places(scorer: Scorer, by_cell: Arrays, corners: np.ndarray) -> dict[str, _View]:
-    sea = scorer.sea
+    record = scorer.record
     maps = {name: sums.reshape(-1, *scorer.water.shape) for name, sums in by_cell.items()}
-    tiles = means_of(maps, lambda sums: tile_totals(sums * sea.grid.area[:, None], corners, TILE))
-    tasks = ("task",) * ("task" in sea.data.dims)
+    tiles = means_of(
+        maps, lambda sums: tile_totals(sums * record.grid.area[:, None], corners, TILE)
+    )
+    tasks = ("task",) * ("task" in record.data.dims)
     cells = means_of(maps, lambda sums: sums if tasks else sums[:, 0])
     return {
         "_by_tile": _View("tile", ("tile",), tiles),
-        "_map": _View("tile", (*tasks, *sea.grid.dims), cells),
+        "_map": _View("tile", (*tasks, *record.grid.dims), cells),
     }
 
 

@@ -6,20 +6,19 @@ from dataclasses import dataclass, field
 import numpy as np
 import xarray as xr
 
-from xdyad.classical.baselines import relaxed
-from xdyad.classical.normals import Normals
-from xdyad.indexing import as_slice
-from xdyad.metrics.drift import Drifters
-from xdyad.metrics.pairs import Pairs, Target
-from xdyad.metrics.sums import Cells, Sums, merge, shared_sums, stack_systems, system_sums
-from xdyad.metrics.table import REFERENCES
-from xdyad.ocean.dates import show_time
-from xdyad.ocean.gaps import LONGEST_BRIDGE, bridge
-from xdyad.ocean.sea import Sea
-from xdyad.ocean.spectrometer import Spectrometer
+from xdyad.cf.grid import as_slice
+from xdyad.cf.time import show_time
+from xdyad.diagnostics.baselines import relaxed
+from xdyad.diagnostics.climatology import RunningClimatology
+from xdyad.diagnostics.drift import Drifters
+from xdyad.diagnostics.spectra import Spectrometer
+from xdyad.record.gaps import LONGEST_BRIDGE, bridge
+from xdyad.record.record import Record
 from xdyad.verify.align import OUTSIDE
 from xdyad.verify.fields import Pairing, refuse_mislabel
+from xdyad.verify.metrics import REFERENCES, Pairs, Target
 from xdyad.verify.runs import stacked
+from xdyad.verify.statistics import Cells, Sums, merge, shared_sums, stack_systems, system_sums
 
 # Values in each array of a batch: enough to hide Python's overhead, few enough for the cache.
 BATCH_VALUES = 2**19
@@ -33,10 +32,10 @@ class Scorer:
     for a system's forecast.
     """
 
-    sea: Sea
+    record: Record
     pairing: Pairing
     leads: np.ndarray
-    normals: Normals
+    climatology: RunningClimatology
     water: np.ndarray
     """(task, y, x) sea cells."""
     excluded: np.ndarray | None
@@ -48,13 +47,13 @@ class Scorer:
     drifters: Drifters | None = field(init=False)
 
     def __post_init__(self) -> None:
-        grid = self.sea.grid
+        grid = self.record.grid
         self.cells = Cells(self.water, grid)
         scored = self.water if self.excluded is None else self.water & ~self.excluded
         self.meters = [Spectrometer(mask, grid) for mask in scored] if self.spectra else []
         moves = self.drift and len(self.pairing.truth.names) == 2 and grid.geographic
-        dated = np.isfinite(self.sea.step_days)
-        days = self.leads * self.sea.step_days
+        dated = np.isfinite(self.record.step_days)
+        days = self.leads * self.record.step_days
         self.drifters = Drifters(scored, grid, days) if moves and dated else None
 
     def __call__(self, components: Sequence[xr.Variable], starts: np.ndarray) -> Sums:
@@ -120,18 +119,18 @@ class Scorer:
     def _truth_and_baselines(self, starts: np.ndarray) -> tuple[np.ndarray, dict[str, np.ndarray]]:
         """Persistence has one lead, which stands for all."""
         first, steps = int(starts[0]) - LONGEST_BRIDGE, int(self.leads[-1])
-        frames = self.sea.read(self.pairing.truth, first, int(starts[-1]) + steps + 1)
+        frames = self.record.read(self.pairing.truth, first, int(starts[-1]) + steps + 1)
         truth = frames.transpose(1, 2, 0, 3, 4)[starts[:, None] - first + self.leads]
         made: dict[str, list[np.ndarray]] = {name: [] for name in REFERENCES}
         for start in starts.tolist():
             window = frames[:, start - first - LONGEST_BRIDGE : start - first + 1]
             last = window[:, -1]
             if (np.isnan(last) & ~np.isnan(window).all(axis=1)).any():
-                when = show_time(self.sea.times(start))
+                when = show_time(self.record.times(start))
                 last = bridge(window, name="the truth", when=when).frames[:, -1]
-            normals = self.normals.covering(start)
-            normal = normals.at(start, np.r_[start, start + self.leads])
-            damping = normals.damping(start, steps)[:, self.leads - 1]
+            climatology = self.climatology.covering(start)
+            normal = climatology.at(start, np.r_[start, start + self.leads])
+            damping = climatology.damping(start, steps)[:, self.leads - 1]
             made["persistence"].append(last[:, None])
             made["climatology"].append(relaxed(last, normal, 0 * damping))
             made["damped-persistence"].append(relaxed(last, normal, damping))

@@ -7,15 +7,13 @@ from typing import Any, Literal
 import numpy as np
 import xarray as xr
 
-from xdyad.classical.given import refuse_leak
-from xdyad.classical.normals import Normals
+from xdyad._threads import serial_blas
+from xdyad.cf.detect import Field, Names, find_axes
+from xdyad.diagnostics.climatology import RunningClimatology, refuse_leak
 from xdyad.errors import InputError
-from xdyad.ocean.axes import find_axes
-from xdyad.ocean.mesh import find_mesh
-from xdyad.ocean.recognition import Field, Names
-from xdyad.ocean.sea import Sea
-from xdyad.ocean.standard import Units
-from xdyad.threads import serial_blas
+from xdyad.record.mesh import find_mesh
+from xdyad.record.record import Record
+from xdyad.record.standardize import Units
 from xdyad.verify.align import OUTSIDE, Alignment, align
 from xdyad.verify.chunks import score_chunks
 from xdyad.verify.fields import Pairing
@@ -43,35 +41,7 @@ def verify(
     units: Units | None = None,
     depth: float | None = None,
 ) -> xr.Dataset:
-    """Score a forecast beside persistence, climatology and damped anomaly persistence.
-
-    All four are scored on the same starts and cells, weighted by area. The baselines are made from
-    the truth up to each start. A sea cell without a forecast makes the errors infinite.
-
-    Args:
-        forecast: One start or many, ours or anyone's with CF times. A lazy one is scored chunk by
-            chunk on the current Dask scheduler.
-        truth: The record, which must hold the starts too. Its names, units, stamps, axis order
-            and region may differ; on another grid it is regridded to the forecast's.
-        variables: The forecast's fields to score. By default, each that the truth also has.
-        climatology: One from `climatology()`, fitted before the first start. By default it is
-            fitted on the truth up to each start.
-        mask: The cells to score, for every system: true values on the forecast's grid, or
-            "forecast" for the sea of its first frame, where its coast is not the truth's.
-        spectra: Whether to measure spectra and their error.
-        drift: Whether to follow particles in the currents.
-        bootstrap: Resamples behind the 95% intervals; 0 leaves the intervals out.
-        seed: Of the resamples.
-        init: The last day of data behind a forecast that has no reference time.
-        names: Roles that recognition would miss, in either Dataset.
-        units: The truth's real units, where its labels are wrong or absent.
-        depth: Metres below the surface. By default the forecast's top level.
-
-    Returns:
-        Metrics over `field`, `system` and `forecast_period`, in the forecast's units, and their
-        views `_overall`, `_interval`, `_by_season`, `_by_coast`, `_by_tile` and `_map`.
-        `attrs["verdict"]` says it in words, and `trained_on` flags starts that are no fair test.
-    """
+    """See `DyadAccessor.verify`."""
     if bootstrap and bootstrap not in RESAMPLES:
         raise InputError(
             f"bootstrap={bootstrap!r} is no usable number of resamples. Give {RESAMPLES[0]} to "
@@ -79,17 +49,17 @@ def verify(
         )
     runs = read_runs(forecast, variables, names, depth, init)
     alignment = align(runs, truth, names, units, depth, every_field=variables is not None)
-    sea, starts = alignment.sea, alignment.starts[alignment.starts != OUTSIDE]
-    if not (starts + alignment.leads[0] <= sea.position()).any():
+    record, starts = alignment.record, alignment.starts[alignment.starts != OUTSIDE]
+    if not (starts + alignment.leads[0] <= record.position()).any():
         raise alignment.without_truth("a start, from which the baselines are made, and a later day")
-    refuse_leak(climatology, sea, starts)
+    refuse_leak(climatology, record, starts)
     scorers = [
         Scorer(
-            sea,
+            record,
             pairing,
             alignment.leads,
-            Normals(sea, pairing.truth, climatology),
-            _water(sea, pairing.truth, starts.max() + alignment.leads[-1]),
+            RunningClimatology(record, pairing.truth, climatology),
+            _water(record, pairing.truth, starts.max() + alignment.leads[-1]),
             _excluded(alignment, pairing, mask),
             spectra,
             drift,
@@ -99,11 +69,13 @@ def verify(
     return assemble(alignment, scorers, score_chunks(alignment, scorers), int(bootstrap), seed)
 
 
-def _water(sea: Sea, field: Field, last: int) -> np.ndarray:
+def _water(record: Record, field: Field, last: int) -> np.ndarray:
     """The sea as it was when the forecasts end; the record may run on for years."""
-    frames = slice(int(np.searchsorted(sea.positions, last, "right")))
-    clock = replace(sea.clock, labels=sea.clock.labels[frames], positions=sea.positions[frames])
-    water = replace(sea, data=sea.data.isel(time=frames), clock=clock).mask(field)
+    frames = slice(int(np.searchsorted(record.positions, last, "right")))
+    clock = replace(
+        record.clock, labels=record.clock.labels[frames], positions=record.positions[frames]
+    )
+    water = replace(record, data=record.data.isel(time=frames), clock=clock).mask(field)
     if not water.any():
         raise InputError(f"The truth of {field.names[0]!r} has no sea where the forecast lies.")
     return water

@@ -3,9 +3,9 @@
 import pandas as pd
 import xarray as xr
 
-from xdyad.metrics.table import METRICS
-from xdyad.ocean.vocabulary import LEAD
-from xdyad.storage import PathLike, whole_file
+from xdyad._files import PathLike, whole_file
+from xdyad.cf.names import LEAD
+from xdyad.verify.metrics import METRICS
 
 COLUMNS = ("field", "system", "metric", "lead", "season", "coast", "tile")
 _VIEWS = ("", "_overall", "_by_season", "_by_coast", "_by_tile")

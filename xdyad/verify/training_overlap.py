@@ -3,10 +3,10 @@
 import numpy as np
 from pydantic import TypeAdapter, ValidationError
 
+from xdyad.cf.time import show_time
 from xdyad.errors import InputError
-from xdyad.model.card import Span
-from xdyad.ocean.dates import show_time
-from xdyad.ocean.sea import Sea
+from xdyad.models.card import Span
+from xdyad.record.record import Record
 from xdyad.verify.align import Alignment
 
 
@@ -15,13 +15,13 @@ def trained_on(alignment: Alignment, index: np.ndarray) -> np.ndarray:
     flags = np.zeros(len(index), bool)
     if "trained_spans" not in alignment.runs.notes:
         return flags
-    sea, texts = alignment.sea, alignment.runs.notes["trained_spans"][index]
-    ends = sea.times(alignment.starts[index] + alignment.leads[[0, -1], None])
-    if dated := sea.clock.calendar is not None:
+    record, texts = alignment.record, alignment.runs.notes["trained_spans"][index]
+    ends = record.times(alignment.starts[index] + alignment.leads[[0, -1], None])
+    if dated := record.clock.calendar is not None:
         ends = np.array([[show_time(label) for label in row] for row in ends])
     for text in set(texts):
         for span in _spans(text):
-            if isinstance(span.first, str) == dated and _covers(span, sea):
+            if isinstance(span.first, str) == dated and _covers(span, record):
                 flags |= (texts == text) & (ends[0] <= span.last) & (ends[1] >= span.first)
     return flags
 
@@ -36,11 +36,11 @@ def _spans(text: str) -> list[Span]:
         ) from error
 
 
-def _covers(span: Span, sea: Sea) -> bool:
+def _covers(span: Span, record: Record) -> bool:
     if span.south is None or span.north is None or span.west is None or span.east is None:
-        return not sea.grid.geographic
-    if not sea.grid.geographic:
+        return not record.grid.geographic
+    if not record.grid.geographic:
         return False
-    latitude, width = sea.grid.latitude, span.east - span.west
-    along = (sea.data["longitude"].values - span.west) % 360 <= (width % 360 or width)
+    latitude, width = record.grid.latitude, span.east - span.west
+    along = (record.data["longitude"].values - span.west) % 360 <= (width % 360 or width)
     return bool(along.any() and ((latitude >= span.south) & (latitude <= span.north)).any())

@@ -5,7 +5,7 @@ from collections.abc import Mapping
 import numpy as np
 import xarray as xr
 
-from xdyad.metrics.table import REFERENCES
+from xdyad.verify.metrics import REFERENCES
 
 # Smaller skill than this can come from the rounding of a stored forecast.
 LEAST_SKILL = 1e-4

@@ -1,0 +1,104 @@
+import datetime
+
+import cftime
+import numpy as np
+import pytest
+import xarray as xr
+
+from tests.record.seas import assert_same_values, island_sea
+from xdyad import InputError, LateDataError
+from xdyad.record.standardize import as_record, standardize
+
+
+def dated(start, days=24, **options):
+    return island_sea(days).assign_coords(time=xr.date_range(start, periods=days, **options))
+
+
+@pytest.mark.parametrize("hour", ["00", "09", "12"])
+def test_a_date_matches_its_day_and_output_keeps_the_stamp(hour):
+    sea = as_record(dated(f"2021-02-10T{hour}"))
+    forms = ["2021-02-12", "2021-02-12T23:00", datetime.date(2021, 2, 12), sea.data.time[2]]
+    assert [sea.position(form) for form in forms] == [2] * 4
+    assert sea.times([25])[0] == np.datetime64(f"2021-03-07T{hour}")
+    assert sea.years([0])[0] == pytest.approx(2021 + 40.5 / 365)
+
+
+def test_a_start_outside_the_record_is_refused_and_late_data_is_told_apart():
+    sea = as_record(island_sea())
+    with pytest.raises(LateDataError, match="2021-02-10 to 2021-03-05"):
+        sea.position("2021-03-06")
+    for early in ("2021-02-09", "yesterday's", 3):
+        with pytest.raises(InputError) as caught:
+            sea.position(early)
+        assert caught.type is InputError
+    with pytest.raises(InputError, match="before the start"):
+        as_record(island_sea(), until="2020-01-01")
+
+
+def test_missing_days_keep_their_place():
+    tidy = island_sea()
+    sea = as_record(tidy.drop_isel(time=[3, 4]))
+    frames = sea.read(sea.fields[0], -1, 26)[0, :, 0]
+    assert np.flatnonzero(np.isnan(frames).all((1, 2))).tolist() == [0, 4, 5, 25, 26]
+    np.testing.assert_array_equal(frames[6], tidy.thetao[5])
+    # A start on a missing day is inside the record, even when the record is cut there.
+    assert as_record(tidy.drop_isel(time=[3, 4]), until="2021-02-14").position("2021-02-14") == 4
+
+
+def test_conflicting_repeats_are_refused_unless_they_follow_the_cut():
+    tidy = island_sea()
+    again = tidy.isel(time=[20]).assign_coords(time=[np.datetime64("2021-03-02T12")])
+    assert_same_values(standardize(xr.concat([tidy, again], "time")), tidy)
+    clash = xr.concat([tidy, again + 1], "time")
+    with pytest.raises(InputError, match="2021-03-02 appears twice"):
+        standardize(clash)
+    assert as_record(clash, until="2021-03-01").positions[-1] == 19
+
+
+@pytest.mark.parametrize(("calendar", "day"), [("noleap", (3, 2)), ("360_day", (2, 30))])
+def test_calendars_are_kept(calendar, day):
+    sea = as_record(dated("2020-02-05T12", calendar=calendar, use_cftime=True))
+    assert sea.times([25])[0] == cftime.datetime(2020, *day, 12, calendar=calendar)
+    assert sea.position("2020-02-07") == sea.position(np.datetime64("2020-02-07")) == 2
+    assert sea.step_days == 1
+
+
+@pytest.mark.parametrize("dask", [False, True])
+def test_hours_become_means_of_complete_days(dask):
+    hourly = dated("2021-01-01T18", days=80, freq="h").drop_isel(time=40)
+    daily = standardize(hourly.chunk(time=30) if dask else hourly)
+    expected = hourly.resample(time="1D").mean().sel(time=["2021-01-02", "2021-01-04"])
+    xr.testing.assert_allclose(daily, expected, atol=1e-5)
+    assert "24 frames" in daily.uo.time_averaging
+    xr.testing.assert_identical(standardize(daily), daily)
+    with pytest.raises(InputError, match="whole days"):
+        standardize(hourly.isel(time=slice(20)))
+
+
+@pytest.mark.parametrize("stamp", ["start", "middle", "end"])
+def test_months_step_as_months(stamp):
+    edges = xr.date_range("2019-01-01", periods=17, freq="MS")
+    times = {
+        "start": edges[:-1],
+        "middle": edges[:-1] + (edges[1:] - edges[:-1]) / 2,
+        "end": edges[1:] - np.timedelta64(1, "D"),
+    }[stamp]
+    sea = as_record(island_sea(12).assign_coords(time=times[:12]).drop_isel(time=5))
+    assert sea.step_days == pytest.approx(30.44, abs=0.01)
+    np.testing.assert_array_equal(sea.times(np.arange(16)), times)
+    assert as_record(sea.data, until="2019-03-01").data.time[-1] == times[2]
+
+
+@pytest.mark.parametrize("days", [5, 30])
+def test_other_regular_steps_are_found(days):
+    sea = as_record(dated("2021-03-10", freq=f"{days}D"))
+    assert (sea.step_days, sea.positions[-1]) == (days, 23)
+
+
+def test_undecodable_and_absent_time_name_the_mend():
+    ds = island_sea()
+    with pytest.raises(InputError, match=r"'second'.*assign_coords"):
+        standardize(ds.assign_coords(time=("time", np.arange(24.0), {"units": "second"})))
+    with pytest.raises(InputError, match=r"has no time.*expand_dims"):
+        standardize(ds.isel(time=0, drop=True))
+    assert_same_values(standardize(ds.isel(time=3)), ds.isel(time=[3]))

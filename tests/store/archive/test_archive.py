@@ -1,0 +1,243 @@
+import json
+import zipfile
+from pathlib import Path
+
+import numpy as np
+import pytest
+import xarray as xr
+
+import xdyad
+from xdyad import InputError, StoreError, open_archive
+from xdyad.cf.leads import many_starts
+from xdyad.cf.names import START
+from xdyad.store import commit
+
+pytestmark = pytest.mark.filterwarnings("error")
+both_formats = pytest.mark.parametrize("zarr_format", [3, 2])
+
+
+def at(runs, *positions):
+    return runs.isel({START: list(positions)})
+
+
+@both_formats
+def test_daily_forecasts_read_back_as_the_hindcast(sea, store, zarr_format):
+    days = sea.time[[30, 31, 24]]  # the last is a backfill, before the first one stored
+    for day in days:
+        run = sea.dyad.forecast(3, init=day.values, model="persistence")
+        assert run.dyad.to_archive(store, zarr_format=zarr_format) == (1, 0, 0)
+    expected = sea.dyad.hindcast(days, 3, model="persistence")
+    xr.testing.assert_identical(open_archive(store), expected)
+    plain = xr.open_zarr(store)
+    assert plain.complete.values.tolist() == [1, 1, 1]
+    xr.testing.assert_equal(plain.drop_vars("complete").sortby(START), expected)
+    assert plain.thetao.encoding["chunks"] == (3, 1, 32, 40)
+    assert (store / ".zmetadata").exists() == (zarr_format == 2)
+
+
+@pytest.mark.parametrize("minutes", [720, 540, 61])
+def test_a_start_at_another_time_of_day_keeps_it(sst, store, minutes):
+    later = sst.assign_coords(time=sst.time + np.timedelta64(minutes, "m"))
+    made = [
+        many_starts(record.isel(time=slice(stop)).dyad.forecast(2, model="persistence"))
+        for record, stop in ((sst, 30), (later, 31), (later, 30))
+    ]
+    for run in made:
+        run.dyad.to_archive(store)
+    xr.testing.assert_equal(open_archive(store), xr.concat(made, START).sortby(START))
+
+
+@both_formats
+@pytest.mark.parametrize("calendar", ["noleap", "360_day"])
+def test_calendars_are_kept(sst, runs, store, calendar, zarr_format):
+    days = xr.date_range("2024-02-01", periods=sst.time.size, calendar=calendar, use_cftime=True)
+    made = sst.assign_coords(time=days).dyad.hindcast(days[26:31], 3, model="persistence")
+    made.dyad.to_archive(store, zarr_format=zarr_format)
+    xr.testing.assert_equal(open_archive(store), made)
+    assert xr.open_zarr(store, consolidated=False, chunks=None).complete.sum() == 5
+    with pytest.raises(StoreError, match="calendar"):
+        runs.dyad.to_archive(store)
+
+
+@both_formats
+def test_numbered_steps_and_tasks(store, zarr_format):
+    values = np.random.default_rng(0).normal(size=(2, 2, 25, 16, 20)).astype("float32")
+    dims = ("task", "time", "y", "x")
+    flows = xr.Dataset(
+        {"u": (dims, values[0]), "v": (dims, values[1])},
+        {"time": np.arange(-22, 3), "task": ["a", "bb"]},
+    )
+    made = flows.dyad.hindcast([-1, 0, 1], 2, model="persistence")
+    for position in (2, 1, 0):
+        at(made, position).dyad.to_archive(store, zarr_format=zarr_format)
+    changed = at(made, 1).assign(u=at(made, 1).u + 1)
+    changed.dyad.to_archive(store, overwrite=True)
+    expected = xr.concat([at(made, 0), changed, at(made, 2)], START)
+    xr.testing.assert_equal(open_archive(store), expected)
+
+
+def test_ensembles_and_fields_of_several_chunks(sst, store, monkeypatch):
+    monkeypatch.setattr("xdyad.store.archive_format.CHUNK_SIDE", 24)
+    monkeypatch.setattr("xdyad.store.archive_format.CHUNK_VALUES", 600)
+    made = sst.dyad.hindcast(sst.time[30:32], 2, model="persistence")
+    made["thetao"] = made.thetao.expand_dims(realization=[0, 1]) + np.float32(
+        [[[[[0]]]], [[[[1]]]]]
+    )
+    made.dyad.to_archive(store)
+    xr.testing.assert_equal(open_archive(store), made)
+    assert xr.open_zarr(store).thetao.encoding["chunks"] == (1, 1, 1, 24, 24)
+
+
+MISFITS = {
+    "longitude is": lambda runs: runs.assign_coords(longitude=runs.longitude + 5),
+    "latitude is": lambda runs: runs.isel(latitude=slice(None, None, -1)),
+    "latitude has 31 values": lambda runs: runs.isel(latitude=slice(1, None)),
+    "forecast_period has 2 values": lambda runs: runs.isel(forecast_period=slice(2)),
+    "units 'K'": lambda runs: runs.assign(thetao=runs.thetao.assign_attrs(units="K")),
+    "only the runs have sst": lambda runs: runs.rename(thetao="sst"),
+    "only the runs have depth": lambda runs: runs.assign_coords(depth=10.0),
+    "realization": lambda runs: runs.assign(thetao=runs.thetao.expand_dims(realization=[0, 1])),
+}
+
+
+@pytest.mark.parametrize("message", MISFITS)
+def test_runs_that_do_not_fit_are_refused_before_any_write(runs, store, contents, message):
+    at(runs, 0).dyad.to_archive(store)
+    before = contents(store)
+    with pytest.raises(StoreError, match=message):
+        MISFITS[message](at(runs, 1)).dyad.to_archive(store, overwrite=True)
+    assert contents(store) == before
+
+
+def test_rounded_coordinates_and_another_order_of_dimensions_fit(runs, store):
+    at(runs, 0).dyad.to_archive(store)
+    turned = at(runs, 1).transpose("longitude", "latitude", ...)
+    turned.assign_coords(latitude=runs.latitude.copy(data=runs.latitude + 1e-5)).dyad.to_archive(
+        store
+    )
+    xr.testing.assert_equal(open_archive(store), at(runs, 0, 1))
+
+
+@pytest.mark.parametrize("overwrite", [False, True])
+def test_the_same_run_again_changes_nothing(runs, store, contents, overwrite):
+    runs.dyad.to_archive(store)
+    before = contents(store)
+    assert at(runs, 2).dyad.to_archive(store, overwrite=overwrite) == (0, 0, 1)
+    assert contents(store) == before
+
+
+@both_formats
+def test_another_run_from_the_same_start_needs_overwrite(
+    runs, other_runs, store, contents, zarr_format
+):
+    at(runs, 0, 1, 2).dyad.to_archive(store, zarr_format=zarr_format)
+    before = contents(store)
+    edited = at(runs, 1).assign(thetao=at(runs, 1).thetao + 0.01)
+    for different in (at(other_runs, 1, 3), edited):
+        with pytest.raises(StoreError, match=r"2024-03-26.*overwrite=True"):
+            different.dyad.to_archive(store)
+    assert contents(store) == before
+
+    assert at(other_runs, 1, 3).dyad.to_archive(store, overwrite=True) == (1, 1, 0)
+    expected = xr.concat([at(runs, 0, 2), at(other_runs, 1, 3)], START).sortby(START)
+    xr.testing.assert_equal(open_archive(store), expected)
+    xr.testing.assert_equal(xr.open_zarr(store).drop_vars("complete"), expected)
+    assert expected.model_id.values.tolist() == ["persistence", "damped-persistence"] * 2
+
+
+@both_formats
+def test_notes_may_come_and_go(runs, store, zarr_format):
+    at(runs, 0).dyad.to_archive(store, zarr_format=zarr_format)
+    noted = at(runs, 1).drop_vars("thetao_network_weight").assign(score=(START, [0.5]))
+    noted.dyad.to_archive(store)
+    stored = open_archive(store)
+    np.testing.assert_array_equal(stored.score, [np.nan, 0.5])
+    assert stored.thetao_network_weight[:, 1].isnull().all()
+
+
+def test_a_copy_has_the_same_runs(runs, store, tmp_path):
+    runs.dyad.to_archive(store)
+    for name, opened in (("a", open_archive(store)), ("b", xr.open_zarr(store))):
+        opened.dyad.to_archive(tmp_path / name, zarr_format=2)
+        xr.testing.assert_identical(open_archive(tmp_path / name), runs)
+
+
+def test_other_data_is_never_written_over(sst, runs, tmp_path, contents):
+    sst.to_zarr(tmp_path / "3.zarr", consolidated=False)
+    sst.to_zarr(tmp_path / "2.zarr", zarr_format=2)
+    (tmp_path / "notes").mkdir()
+    (tmp_path / "notes" / "a.txt").write_text("mine")
+    before = contents(tmp_path)
+    for name in ("3.zarr", "2.zarr", "notes", "notes/a.txt"):
+        with pytest.raises(StoreError, match="not an xdyad archive"):
+            runs.dyad.to_archive(tmp_path / name, overwrite=True)
+    assert contents(tmp_path) == before
+
+
+def test_an_empty_folder_can_become_an_archive(runs, tmp_path):
+    runs.dyad.to_archive(tmp_path)
+    xr.testing.assert_equal(open_archive(tmp_path), runs)
+
+
+def test_refusals_name_their_cause(sst, runs, store):
+    with pytest.raises(StoreError, match="no archive"):
+        open_archive(store)
+    with pytest.raises(InputError, match="no forecast"):
+        sst.dyad.to_archive(store)
+    with pytest.raises(InputError, match="comes twice"):
+        at(runs, 1, 1).dyad.to_archive(store)
+    assert not store.exists()
+    at(runs, 0, 1).dyad.to_archive(store)
+    with pytest.raises(StoreError, match="format 3, not 2"):
+        runs.dyad.to_archive(store, zarr_format=2)
+
+    catalog = store / "zarr.json"
+    document = json.loads(catalog.read_text())
+    document["attributes"]["xdyad_archive_version"] = 2
+    catalog.write_text(json.dumps(document))
+    for call in (open_archive, runs.dyad.to_archive):
+        with pytest.raises(StoreError, match=r"format 2.*Upgrade"):
+            call(store)
+    catalog.unlink()
+    with pytest.raises(StoreError, match="has lost its"):
+        runs.dyad.to_archive(store)
+
+
+def test_a_full_archive_refuses_more(runs, store, monkeypatch):
+    for module in ("archive_format", "commit"):
+        monkeypatch.setattr(f"xdyad.store.{module}.CAPACITY", 3)
+    at(runs, 0, 1, 2).dyad.to_archive(store)
+    with pytest.raises(StoreError, match="full"):
+        at(runs, 3).dyad.to_archive(store)
+    xr.testing.assert_equal(open_archive(store), at(runs, 0, 1, 2))
+
+
+def test_the_work_of_adding_a_run_does_not_grow(runs, tmp_path, monkeypatch):
+    tiny = at(runs, 0).isel(latitude=[0, 1], longitude=[0, 1]).drop_dims("wavenumber")
+    many = at(tiny, *[0] * 301).assign_coords({START: xr.date_range("2000", periods=301)})
+    touched = []
+    get = commit.Staged.get
+    monkeypatch.setattr(commit.Staged, "get", lambda *a, **k: touched.append(1) or get(*a, **k))
+    reads = []
+    for count in (10, 300):
+        many.isel({START: slice(count)}).dyad.to_archive(tmp_path / f"{count}")
+        touched.clear()
+        at(many, count).dyad.to_archive(tmp_path / f"{count}")
+        reads.append(len(touched))
+    assert 0 < reads[0] == reads[1]
+
+
+@both_formats
+def test_archives_of_format_1_open_and_take_more_runs(tmp_path, zarr_format):
+    with zipfile.ZipFile(Path(__file__).with_name("format_1.zip")) as packed:
+        packed.extractall(tmp_path)
+    store = tmp_path / f"zarr{zarr_format}"
+    stored = xdyad.open_archive(store)
+    starts = np.array(["2024-01-03T12", "2024-01-05T12"], "M8[ns]")
+    np.testing.assert_array_equal(stored[START], starts)
+    np.testing.assert_array_equal(stored.valid_time[1], starts + np.timedelta64(2, "D"))
+    np.testing.assert_array_equal(stored.sst[:, :, 1, 2], [[12, 14], [12, 14]])
+    assert stored.sst[:, :, 0, 0].isnull().all()
+    assert stored.model_id.values.tolist() == ["persistence"] * 2
+    later = at(stored, 1).assign_coords({START: stored[START][1:] + np.timedelta64(1, "D")})
+    assert later.dyad.to_archive(store) == (1, 0, 0)

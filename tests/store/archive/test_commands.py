@@ -1,0 +1,206 @@
+import json
+import multiprocessing
+import os
+import signal
+import sys
+from datetime import UTC, datetime
+from pathlib import Path
+
+import numpy as np
+import pytest
+import xarray as xr
+
+from recipes.archive_stress import audit
+from xdyad import open_archive
+from xdyad._dask import connected
+from xdyad.cf.names import START
+from xdyad.cli import main
+
+
+@pytest.fixture
+def xdyad(monkeypatch, capsys, tmp_path):
+    """`xdyad("forecast ...")` gives the exit code and the JSON summary, or else the output."""
+    monkeypatch.chdir(tmp_path)
+
+    def run(line):
+        monkeypatch.setattr(sys, "argv", ["xdyad", *line.split()])
+        with pytest.raises(SystemExit) as stop:
+            main()
+        out, err = capsys.readouterr()
+        return stop.value.code, json.loads(out) if out.startswith("{") else out + err
+
+    return run
+
+
+def test_forecast_to_a_file_and_an_archive(xdyad, sea):
+    sea.to_netcdf("sea.nc")
+    code, summary = xdyad(
+        "forecast sea.nc -o out.nc --archive runs.zarr --steps 2 --model persistence"
+    )
+    expected = sea.dyad.forecast(2, model="persistence")
+    assert code == 0
+    assert summary == {
+        "status": "ok",
+        "start": "2024-04-25T00:00:00",
+        "steps": 2,
+        "model_id": "persistence",
+        "input_hash": expected.input_hash.item(),
+        "gaps": {},
+        "archive": "runs.zarr",
+        "added": 1,
+        "replaced": 0,
+        "unchanged": 0,
+        "output": "out.nc",
+    }
+    xr.testing.assert_allclose(xr.load_dataset("out.nc"), expected)
+    for source in ("out.nc", "runs.zarr"):
+        assert xdyad(f"export {source} -o drift.nc")[0] == 0
+        np.testing.assert_array_equal(xr.load_dataset("drift.nc").uo, sea.uo[[-1] * 3])
+    assert xdyad("export out.nc -o out.nc --layout cf")[0] == 2
+
+
+@pytest.mark.slow
+def test_a_file_and_an_output_are_enough(xdyad, sst):
+    sst.to_netcdf("sea.nc")
+    assert xdyad("forecast sea.nc -o out.nc")[0] == 0
+    assert xr.load_dataset("out.nc").thetao.shape == (10, 32, 40)
+    assert xdyad("forecast sea.nc --archive runs.zarr --members 3 --steps 2 --device cpu")[0] == 0
+    assert open_archive("runs.zarr").thetao.shape == (3, 2, 1, 32, 40)
+
+
+def test_exit_codes_tell_late_data_from_bad_input_and_failure(xdyad, sst):
+    today = np.datetime64(datetime.now(UTC).date(), "ns")
+    ending = sst.time.values - sst.time.values[-1] + today - np.timedelta64(3, "D")
+    sst.assign_coords(time=ending).to_netcdf("sea.nc")
+    Path("file").touch()
+    for line, code, status in [
+        ("sea.nc --archive runs.zarr --max-age 2", 3, "late"),
+        (f"sea.nc --archive runs.zarr --init {today.astype('M8[D]')}", 3, "late"),
+        ("sea.nc", 2, "failed"),
+        ("sea.nc --archive runs.zarr --steps 0", 2, "failed"),
+        ("sea.nc --archive runs.zarr --variables salt", 2, "failed"),
+        ("sea.nc -o file/out.nc", 1, "failed"),
+    ]:
+        result, summary = xdyad(f"forecast {line} --model persistence")
+        assert (result, summary["status"]) == (code, status), line
+        assert summary["error"]
+    assert sorted(map(str, Path().iterdir())) == ["file", "sea.nc"]
+    assert xdyad("forecast sea.nc --archive runs.zarr --max-age 4 --model persistence")[0] == 0
+
+
+@pytest.mark.parametrize(
+    "line",
+    [
+        "in/a.nc -o in/a.nc",
+        "in/a.nc -o link.nc",
+        "links/*.nc -o in/a.nc",
+        "in/*.nc -o in/tomorrow.nc",
+        "in -o in/new/tomorrow.nc",
+        "in/a.nc --archive in/a.nc",
+        "in/a.nc --archive runs.zarr -o runs.zarr/out.nc",
+        "in/a.nc --climatology normal.nc -o normal.nc",
+    ],
+)
+def test_results_never_land_among_the_inputs(xdyad, sst, tmp_path, contents, line):
+    for folder in ("in", "links"):
+        Path(folder).mkdir()
+    sst.to_netcdf("in/a.nc")
+    for link in ("link.nc", "links/a.nc"):
+        Path(link).symlink_to(tmp_path / "in/a.nc")
+    before = contents(tmp_path)
+    code, summary = xdyad(f"forecast {line} --model persistence")
+    assert code == 2 and "elsewhere" in summary["error"]
+    assert contents(tmp_path) == before
+
+
+def test_a_saved_climatology_is_used(xdyad, sst):
+    sst.to_netcdf("sea.nc")
+    (sst.isel(time=slice(40)) + 2).assign_attrs(sst.attrs).dyad.climatology().to_netcdf("normal.nc")
+    assert xdyad("forecast sea.nc -o out.nc --model climatology --climatology normal.nc")[0] == 0
+    warming = xr.load_dataset("out.nc").thetao[0] - sst.thetao[:40].mean("time")
+    assert float(warming.mean()) == pytest.approx(2, abs=0.01)
+
+
+def test_hindcast_selects_starts_and_resumes(xdyad, sst, runs):
+    sst.to_netcdf("sea.nc")
+    common = "hindcast sea.nc --archive runs.zarr --steps 3 --model persistence --inits"
+    assert xdyad(f"{common} 2024-03-25..2024-04-01 --every 3")[1]["added"] == 3
+    assert xdyad(f"{common} 2024-03-26,2024-03-28")[1]["added"] == 1
+    code, summary = xdyad(f"{common} 2024-03-25..2024-04-01 -o all.nc")
+    assert (code, summary["starts"], summary["added"], summary["unchanged"]) == (0, 8, 4, 4)
+    xr.testing.assert_allclose(open_archive("runs.zarr"), runs)
+    xr.testing.assert_allclose(xr.load_dataset("all.nc"), runs)
+    assert xdyad(f"{common} ..2024-03-02")[1]["added"] == 2
+
+
+@pytest.mark.slow
+def test_hindcast_on_workers(xdyad, sst, runs):
+    sst.to_netcdf("sea.nc")
+    line = "--inits 2024-03-25..2024-04-01 --steps 3 --model persistence --workers 2 -o all.nc"
+    assert xdyad(f"hindcast sea.nc {line}")[0] == 0
+    xr.testing.assert_allclose(xr.load_dataset("all.nc"), runs)
+
+
+def killed_in_mid_write(line):
+    """Run the command until some of its run is on disk."""
+    from xdyad.store.backends import Folder
+
+    write = Folder.write
+
+    def half(place, changes):
+        write(place, dict(list(changes.items())[: len(changes) // 2]))
+        os.kill(os.getpid(), signal.SIGKILL)
+
+    Folder.write, sys.argv = half, ["xdyad", *line.split()]
+    main()
+
+
+@pytest.mark.slow
+def test_thirty_troubled_days_give_the_archive_of_a_clean_run(xdyad, sst):
+    days = sst.time.values[26:].astype("M8[D]")
+    models = ["persistence"] * 20 + ["damped-persistence"] * 10
+    Path("feed").mkdir()
+    sst.isel(time=slice(26)).to_netcdf("feed/history.nc")
+    lines = [
+        f"forecast feed --archive runs.zarr --steps 3 --init {day} --model {model}"
+        for day, model in zip(days, models, strict=True)
+    ]
+    for n, line in enumerate(lines):
+        if n == 12:  # the feed is late
+            assert xdyad(line)[0] == 3
+        sst.isel(time=[26 + n]).to_netcdf(f"feed/{days[n]}.nc")
+        if n == 8:
+            job = multiprocessing.get_context("spawn").Process(
+                target=killed_in_mid_write, args=[line]
+            )
+            job.start()
+            job.join()
+            assert job.exitcode == -signal.SIGKILL
+            assert open_archive("runs.zarr").sizes[START] == 8
+        if n != 16:  # this day is missed
+            assert xdyad(line)[1]["added"] == 1
+        if n == 4:
+            assert xdyad(line)[1]["unchanged"] == 1
+    assert xdyad(lines[16])[1]["added"] == 1
+
+    for part, model in ((days[:20], models[0]), (days[20:], models[-1])):
+        sst.dyad.hindcast(part, 3, model=model).dyad.to_archive("clean.zarr")
+    troubled = open_archive("runs.zarr")
+    xr.testing.assert_allclose(troubled, open_archive("clean.zarr"))
+    assert troubled.model_id.values.tolist() == models
+    assert audit(Path("runs.zarr"), [troubled]) == 0
+
+
+def test_an_interrupted_run_says_so(xdyad, sea, monkeypatch):
+    monkeypatch.setattr(
+        "xdyad.forecast.job.Job.run", lambda *_: signal.default_int_handler(2, None)
+    )
+    sea.to_netcdf("sea.nc")
+    code, summary = xdyad("forecast sea.nc -o out.nc --model persistence")
+    assert (code, summary) == (130, {"status": "failed", "error": "KeyboardInterrupt"})
+
+
+@pytest.mark.slow
+def test_local_workers_leave_ctrl_c_to_their_caller():
+    with connected(None, 1, None, 0) as client:
+        assert list(client.run(signal.getsignal, signal.SIGINT).values()) == [signal.SIG_IGN]

@@ -1,0 +1,219 @@
+import numpy as np
+import pytest
+import xarray as xr
+
+from xdyad import InputError, StoreError, open_archive
+from xdyad.cf.names import LEAD, START
+
+DAY = np.timedelta64(1, "D")
+
+
+@pytest.fixture(scope="module")
+def hindcast(sea):
+    return sea.dyad.hindcast(sea.time[30:34], 3, model="damped-persistence")
+
+
+def exported(runs, path, layout, **options):
+    return xr.load_dataset(runs.dyad.export(path, layout, **options))
+
+
+def steady_current(latitude, longitude):
+    """10 cm/s eastward and 5 cm/s northward, saved upside down and under other names."""
+    time, lat = xr.date_range("2024-01-01T12", periods=21), latitude[::-1]
+    ones = np.ones((len(time), len(longitude), len(lat)), "float32")
+    dims = ("t", "lon", "lat")
+    return xr.Dataset(
+        {
+            "water_u": (dims, 10 * ones, {"units": "cm/s"}),
+            "water_v": (dims, 5 * ones, {"units": "cm/s"}),
+        },
+        {"t": time, "lat": lat, "lon": longitude},
+    )
+
+
+ACROSS_180 = (np.arange(178, 182, 0.25) + 180) % 360 - 180
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize(
+    ("latitude", "longitude", "axis"),
+    [
+        (0, 10, np.arange(8, 12, 0.25)),
+        (-60, 179.9, ACROSS_180),
+        (45, -0.1, np.arange(-2, 2, 0.25) % 360),
+    ],
+    ids=["equator", "60 S across 180", "across 0"],
+)
+def test_parcels_moves_a_particle_the_right_distance(needs, tmp_path, latitude, longitude, axis):
+    needs("parcels")
+    import parcels
+
+    record = steady_current(latitude + np.arange(-2, 2, 0.25), np.sort(axis))
+    run = exported(record.dyad.forecast(3, model="persistence"), tmp_path / "run.nc", "drift")
+    grid = parcels.convert.copernicusmarine_to_sgrid(fields={"U": run.uo, "V": run.vo})
+    currents = parcels.FieldSet.from_sgrid_conventions(grid, mesh="spherical")
+    particle = parcels.ParticleSet(currents, x=[longitude], y=[latitude], t=[record.t.values[-1]])
+    particle.execute(
+        parcels.kernels.AdvectionRK4,
+        np.timedelta64(3, "h"),
+        runtime=3 * DAY,
+        verbose_progress=False,
+    )
+    km_a_degree = np.radians(6371)
+    east = (particle.x[0] - longitude) * np.cos(np.radians((particle.y[0] + latitude) / 2))
+    assert east * km_a_degree == pytest.approx(3 * 8.64, rel=2e-3)
+    assert (particle.y[0] - latitude) * km_a_degree == pytest.approx(3 * 4.32, rel=2e-3)
+
+
+def test_drift_is_one_run_from_its_start_with_one_time_variable(sea, hindcast, tmp_path):
+    for init, index in ((None, 3), ("2024-04-01", 1)):
+        run = exported(hindcast, tmp_path / "run.nc", "drift", init=init)
+        assert set(run.variables) == {"uo", "vo", "time", "latitude", "longitude"}
+        assert run.uo.dims == ("time", "latitude", "longitude")
+        assert run.vo.standard_name == "northward_sea_water_velocity"
+        np.testing.assert_array_equal(run.time, sea.time[30 + index : 34 + index])
+        np.testing.assert_array_equal(run.uo[0], sea.uo[30 + index])
+        np.testing.assert_array_equal(run.vo[1:], hindcast.vo[:, index])
+
+
+def test_drift_does_not_depend_on_how_the_input_was_saved(sea, hindcast, tmp_path):
+    odd = (sea[["uo", "vo"]] * 100).isel(latitude=slice(None, None, -1)).rename(longitude="lon")
+    odd.uo.attrs = odd.vo.attrs = {"units": "cm s-1"}
+    run = odd.dyad.forecast(3, init=sea.time[33].values, model="damped-persistence")
+    xr.testing.assert_allclose(
+        exported(run, tmp_path / "odd.nc", "drift"),
+        exported(hindcast, tmp_path / "plain.nc", "drift"),
+        atol=1e-5,
+    )
+
+
+def test_an_ensemble_gives_its_mean_or_one_member(hindcast, tmp_path):
+    shift = xr.DataArray(np.float32([0, 1]), coords={"realization": [0, 1]})
+    ensemble = hindcast.assign(uo=(shift + hindcast.uo).assign_attrs(hindcast.uo.attrs))
+    ensemble["vo"] = hindcast.vo.expand_dims(realization=[0, 1])
+    for member, offset in ((None, 0.5), (1, 1.0)):
+        run = exported(ensemble, tmp_path / "run.nc", "drift", member=member)
+        np.testing.assert_allclose(run.uo[1:], hindcast.uo[:, -1] + offset, atol=1e-6)
+    assert exported(ensemble, tmp_path / "a.nc", "climpred").uo.dims[:3] == (
+        "init",
+        "lead",
+        "member",
+    )
+    assert exported(ensemble, tmp_path / "b.nc", "weatherbench").number.size == 2
+
+
+def test_climpred_layout(hindcast, tmp_path):
+    written = exported(hindcast, tmp_path / "a.nc", "climpred")
+    assert written.lead.values.tolist() == [1, 2, 3] and written.lead.units == "days"
+    np.testing.assert_array_equal(written.init, hindcast[START])
+    np.testing.assert_array_equal(written.thetao, hindcast.thetao.transpose(START, ...))
+
+
+def test_climpred_counts_monthly_leads_in_months(sst, tmp_path):
+    monthly = sst.assign_coords(time=xr.date_range("2000", periods=sst.time.size, freq="MS"))
+    written = exported(monthly.dyad.forecast(2, model="persistence"), tmp_path / "a.nc", "climpred")
+    assert written.lead.values.tolist() == [1, 2] and written.lead.units == "months"
+
+
+def test_weatherbench_layout(hindcast, tmp_path):
+    lazy = hindcast.chunk({START: (1, 3)})
+    written = exported(lazy, tmp_path / "a.zarr", "weatherbench", variables="temperature")
+    assert list(written) == ["thetao"]
+    assert written.thetao.dims == ("time", "prediction_timedelta", "latitude", "longitude")
+    np.testing.assert_array_equal(
+        written.time + written.prediction_timedelta, hindcast.valid_time.T
+    )
+    np.testing.assert_array_equal(written.thetao, hindcast.thetao.transpose(START, ...))
+
+
+def test_oceanbench_layout(sst, runs, tmp_path):
+    kelvin = (sst.thetao + 273.15).assign_attrs(units="K").rename("analysed_sst")
+    kelvin = kelvin.assign_coords(
+        time=sst.time + np.timedelta64(12, "h"), longitude=sst.longitude + 360
+    )
+    kelvin = kelvin.expand_dims(depth=[0.5, 10.0])
+    made = kelvin.dyad.hindcast(sst.time[24:32], 3, model="persistence")
+    written = exported(made, tmp_path / "a.zarr", "oceanbench")
+    assert (tmp_path / "a.zarr" / ".zmetadata").exists()
+    assert written.thetao.dims[:3] == ("first_day_datetime", "lead_day_index", "depth")
+    assert written.lead_day_index.values.tolist() == [0, 1, 2]
+    assert written.depth.values.tolist() == [0.5]
+    np.testing.assert_array_equal(written.first_day_datetime, sst.time[25:33])
+    np.testing.assert_array_equal(written.longitude, sst.longitude)
+    np.testing.assert_allclose(
+        written.thetao[:, :, 0], runs.thetao.transpose(START, ...), atol=1e-4
+    )
+
+
+@pytest.mark.slow
+def test_exports_of_an_archive_pass_the_strict_cf_check(needs, hindcast, store, tmp_path):
+    needs("compliance_checker")
+    from compliance_checker.runner import CheckSuite, ComplianceChecker
+
+    CheckSuite.load_all_available_checkers()
+    hindcast.dyad.to_archive(store)
+    archive, report = open_archive(store), tmp_path / "report.txt"
+    archive.to_netcdf(tmp_path / "plain.nc")
+    for path in (
+        tmp_path / "plain.nc",
+        archive.dyad.export(tmp_path / "all.nc", "cf"),
+        archive.dyad.export(tmp_path / "one.nc", "cf", init="2024-04-01"),
+        archive.dyad.export(tmp_path / "drift.nc", "drift"),
+    ):
+        passed, errors = ComplianceChecker.run_checker(
+            str(path), ["cf:1.11"], 0, "strict", output_filename=str(report)
+        )
+        assert passed and not errors, report.read_text()
+    xr.testing.assert_equal(xr.load_dataset(tmp_path / "all.nc"), hindcast)
+
+
+def test_refusals_write_nothing(runs, hindcast, tmp_path):
+    for message, call in {
+        "layout='cf'": lambda path: runs.dyad.export(path),
+        "no layout 'grib'": lambda path: runs.dyad.export(path, "grib"),
+        "only Zarr": lambda path: runs.dyad.export(path, "oceanbench"),
+        "No run starts on 2020": lambda path: hindcast.dyad.export(path, init="2020-01-01"),
+        "no member 3": lambda path: hindcast.dyad.export(path, member=3),
+        "uo_initial is missing": lambda path: hindcast[["uo", "vo"]].dyad.export(path),
+        "leads of 1, 2, 3": lambda path: runs.isel({LEAD: [2]}).dyad.export(
+            path.with_suffix(".zarr"), "oceanbench"
+        ),
+    }.items():
+        with pytest.raises(InputError, match=message):
+            call(tmp_path / "run.nc")
+    assert not list(tmp_path.iterdir())
+
+
+def test_only_an_earlier_export_is_replaced(runs, store, tmp_path):
+    runs.dyad.to_archive(store, zarr_format=2)
+    with pytest.raises(StoreError, match="not an earlier export"):
+        runs.dyad.export(store, "cf")
+    saved = runs.dyad.export(tmp_path / "runs.nc", "cf")
+    with xr.open_dataset(saved) as opened, pytest.raises(InputError, match="come from"):
+        opened.dyad.export(saved, "climpred")
+
+    runs.dyad.export(tmp_path / "out.zarr", "cf")
+    assert "init" in exported(runs, tmp_path / "out.zarr", "climpred").dims
+    # An archive made from an export is no export.
+    xr.load_dataset(saved).dyad.to_archive(tmp_path / "again.zarr", zarr_format=2)
+    with pytest.raises(StoreError, match="not an earlier export"):
+        runs.dyad.export(tmp_path / "again.zarr", "cf")
+
+
+@pytest.mark.parametrize("name", ["out.nc", "out.zarr"])
+def test_a_failed_export_keeps_the_earlier_one(runs, tmp_path, contents, name):
+    runs.dyad.export(tmp_path / name, "cf")
+    before = contents(tmp_path)
+    lazy = runs.thetao.variable.chunk()
+    broken = lazy.copy(data=lazy.data.map_blocks(lambda _: 1 / 0, meta=lazy.data._meta))
+    with pytest.raises(ZeroDivisionError):
+        runs.assign(thetao=broken).dyad.export(tmp_path / name, "cf")
+    assert contents(tmp_path) == before
+
+
+def test_a_month_names_a_run_only_if_it_holds_one(ocean, tmp_path):
+    runs = ocean.dyad.hindcast(["2024-03-15", "2024-04-01", "2024-04-02"], 2, model="persistence")
+    with xr.open_dataset(runs.dyad.export(tmp_path / "run.nc", "cf", init="2024-03")) as run:
+        assert run.forecast_reference_time == np.datetime64("2024-03-15")
+    with pytest.raises(InputError, match="whole month"):
+        runs.dyad.export(tmp_path / "run.nc", "cf", init="2024-04")

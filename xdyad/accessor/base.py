@@ -1,0 +1,26 @@
+"""What all the accessor's methods share: the Dataset that they work on."""
+
+import xarray as xr
+
+from xdyad.errors import InputError
+
+
+class Accessor:
+    def __init__(self, data: xr.Dataset | xr.DataArray) -> None:
+        self._data = data
+
+    @property
+    def _ds(self) -> xr.Dataset:
+        return as_dataset(self._data, "the data")
+
+
+def as_dataset(data: xr.Dataset | xr.DataArray, name: str) -> xr.Dataset:
+    """A Dataset as it is, or a DataArray as its one field; `name` is for the refusal."""
+    from xdyad.cf.detect import named_dataset
+
+    if not isinstance(data, xr.Dataset | xr.DataArray):
+        raise InputError(
+            f"This needs a Dataset or DataArray as {name}, and got a {type(data).__name__}. "
+            "Open a file first, with xdyad.open_dataset(path)."
+        )
+    return data if isinstance(data, xr.Dataset) else named_dataset(data)

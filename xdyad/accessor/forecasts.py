@@ -1,0 +1,189 @@
+"""Run a model on a record."""
+
+from __future__ import annotations
+
+from typing import TYPE_CHECKING, Any
+
+import xarray as xr
+
+from xdyad.accessor.base import Accessor
+
+if TYPE_CHECKING:
+    from collections.abc import Iterable
+
+    from xdyad._files import PathLike
+    from xdyad.cf.names import Names
+    from xdyad.cf.units import Units
+    from xdyad.models.file import Model
+
+
+class ForecastMethods(Accessor):
+    def forecast(
+        self,
+        steps: int = 10,
+        *,
+        init: Any = None,
+        model: Model | PathLike | None = None,
+        members: int | None = None,
+        seed: int = 0,
+        climatology: xr.Dataset | None = None,
+        z: Any = None,
+        check: bool = True,
+        device: str | None = None,
+        variables: str | Iterable[str] | None = None,
+        names: Names | None = None,
+        units: Units | None = None,
+        depth: float | None = None,
+    ) -> xr.Dataset:
+        """Continue a record. Nothing after `init` is used.
+
+        Args:
+            steps: How many time steps to forecast.
+            init: The date of the last frame to use; by default the record's last. Of hourly data, a
+                time of day takes the last day that is complete by then.
+            model: A model from `fit`, the path of one, or "persistence", "climatology",
+                "damped-persistence" or "zero". By default the bundled model.
+            members: Make an ensemble of this size, along `realization`.
+            seed: Fixes the ensemble.
+            climatology: From `climatology()` on earlier dates. Without it one is fitted to the
+                record.
+            z: Task codes to use in place of the encoder's: a result of `encode()` on this region or
+                on one tile of any, or an array over (latent,) or (tile, latent).
+            check: Try the default network on the record's recent past, and blend toward the best
+                baseline where that did better.
+            device: "cpu" or "cuda"; by default a GPU if there is one.
+            variables: The variables or kinds to use; by default all that are recognised.
+            names: Roles that recognition would miss, as for `standardize`.
+            units: Real units where labels are wrong or absent, as for `standardize`.
+            depth: Metres below the surface; by default the shallowest level.
+
+        Returns:
+            A CF Dataset over (time, lat, lon) with the record's own names, units and axes, and
+            spectra.
+        """
+        from xdyad.forecast.api import forecast
+
+        return forecast(
+            self._ds,
+            steps,
+            init=init,
+            model=model,
+            members=members,
+            seed=seed,
+            climatology=climatology,
+            z=z,
+            check=check,
+            device=device,
+            variables=variables,
+            names=names,
+            units=units,
+            depth=depth,
+        )
+
+    def hindcast(
+        self,
+        inits: Any,
+        steps: int = 10,
+        *,
+        model: Model | PathLike | None = None,
+        members: int | None = None,
+        seed: int = 0,
+        climatology: xr.Dataset | None = None,
+        z: Any = None,
+        check: bool = True,
+        device: str | None = None,
+        lazy: bool | None = None,
+        variables: str | Iterable[str] | None = None,
+        names: Names | None = None,
+        units: Units | None = None,
+        depth: float | None = None,
+    ) -> xr.Dataset:
+        """What `forecast` gives for each of many starts, sharing all the work that they can.
+
+        Args:
+            inits: The starts: dates, a month or year such as "2020-02", or a slice such as
+                `slice("2020", "2021", 5)` or `slice("2020", None, "7D")`. They come back in date
+                order, each once. A period begins where the model can, and leaves out days without
+                data. A lazy result keeps days stored as NaN, and is NaN where it cannot bridge
+                them.
+            steps: How many time steps to forecast from each.
+            model: As for `forecast`.
+            members: As for `forecast`.
+            seed: As for `forecast`.
+            climatology: As for `forecast`; it must end by the first start.
+            z: As for `forecast`.
+            check: As for `forecast`.
+            device: As for `forecast`.
+            lazy: Return Dask arrays, chunked by start. By default, if `ds` holds Dask arrays.
+            variables: The variables or kinds to use; by default all that are recognised.
+            names: Roles that recognition would miss, as for `standardize`.
+            units: Real units where labels are wrong or absent, as for `standardize`.
+            depth: Metres below the surface; by default the shallowest level.
+
+        Returns:
+            A CF Dataset over (forecast_period, forecast_reference_time, lat, lon), with
+            `valid_time`.
+        """
+        from xdyad.forecast.api import hindcast
+
+        return hindcast(
+            self._ds,
+            inits,
+            steps,
+            model=model,
+            members=members,
+            seed=seed,
+            climatology=climatology,
+            z=z,
+            check=check,
+            device=device,
+            lazy=lazy,
+            variables=variables,
+            names=names,
+            units=units,
+            depth=depth,
+        )
+
+    def encode(
+        self,
+        *,
+        init: Any = None,
+        model: Model | PathLike | None = None,
+        overlap: int = 0,
+        device: str | None = None,
+        variables: str | Iterable[str] | None = None,
+        names: Names | None = None,
+        units: Units | None = None,
+        depth: float | None = None,
+    ) -> xr.Dataset:
+        """What the encoder infers from the window that ends at `init`, for each tile of `tiles()`.
+
+        Args:
+            init: The date of the window's last frame; by default the record's last.
+            model: A model or the path of one; by default the bundled model.
+            overlap: As for `tiles`. A forecast's own tiles overlap by 16 cells; given `z=`, each
+                takes the code of the nearest tile here.
+            device: "cpu" or "cuda"; by default a GPU if there is one.
+            variables: The variables or kinds to use; by default all that are recognised.
+            names: Roles that recognition would miss, as for `standardize`.
+            units: Real units where labels are wrong or absent, as for `standardize`.
+            depth: Metres below the surface; by default the shallowest level.
+
+        Returns:
+            `z(tile, latent)`, with the codes of all fields side by side and `field(latent)` saying
+            whose each is; the estimated labels under the names that `labels()` gives them; and
+            `season_probability(tile, season_name)`.
+        """
+        from xdyad.forecast.encode import encode
+
+        return encode(
+            self._ds,
+            init=init,
+            model=model,
+            overlap=overlap,
+            device=device,
+            variables=variables,
+            names=names,
+            units=units,
+            depth=depth,
+        )

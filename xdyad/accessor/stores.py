@@ -1,0 +1,87 @@
+"""Keep runs, and hand them to other tools."""
+
+from __future__ import annotations
+
+from typing import TYPE_CHECKING, Any
+
+from xdyad.accessor.base import Accessor
+
+if TYPE_CHECKING:
+    from collections.abc import Sequence
+    from pathlib import Path
+
+    from xdyad._files import PathLike
+    from xdyad.cf.names import Names
+    from xdyad.store.archive import Written
+    from xdyad.store.archive_format import ZarrFormat
+
+
+class StoreMethods(Accessor):
+    def to_archive(
+        self,
+        store: PathLike,
+        *,
+        overwrite: bool = False,
+        zarr_format: ZarrFormat | None = None,
+        storage_options: dict[str, Any] | None = None,
+    ) -> Written:
+        """Add a forecast or a hindcast to a Zarr archive, which is made if it does not exist.
+
+        Starts may come in any order. A lazy hindcast is computed and stored a block at a time, on
+        the current Dask client if there is one. Repeat an interrupted call to resume it: starts
+        that are stored with the same model and input are not computed again.
+
+        Args:
+            store: A path or an fsspec URL.
+            overwrite: Replace stored runs that differ from these. Every start is then computed.
+            zarr_format: 3 or 2. By default that of the archive, and 3 for a new one.
+            storage_options: Passed to fsspec, such as the credentials for a URL.
+
+        Returns:
+            The numbers of starts added, replaced and left unchanged.
+
+        Raises:
+            StoreError: The archive has another grid, other variables, units, steps or members, or a
+                different run from one of these starts. Nothing is written then.
+            OSError: A write failed, as on a full disk. Every run that the archive lists is whole.
+        """
+        from xdyad.store.archive import to_archive
+
+        return to_archive(
+            self._ds,
+            store,
+            overwrite=overwrite,
+            zarr_format=zarr_format,
+            storage_options=storage_options,
+        )
+
+    def export(
+        self,
+        path: PathLike,
+        layout: str = "drift",
+        *,
+        init: Any = None,
+        member: int | None = None,
+        variables: str | Sequence[str] | None = None,
+        names: Names | None = None,
+    ) -> Path:
+        """Write runs for another tool. Lazy runs are streamed, and an earlier export is replaced.
+
+        Args:
+            path: A local NetCDF file or, if it ends in .zarr, a store in Zarr format 2.
+            layout: "drift" (one run's currents, for OpenDrift and Parcels), "climpred",
+                "weatherbench", "oceanbench", or "cf" for the runs as they are.
+            init: The date of the one start to write. By default all, and for "drift" the latest.
+            member: The one ensemble member to write. By default all, and for "drift" and
+                "oceanbench" their mean.
+            variables: The fields to write, by name or kind. By default all.
+            names: Roles of variables that are not recognised, as for `standardize`.
+
+        Returns:
+            The path written.
+        """
+        from xdyad.store.export import export
+
+        return export(
+            self._ds, path, layout, init=init, member=member, variables=variables, names=names
+        )

@@ -1,0 +1,167 @@
+"""Train a model on a record."""
+
+from __future__ import annotations
+
+from typing import TYPE_CHECKING, Any
+
+from xdyad.accessor.base import Accessor
+
+if TYPE_CHECKING:
+    from collections.abc import Iterable, Mapping
+
+    from xdyad._files import PathLike
+    from xdyad.cf.names import Names
+    from xdyad.cf.units import Units
+    from xdyad.diagnostics.labels import OwnLabels
+    from xdyad.models.file import Model
+    from xdyad.training.batches import Batches
+    from xdyad.training.schedule import Duration
+
+
+class TrainingMethods(Accessor):
+    def batches(
+        self,
+        history: int = 20,
+        steps: int = 10,
+        batch_size: int = 32,
+        *,
+        shuffle: bool = True,
+        seed: int = 0,
+        stride: int = 1,
+        size: int = 64,
+        labels: OwnLabels | None = None,
+        since: Any = None,
+        variables: str | Iterable[str] | None = None,
+        names: Names | None = None,
+        units: Units | None = None,
+        depth: float | None = None,
+        until: Any = None,
+    ) -> Batches:
+        """Every window of every tile as torch batches, streamed through xbatcher.
+
+        The record is read once here, for its gaps, statistics and labels, and once in each epoch.
+
+        Args:
+            history: Frames that a window shows.
+            steps: Frames that follow it, as targets.
+            batch_size: Windows in a batch. Each field's last batch may be smaller.
+            shuffle: Mix tiles and dates, differently in each epoch.
+            seed: Fixes that order.
+            stride: Take every n-th window of each tile.
+            size: Cells along each side of a tile.
+            labels: Your own weak labels in place of ours, as for `labels()`.
+            since: The first date that may be a target; histories may reach back before it.
+            variables: The variables or kinds to use; by default all that are recognised.
+            names: Roles that recognition would miss, as for `standardize`.
+            units: Real units where labels are wrong or absent, as for `standardize`.
+            depth: Metres below the surface; by default the shallowest level.
+            until: The last date to use.
+
+        Returns:
+            An iterable of `Batch`, with a length. Each batch holds one field, in standard units.
+        """
+        from xdyad.training.batches import batches
+
+        return batches(
+            self._ds,
+            history,
+            steps,
+            batch_size,
+            shuffle=shuffle,
+            seed=seed,
+            stride=stride,
+            size=size,
+            labels=labels,
+            since=since,
+            variables=variables,
+            names=names,
+            units=units,
+            depth=depth,
+            until=until,
+        )
+
+    def fit(
+        self,
+        *,
+        max_time: Duration | None = None,
+        max_steps: int | None = None,
+        seed: int = 0,
+        preset: str | None = None,
+        options: Mapping[str, Any] | None = None,
+        start_from: Model | PathLike | None = "bundled",
+        validate_from: Any = None,
+        labels: OwnLabels | None = None,
+        steps: int | None = None,
+        batch_size: int | None = None,
+        learning_rate: float | None = None,
+        muon: bool | None = None,
+        patience: int | None = 6,
+        device: str | None = None,
+        devices: int = 1,
+        checkpoint: PathLike | None = None,
+        progress: bool = True,
+        variables: str | Iterable[str] | None = None,
+        names: Names | None = None,
+        units: Units | None = None,
+        depth: float | None = None,
+        until: Any = None,
+    ) -> Model:
+        """Train on the earlier part of a record; keep the weights that do best on the later part.
+
+        The starting weights compete too, so the result is never worse there than they were.
+
+        Args:
+            max_time: A duration such as "10min", or seconds. With no `max_steps` either, five
+                minutes.
+            max_steps: Optimiser steps. With a seed, a run on the CPU then repeats exactly.
+            seed: Fixes the first weights and the order of batches.
+            preset: The kind of network: "dyad" (the default), "paper", "paper-unet" or a baseline.
+            options: Arguments of the preset's network, such as `{"widths": (16, 32, 48, 64)}`.
+            start_from: A model, the path of one, or None for fresh weights. By default the bundled
+                model, unless `preset`, `options` or a time step other than a day rule it out.
+            validate_from: The first date to validate on; by default the last 15%, at most four
+                years.
+            labels: Weak labels of your own, as for `labels()`.
+            steps: The steps that the loss runs over; by default the preset's.
+            batch_size: Windows in a batch; by default the preset's.
+            learning_rate: Its peak; by default the preset's, or a tenth of that with `start_from`.
+            muon: Take Muon's steps for large matrices, in place of AdamW's; by default the
+                preset's.
+            patience: Stop after this many validations with no gain; None for never.
+            device: "cpu" or "cuda"; by default a GPU if there is one.
+            devices: Train on this many at once. Lightning runs your script again for each.
+            checkpoint: A folder for the run's state. The same call resumes from it after a kill.
+            progress: Show a progress bar.
+            variables: The variables or kinds to use; by default all that are recognised.
+            names: Roles that recognition would miss, as for `standardize`.
+            units: Real units where labels are wrong or absent, as for `standardize`.
+            depth: Metres below the surface; by default the shallowest level.
+            until: The last date to use.
+        """
+        from xdyad.training.fit import fit
+
+        return fit(
+            self._ds,
+            max_time=max_time,
+            max_steps=max_steps,
+            seed=seed,
+            preset=preset,
+            options=options,
+            start_from=start_from,
+            validate_from=validate_from,
+            labels=labels,
+            steps=steps,
+            batch_size=batch_size,
+            learning_rate=learning_rate,
+            muon=muon,
+            patience=patience,
+            device=device,
+            devices=devices,
+            checkpoint=checkpoint,
+            progress=progress,
+            variables=variables,
+            names=names,
+            units=units,
+            depth=depth,
+            until=until,
+        )

@@ -1,0 +1,1 @@
+"""What a Dataset means: its variables, units, dates, grid and forecast layout."""

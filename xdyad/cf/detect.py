@@ -1,0 +1,327 @@
+"""Find a Dataset's axes and fields: by the user's mapping, then CF attributes, then names.
+
+Nothing here reads values, so it serves records, forecasts and archives alike.
+"""
+
+import re
+from collections.abc import Container, Hashable, Iterable
+from contextlib import suppress
+from dataclasses import dataclass, replace
+
+import xarray as xr
+
+from xdyad._arguments import listed
+from xdyad.cf.kinds import KINDS, Kind
+from xdyad.cf.names import (
+    AXES,
+    LEAD,
+    PARTNERS,
+    QUANTITIES,
+    ROLE_ATTRIBUTE,
+    RUN_DIMS,
+    Names,
+    given_roles,
+    is_named,
+    quantity,
+)
+from xdyad.errors import InputError
+
+_CF_KEYS = {"time": "T", "depth": "Z", "y": "Y", "x": "X"}
+
+
+@dataclass(frozen=True)
+class Axes:
+    """The dimensions of one variable, and the variables that place it on the globe."""
+
+    y: str
+    x: str
+    latitude: str | None
+    longitude: str | None
+    projection: str | None
+    """The grid mapping, where there is no latitude and longitude."""
+    time: str | None = None
+    depth: str | None = None
+    task: str | None = None
+    others: tuple[str, ...] = ()
+
+    @property
+    def geographic(self) -> bool:
+        return bool(self.latitude or self.projection)
+
+    @property
+    def plane(self) -> "Axes":
+        """The horizontal part alone."""
+        return Axes(self.y, self.x, self.latitude, self.longitude, self.projection)
+
+
+def find_axes(ds: xr.Dataset, name: str, names: Names | None = None) -> Axes:
+    """What each dimension of a variable is. Those of ensembles and hindcasts go to `others`.
+
+    Args:
+        ds: A record or a forecast.
+        name: One of its gridded variables.
+        names: Roles that the user gives, such as `{"time": "record"}`.
+    """
+    variable = ds.variables[name]
+    free = [str(dim) for dim in variable.dims if dim not in RUN_DIMS]
+
+    def claim(role: str) -> str | None:
+        for found in find_within(ds, role, free, names):
+            dims = ds.variables[found].dims if found in ds.variables else (found,)
+            if len(dims) == 1:
+                free.remove(str(dims[0]))
+                return str(dims[0])
+        return None
+
+    task, time, depth = claim("task"), claim("time"), claim("depth")
+    places = [find_beside(ds, name, role, names) for role in ("latitude", "longitude")]
+    spans = [[dim for dim in ds.variables[at].dims if dim in free] for at in places if at]
+    if len(spans) == 2 and all(spans):
+        plane = list(dict.fromkeys(map(str, spans[0] + spans[1])))
+        # Two-dimensional coordinates may be stored either way round.
+        if len(spans[0]) == 2 and (claim("x") == plane[0] or claim("y") == plane[1]):
+            plane.reverse()
+        axes = Axes(plane[0], plane[-1], places[0], places[1], None)
+    else:
+        plane = [dim for dim in (claim("y"), claim("x")) if dim]
+        mapping = variable.attrs.get("grid_mapping") or variable.encoding.get("grid_mapping")
+        mapped = mapping in ds.variables and all(dim in ds.variables for dim in plane)
+        y, x = (*plane, "", "")[:2]
+        axes = Axes(y, x, None, None, mapping if mapped else None)
+    if len(plane) != 2:
+        raise InputError(
+            f"{name!r} lies over {variable.dims}, where no two dimensions form a grid. Point to "
+            f"them with names={{'latitude': ..., 'longitude': ...}}, or with names={{'y': ..., "
+            f"'x': ...}} for a plain grid. Points, sections and meshes must be gridded first."
+        )
+    others = tuple(str(dim) for dim in variable.dims if dim not in {*plane, time, depth, task})
+    return replace(axes, time=time, depth=depth, task=task, others=others)
+
+
+def find_grid(ds: xr.Dataset, names: Names | None = None, centres: bool = False) -> Axes | None:
+    """A Dataset's first geographic grid, fields or none; with `centres`, not one of cell faces."""
+    latitudes, longitudes = (
+        [name for name in find_within(ds, role, ds.dims, names) if name in ds.variables]
+        for role in ("latitude", "longitude")
+    )
+    for latitude in latitudes:
+        for longitude in longitudes:
+            if _point(latitude) != _point(longitude) or (centres and _point(latitude) != "t"):
+                continue
+            # A stand-in field over both, since the Dataset may hold nothing else there.
+            sizes = {**ds.variables[latitude].sizes, **ds.variables[longitude].sizes}
+            probe = xr.Variable((), 0, {"coordinates": f"{latitude} {longitude}"}).set_dims(sizes)
+            with suppress(InputError):
+                return find_axes(ds.assign(_probe=probe), "_probe", names).plane
+    return None
+
+
+def find_beside(ds: xr.Dataset, name: str, role: str, names: Names | None = None) -> str | None:
+    """The latitude, longitude, time, depth or mask that belongs to this variable's points."""
+    variable, given = ds.variables[name], given_roles(ds, names)
+    found = [at for at in find_within(ds, role, variable.dims, names) if at in ds.variables]
+    if len(found) < 2 or found[0] in given:
+        return next(iter(found), None)
+    # Staggered models keep one of each for every kind of point, often over the same dimensions.
+    listed = str(variable.encoding.get("coordinates") or variable.attrs.get("coordinates")).split()
+    own = given.get(name) or quantity(name, variable.attrs)
+    point = own if own in ("u", "v") else "t"
+    return min(
+        found,
+        key=lambda other: (
+            ds.variables[other].ndim == 0,
+            other not in listed,
+            _point(other) != point,
+            (_point(other) == "t") != (point == "t"),
+        ),
+    )
+
+
+def find_within(
+    ds: xr.Dataset, role: str, dims: Iterable[Hashable], names: Names | None = None
+) -> list[str]:
+    """Variables and bare dimensions within `dims` that could play this role, best first."""
+    given, within = given_roles(ds, names), set(dims)
+    known = {str(name): item for name, item in ds.variables.items() if set(item.dims) <= within}
+    pool = [*known, *(str(dim) for dim in dims if dim not in known)]
+    free = [name for name in pool if name not in given and name not in RUN_DIMS]
+    found = [name for name in pool if given.get(name) == role]
+    found += [name for name in free if name in known and _says_cf(name, known[name], role)]
+    found += [name for name in free if is_named(AXES[role], name)]
+    return list(dict.fromkeys(found))
+
+
+def _point(name: str) -> str:
+    """Where in a cell a coordinate or mask lies: "u", "v", "psi" or, at the centre, "t"."""
+    mark = re.search(r"^([uv])(?:lat|lon|mask)|(?:_|gphi|glam)([uv]|psi)$", name.lower())
+    return mark.group(1) or mark.group(2) if mark else "t"
+
+
+def _says_cf(name: str, variable: xr.Variable, role: str) -> bool:
+    from cf_xarray.criteria import coordinate_criteria
+
+    if re.search(r"_(bnds|bounds)$", name):
+        return False
+    if role == "time" and variable.dtype.kind == "M":
+        return variable.ndim < 2
+    if role == "mask":
+        return variable.attrs.get("standard_name") in ("sea_binary_mask", "land_binary_mask")
+    criteria = coordinate_criteria.get(_CF_KEYS.get(role, role), {})
+    if role == "depth":
+        criteria = {**criteria, **coordinate_criteria["vertical"]}
+    return any(str(variable.attrs.get(key)) in values for key, values in criteria.items())
+
+
+@dataclass(frozen=True)
+class Field:
+    """What is forecast as one: a scalar variable or the two components of a current."""
+
+    kind: str
+    """A key of `KINDS`."""
+    names: tuple[str, ...]
+    """(u, v) or (name,), as the user calls them."""
+
+    @property
+    def roles(self) -> tuple[str, ...]:
+        return tuple(self.traits.roles) or (self.kind,)
+
+    @property
+    def traits(self) -> Kind:
+        return KINDS[self.kind]
+
+    @property
+    def label(self) -> str:
+        return "+".join(self.names)
+
+
+def find_fields(
+    ds: xr.Dataset, variables: str | Iterable[str] | None = None, names: Names | None = None
+) -> tuple[Field, ...]:
+    """The fields to work on, in the order of the vocabulary and then of the Dataset.
+
+    Args:
+        ds: A record or a forecast.
+        variables: Names or kinds to keep. One component of a current brings the other, and a
+            variable that is not recognised becomes a field of kind "scalar".
+        names: Roles that the user gives, such as `{"temperature": "T"}`.
+    """
+    fields = recognised_fields(ds, names)
+    gridded = gridded_variables(ds)
+    if variables is None:
+        if not fields:
+            raise InputError(
+                f"Found no {', '.join(spoken_kinds()[:-1])} or {spoken_kinds()[-1]} among the "
+                f"gridded variables {gridded}. Say what they are, as in "
+                f"names={{'temperature': 'T'}}, or choose any of them with variables=[...]."
+            )
+        return fields
+    wanted = listed(variables)
+    chosen = [field for field in fields if {field.kind, *field.names} & set(wanted)]
+    for name in wanted:
+        if not any(name in (field.kind, *field.names) for field in chosen):
+            if name not in gridded:
+                raise InputError(f"No gridded variable {name!r}. Choose variables= from {gridded}.")
+            chosen.append(Field("scalar", (name,)))
+    if not chosen:
+        raise InputError(f"variables= is empty. Choose from {gridded}, or leave it out.")
+    return tuple(chosen)
+
+
+def recognised_fields(ds: xr.Dataset, names: Names | None = None) -> tuple[Field, ...]:
+    """Every field that needs no `variables=`; there may be none."""
+    roles = variable_roles(ds, names)
+    having = {role: [name for name in roles if roles[name] == role] for role in roles.values()}
+    scalars = [
+        Field(kind, (name,))
+        for kind in (*QUANTITIES, "scalar")
+        if kind not in ("u", "v")
+        for name in having.get(kind, [])
+    ]
+    pairs = _pair(ds, having.get("u", []), having.get("v", []))
+    return tuple(sorted(scalars + pairs, key=lambda field: field.kind == "scalar"))
+
+
+def names_of(fields: Iterable[Field]) -> list[str]:
+    """Every variable of these fields."""
+    return [name for field in fields for name in field.names]
+
+
+def spoken_kinds(but: Container[str] = ()) -> list[str]:
+    """The kinds that are recognised, as words."""
+    return [name.replace("_", " ") for name in KINDS if KINDS[name].roles and name not in but]
+
+
+def named_dataset(array: xr.DataArray) -> xr.Dataset:
+    """A DataArray as a Dataset in which it is a field, recognised or not."""
+    name = str(array.name or "field")
+    ds = array.to_dataset(name=name)
+    if recognised_fields(ds):
+        return ds
+    return ds.assign({name: ds[name].assign_attrs({ROLE_ATTRIBUTE: "scalar"})})
+
+
+def only_field(fields: Iterable[Field], kind: str) -> Field:
+    """The one field of this kind; where there are several, list them and ask."""
+    found = [field for field in fields if field.kind == kind]
+    if not found:
+        raise InputError(f"This needs {kind}, and none was found. Point to it with names=.")
+    if len(found) > 1:
+        choices = " or ".join(f"variables={list(field.names)}" for field in found)
+        raise InputError(f"Several fields could be the {kind}. Choose one: {choices}.")
+    return found[0]
+
+
+def gridded_variables(ds: xr.Dataset) -> list[str]:
+    """Variables that could be fields: not coordinates, bounds, masks or spectra."""
+    return [
+        str(name)
+        for name in ds.data_vars
+        if len(set(ds.variables[name].dims) - {*RUN_DIMS, "wavenumber", "task", "tile"}) >= 2
+        and ds.variables[name].dtype.kind in "fiu"
+        and not re.search(r"_(bnds|bounds)$", str(name))
+        and not any(is_named(AXES[role], name) for role in ("latitude", "longitude", "mask"))
+    ]
+
+
+def variable_roles(ds: xr.Dataset, names: Names | None = None) -> dict[str, str]:
+    """The role of each gridded variable that has one: a key of `QUANTITIES`, or "scalar"."""
+    given = given_roles(ds, names)
+    taken = set(given.values()) - {"scalar"}
+    roles = {}
+    for name in gridded_variables(ds):
+        if name in given:
+            roles[name] = given[name]
+        elif (role := quantity(name, ds.variables[name].attrs)) and role not in taken:
+            roles[name] = role
+    # A mean sea level beside a record, or a forecast's initial state, is not itself a field.
+    clocks = [ds[name].dims for name in find_within(ds, "time", ds.dims, names)]
+    times = {LEAD, *(dims[0] for dims in clocks if len(dims) == 1)}
+    moving = [name for name in roles if times & set(ds.variables[name].dims)]
+    return {name: roles[name] for name in moving or roles if roles[name] not in AXES}
+
+
+def _pair(ds: xr.Dataset, eastward: list[str], northward: list[str]) -> list[Field]:
+    """Match components by name, then by standard name, so that a tide never joins a total."""
+
+    def stated(name: str) -> str:
+        attrs = ds.variables[name].attrs
+        text = "" if ROLE_ATTRIBUTE in attrs else str(attrs.get("standard_name", ""))
+        return re.sub(r"eastward|northward|_[xyuv]_", "", text)
+
+    partner: dict[str, str] = {}
+    for u in eastward:
+        mirrored = {
+            u.lower()[: hit.start()] + north + u.lower()[hit.end() :]
+            for east, north in PARTNERS
+            for hit in re.finditer(east, u.lower())
+        }
+        if match := next((v for v in northward if v.lower() in mirrored), None):
+            partner[u] = match
+    lone_u = [u for u in eastward if u not in partner]
+    lone_v = [v for v in northward if v not in partner.values()]
+    for u in lone_u:
+        rivals = [name for name in lone_u if stated(name) == stated(u)]
+        alike = [v for v in lone_v if stated(v) == stated(u)]
+        if len(rivals) == len(alike) == 1:
+            partner[u] = alike[0]
+    return [Field("currents", (u, partner[u])) for u in eastward if u in partner]

@@ -1,0 +1,130 @@
+"""Regular grids: their geometry, and the order that makes their axes ascend without a break."""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from xdyad.errors import InputError
+
+SAME_PLACE = 0.01
+"""Coordinates closer than this share of a cell are equal, as float32 and float64 copies are."""
+
+
+def as_slice(index: np.ndarray) -> slice | np.ndarray:
+    """Evenly spaced indices as a slice, which takes a view and keeps a Dask graph small."""
+    step = int(index[1] - index[0]) if len(index) > 1 else 1
+    if step == 0 or (np.diff(index) != step).any():
+        return index
+    stop = int(index[-1]) + np.sign(step).item()
+    return slice(int(index[0]), stop if stop >= 0 else None, step)
+
+
+EARTH_RADIUS_KM = 6371.0
+KM_A_DEGREE = EARTH_RADIUS_KM * np.pi / 180
+GEOGRAPHIC_DIMS = ("latitude", "longitude")
+PLAIN_DIMS = ("y", "x")
+AXIS_ATTRS = {
+    "latitude": {"standard_name": "latitude", "units": "degrees_north", "axis": "Y"},
+    "longitude": {"standard_name": "longitude", "units": "degrees_east", "axis": "X"},
+}
+
+
+@dataclass(frozen=True, eq=False)
+class Grid:
+    """The geometry of a standard grid. On a plain one, cells are 1 by 1 and latitude is NaN."""
+
+    dims: tuple[str, str]
+    shape: tuple[int, int]
+    geographic: bool
+    periodic: bool
+    """Whether the last column is followed by the first."""
+    dy_km: float
+    dx_km: np.ndarray
+    """(y,)"""
+    latitude: np.ndarray
+    """(y,) degrees north."""
+    area: np.ndarray
+    """(y,) relative weights."""
+
+    @classmethod
+    def of(cls, y: np.ndarray, x: np.ndarray, geographic: bool) -> "Grid":
+        """From evenly spaced, ascending coordinates."""
+        shape = (len(y), len(x))
+        if not geographic:
+            ones = np.ones(len(y))
+            return cls(PLAIN_DIMS, shape, False, False, 1.0, ones, ones * np.nan, ones)
+        dy, dx = spacing(y), spacing(x)
+        # A row on the pole stands for the half cell around it.
+        width = np.cos(np.radians(np.clip(y, dy / 4 - 90, 90 - dy / 4)))
+        dx_km = dx * KM_A_DEGREE * width
+        return cls(GEOGRAPHIC_DIMS, shape, True, wraps(x), dy * KM_A_DEGREE, dx_km, y, width)
+
+
+def spacing(axis: np.ndarray) -> float:
+    """The mean step of an ascending axis."""
+    return float(axis[-1] - axis[0]) / (len(axis) - 1)
+
+
+def wraps(longitude: np.ndarray) -> bool:
+    """Whether ascending longitudes go round the globe."""
+    return abs(spacing(longitude) * len(longitude) - 360) < spacing(longitude) / 2
+
+
+def is_even(axis: np.ndarray) -> bool:
+    """Whether an axis is evenly spaced, allowing for coordinates saved with few digits."""
+    even = np.linspace(axis[0], axis[-1], len(axis))
+    return bool(np.abs(axis - even).max() <= 0.1 * spacing(axis))
+
+
+def same_axis(one: np.ndarray, other: np.ndarray, longitude: bool = False) -> bool:
+    """Whether two axes agree within 1% of a cell; longitudes may differ by whole turns."""
+    if len(one) != len(other):
+        return False
+    apart = np.asarray(one, float) - other
+    apart = (apart + 180) % 360 - 180 if longitude else apart
+    cell = np.abs(np.diff(one)).min() if len(one) > 1 else 0.01
+    return bool(np.abs(apart).max() <= SAME_PLACE * cell)
+
+
+def ascending(name: str, values: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """An axis in ascending order, and where each of the given values lies on it."""
+    if len(values) < 2 or not np.isfinite(values).all():
+        raise InputError(
+            f"{name!r} has {np.isfinite(values).sum()} valid values of {len(values)}; a grid needs "
+            f"at least two, and none missing. If a slice left it empty, check the slice's "
+            f"direction and longitude convention."
+        )
+    order = np.argsort(values, kind="stable")
+    gaps = np.diff(values[order])
+    if gaps.min() <= SAME_PLACE * np.quantile(gaps, 0.75):
+        raise InputError(
+            f"{name!r} holds {values[order][gaps.argmin()]:.6g} twice, or nearly so, as when "
+            f"float32 and float64 coordinates are joined. Join with join='override', or open "
+            f"the files with xdyad.open_dataset."
+        )
+    return values[order], np.argsort(order)
+
+
+def continuous(name: str, values: np.ndarray, centre_globe: bool) -> tuple[np.ndarray, np.ndarray]:
+    """Like `ascending`, for longitudes: one unbroken run, with repeated columns merged.
+
+    A whole globe starts where it did, or at 180 W if `centre_globe`.
+    """
+    if len(values) < 2 or not np.isfinite(values).all():
+        return ascending(name, values)
+    near = SAME_PLACE * np.median(np.abs(np.diff(values)))
+    west = values.min()
+    turned = values - 360 * np.floor((values - west + near) / 360)
+    distinct = np.sort(turned)
+    repeats = np.diff(distinct, prepend=-np.inf) <= near
+    # A few columns may repeat at a globe's seam; more than that is a bad join.
+    distinct = ascending(name, distinct if repeats.sum() > 4 else distinct[~repeats])[0]
+    gaps = np.diff(distinct, append=west + 360)
+    if gaps.max() > 1.5 * np.median(gaps) and gaps.max() > gaps[-1]:
+        west = distinct[gaps.argmax() + 1]
+        west -= 360 * (west > 180)
+    elif centre_globe and wraps(distinct):
+        west = -180.0
+    axis = np.sort(distinct - 360 * np.floor((distinct - west + near) / 360))
+    turned = values - 360 * np.floor((values - west + near) / 360)
+    return axis, np.searchsorted(axis, turned - 2 * near)

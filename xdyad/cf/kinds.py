@@ -1,0 +1,149 @@
+"""The kinds of field that xdyad recognises. To add a variable, add a row to `KINDS`.
+
+It is then found by name, converted, forecast, scored, drawn and exported.
+"""
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+from typing import NamedTuple
+
+NO_MEASUREMENT = 1e15
+"""Anything this large is missing, in any field. Its square still fits a float32."""
+
+
+class Role(NamedTuple):
+    """How to know a variable, and what to call it."""
+
+    standard_names: str
+    """A regular expression that matches whole standard names, in any case."""
+    names: str
+    """The same for variables' own names."""
+    default: str
+    """The standard name given to a variable that has none."""
+    copernicus: tuple[str, str]
+    """Its name and standard name at Copernicus Marine, which exports use."""
+
+
+@dataclass(frozen=True)
+class Kind:
+    """A row of the table.
+
+    Attributes:
+        roles: Its variable, under the kind's own name; or the two components of a current.
+        units: Those that models see. Any others that pint knows are converted, and back.
+        converted: False where all usual labels mean the same numbers.
+        squared_units: Of its variance; by default `units`, squared.
+        plausible: A bound, in `units`, on the size that nine values in ten stay under. It is wide
+            enough for any sea, and narrow enough to catch an offset of 273 or a factor of 100.
+        fill: From this size on a value is a fill, such as -999 or 9999.
+        bounds: The least and greatest value in `units`, for a quantity such as a concentration.
+            Forecasts stay within them, and a value a tenth of their range beyond is land.
+        zero_can_be_land: Whether a cell that holds 0 throughout is land.
+        has_depth: Whether it is measured at a level of the water.
+        conditioned_as: What networks are told that it is: one of `nn.interface.CONDITIONING_KINDS`.
+        colours: The cmocean map that draws it.
+    """
+
+    roles: Mapping[str, Role]
+    units: str
+    converted: bool = True
+    squared_units: str | None = None
+    plausible: float = float("inf")
+    fill: float = NO_MEASUREMENT
+    bounds: tuple[float, float] | None = None
+    zero_can_be_land: bool = False
+    has_depth: bool = True
+    conditioned_as: str = "scalar"
+    colours: str = "matter"
+
+
+def _velocity(compass: str, axis: str) -> str:
+    return (
+        rf"(surface_|baroclinic_)?(geostrophic_)?({compass}_sea_water|sea_(water|surface)_{axis})"
+        rf"_velocity(_assuming_\w+|_due_to_\w+|_at_[uv]_location)?"
+    )
+
+
+KINDS = {
+    "temperature": Kind(
+        {
+            "temperature": Role(
+                r"sea_surface_((foundation|skin|subskin)_)?temperature"
+                r"|sea_water_((potential|conservative)_)?temperature",
+                r"sst|analysed_sst|thetao|bigthetao|theta|tos|temp|temperature|votemper|sosstsst"
+                r"|water_temp|surf_temp|temp_sur|toce",
+                "sea_water_temperature",
+                ("thetao", "sea_water_potential_temperature"),
+            )
+        },
+        units="degC",
+        squared_units="K2",
+        plausible=45,
+        fill=900,
+        zero_can_be_land=True,
+        conditioned_as="temperature",
+        colours="thermal",
+    ),
+    "salinity": Kind(
+        {
+            "salinity": Role(
+                r"sea_surface_salinity|sea_water_((practical|absolute)_)?salinity",
+                r"so|sos|sss|salt|salinity|vosaline|sosaline|salt_sur|soce",
+                "sea_water_salinity",
+                ("so", "sea_water_salinity"),
+            )
+        },
+        units="1e-3",
+        converted=False,
+        squared_units="1e-6",
+        fill=90,
+        zero_can_be_land=True,
+        conditioned_as="salinity",
+        colours="haline",
+    ),
+    "sea_level": Kind(
+        {
+            "sea_level": Role(
+                r"sea_surface_(height|elevation)(_above_\w+)?",
+                r"zos|ssh|adt|sla|zeta|sossheig|surf_el|sea_level|etan",
+                "sea_surface_height_above_geoid",
+                ("zos", "sea_surface_height_above_geoid"),
+            )
+        },
+        units="m",
+        squared_units="m2",
+        plausible=12,
+        fill=9000,
+        zero_can_be_land=True,
+        has_depth=False,
+        conditioned_as="sea_level",
+        colours="deep_r",
+    ),
+    "currents": Kind(
+        {
+            "u": Role(
+                _velocity("eastward", "x"),
+                r"u|uos?|ugosa?|utotal|utide|uvel|ssu|water_u|vozocrtx|u_eastward|uoce"
+                r"|u_sur(_eastward)?|eastward_(\w+_)?current(_velocity)?",
+                "eastward_sea_water_velocity",
+                ("uo", "eastward_sea_water_velocity"),
+            ),
+            "v": Role(
+                _velocity("northward", "y"),
+                r"v|vos?|vgosa?|vtotal|vtide|vvel|ssv|water_v|vomecrty|v_northward|voce"
+                r"|v_sur(_northward)?|northward_(\w+_)?current(_velocity)?",
+                "northward_sea_water_velocity",
+                ("vo", "northward_sea_water_velocity"),
+            ),
+        },
+        units="m s-1",
+        squared_units="m2 s-2",
+        plausible=6,
+        fill=900,
+        zero_can_be_land=True,
+        conditioned_as="currents",
+        colours="ice",
+    ),
+    # Any other variable that the user names.
+    "scalar": Kind({}, units="1", converted=False),
+}

@@ -1,1 +1,0 @@
-"""Forecasts that need no network: climatology, persistence, and the blend of the two."""

@@ -1,1 +1,0 @@
-"""A trained network with its metadata and file, and the rollout."""

@@ -1,0 +1,1 @@
+"""Networks, their registry and their file."""

@@ -1,0 +1,148 @@
+"""What every network takes and gives, and the rollout that feeds its forecast back to it."""
+
+from collections.abc import Callable
+from typing import ClassVar, NamedTuple
+
+import torch
+from torch import Tensor, nn
+
+CONDITIONING_KINDS = ("temperature", "salinity", "sea_level", "currents", "scalar")
+"""What a network can be told that a field is. Stored weights depend on this order."""
+
+
+class Window(NamedTuple):
+    """All that a network may see: the recent past of one field on a batch of tiles.
+
+    Values are in standard units. NaN marks land, padding and whatever is not known.
+    """
+
+    frames: Tensor
+    """(batch, time, component, y, x), oldest first. A current has two components, a scalar one."""
+    normal: Tensor
+    """(batch, 1 + leads, component, y, x): the climatology at the last frame and at each lead."""
+    record: Tensor
+    """(batch,) days of data behind `normal`; 0 where there is none."""
+    kind: Tensor
+    """(batch,) index into `CONDITIONING_KINDS`."""
+    latitude: Tensor
+    """(batch,) degrees north of the tile's centre."""
+    cell: Tensor
+    """(batch, 2) height and width of a cell in km."""
+    year: Tensor
+    """(batch,) fraction of the year gone at the last frame."""
+
+
+class Batch(NamedTuple):
+    """Windows with what followed them and their weak labels."""
+
+    window: Window
+    targets: Tensor
+    """(batch, steps, component, y, x), NaN where there is no truth."""
+    labels: Tensor
+    """(batch, label) numeric weak labels, NaN where unknown."""
+    season: Tensor
+    """(batch,) 0 to 3 from the hemisphere's winter on, -1 where unknown."""
+    task: Tensor
+    """(batch,) the tile that each window was cut from."""
+
+
+class Code(NamedTuple):
+    """What an encoder infers about a task."""
+
+    z: Tensor
+    """(batch, latent); `latent` is 0 for a network with no encoder."""
+    labels: Tensor | None = None
+    """(batch, label) estimates, standardised like the labels that were trained on."""
+    season: Tensor | None = None
+    """(batch, 4) logits."""
+
+
+class Inference(NamedTuple):
+    """One call's result."""
+
+    mean: Tensor
+    """(batch, block, component, y, x)."""
+    spread: Tensor
+    """(batch, block, 1, y, x), the expected RMS error; with no component if there is none."""
+    z: Tensor
+
+
+class Network(nn.Module):
+    """A forecaster of one field, adapted by a code that it infers once from the first window.
+
+    Subclasses take `components`, `labels` (how many) and their own JSON-able options as keywords.
+    """
+
+    stages: tuple[str, ...] = ("forecast",)
+    """Keys of `training.stages.STAGES`, trained in this order."""
+    universal: ClassVar[bool] = False
+    """Whether one instance serves every kind of field, free of units."""
+    gives_spread: ClassVar[bool] = False
+    """Whether `infer` gives an expected error, from which ensembles are made."""
+    history: int = 20
+    """Frames in a full window."""
+    fewest: int = 20
+    """Fewest frames that it can forecast from."""
+    lookback: int = 0
+    """Frames before the window that it also uses when the record has them."""
+    block: int = 1
+    """Steps given by one call."""
+
+    mean: Tensor
+    std: Tensor
+
+    def __init__(self, components: int) -> None:
+        super().__init__()
+        # `fit` sets these from the training dates; a universal network ignores them.
+        self.register_buffer("mean", torch.zeros(components, 1, 1))
+        self.register_buffer("std", torch.ones(components, 1, 1))
+
+    def leads(self, steps: int) -> int:
+        """How far ahead the whole calls that make `steps` reach."""
+        return -(-steps // self.block) * self.block
+
+    def encode(self, window: Window) -> Code:
+        """Infer the task."""
+        return Code(window.frames.new_zeros(len(window.frames), 0))
+
+    def forward(self, window: Window, z: Tensor) -> Tensor:
+        """The next `block` frames, (batch, block, component, y, x), finite everywhere."""
+        raise NotImplementedError
+
+    def infer(self, window: Window, z: Tensor | None = None) -> Inference:
+        """Encode the window unless `z` is given, and forecast from it."""
+        z = self.encode(window).z if z is None else z
+        mean = self(window, z)
+        return Inference(mean, mean[:, :, :0], z)
+
+
+DAYS_A_YEAR = 365.25
+
+
+def rollout(
+    advance: Callable[[Window], Tensor], window: Window, steps: int, keep: int, step_days: float = 1
+) -> Tensor:
+    """Call `advance` on a sliding window of at most `keep` frames.
+
+    The window may hold tiles or whole regions. Returns (batch, steps, component, y, x); land holds
+    whatever `advance` put there.
+    """
+    land = window.frames[:, -1:].isnan()
+    blocks = [advance(window)]
+    while sum(block.shape[1] for block in blocks) < steps:
+        made = blocks[-1].shape[1]
+        frames = torch.cat([window.frames, blocks[-1].masked_fill(land, torch.nan)], 1)
+        window = window._replace(
+            frames=frames[:, -keep:],
+            normal=window.normal[:, made:],
+            year=window.year + made * step_days / DAYS_A_YEAR,
+        )
+        blocks.append(advance(window))
+    return (blocks[0] if len(blocks) == 1 else torch.cat(blocks, 1))[:, :steps]
+
+
+def predict(network: Network, window: Window, steps: int, z: Tensor | None = None) -> Tensor:
+    """Forecast a batch of tiles, each on its own; the encoder runs once unless `z` is given."""
+    code = network.encode(window).z if z is None else z
+    keep = network.history + network.lookback
+    return rollout(lambda current: network(current, code), window, steps, keep)

@@ -1,0 +1,79 @@
+"""Where networks run, on how many threads, and in what precision."""
+
+import ctypes
+import os
+import platform
+from collections.abc import Callable, Iterator
+from concurrent.futures import ThreadPoolExecutor
+from functools import cache
+
+import torch
+
+from xdyad._threads import Result, map_on
+from xdyad.errors import InputError
+
+_TILES_AT_ONCE = {"cpu": 2, "cuda": 128}
+_MALLOC_THRESHOLDS = {-1: 2**26, -3: 2**25}  # M_TRIM_THRESHOLD and M_MMAP_THRESHOLD
+
+
+def choose_device(device: str | torch.device | None = None) -> torch.device:
+    """The named device; by default a CUDA GPU if there is one, else the CPU."""
+    if device in (None, "auto"):
+        return torch.device("cuda" if torch.cuda.is_available() else "cpu")
+    try:
+        return torch.empty(0, device=device).device
+    except (AssertionError, RuntimeError) as error:
+        raise InputError(f"device={device!r} is not available here; pass device='cpu'.") from error
+
+
+def trains_faster_in_bfloat16(device: torch.device) -> bool:
+    """Whether the hardware has bfloat16 units; emulating them is far slower than float32."""
+    if device.type == "cuda":
+        return torch.cuda.is_bf16_supported(including_emulation=False)
+    return device.type == "cpu" and torch.cpu._is_avx512_bf16_supported()
+
+
+@cache
+def _keep_freed_memory() -> None:
+    """Have glibc reuse freed tensors, where it would unmap them and fault each page in anew.
+
+    These are the thresholds that it reaches by itself once a large array has been freed. Dask's
+    workers start with that turned off, which halves a network's speed.
+    """
+    if platform.libc_ver()[0] == "glibc":
+        for setting, size in _MALLOC_THRESHOLDS.items():
+            ctypes.CDLL(None).mallopt(setting, size)
+
+
+def side_by_side(
+    infer: Callable[[slice], Result], tiles: int, device: torch.device
+) -> Iterator[Result]:
+    """`infer` of each run of a few of the tiles, in order, without gradients.
+
+    On a CPU each of torch's threads takes whole runs, since a tile's convolutions are too small
+    to share out well. Only a few results wait at a time.
+    """
+    at_once = _TILES_AT_ONCE.get(device.type, 16)
+    runs = [slice(first, min(first + at_once, tiles)) for first in range(0, tiles, at_once)]
+    _keep_freed_memory()
+    infer, threads = torch.inference_mode()(infer), torch.get_num_threads()
+    if device.type != "cpu" or min(threads, len(runs)) < 2:
+        yield from map(infer, runs)
+        return
+
+    def on_its_share(run: slice) -> Result:
+        if torch.get_num_threads() != (share := max(threads // len(runs), 1)):
+            torch.set_num_threads(share)
+        return infer(run)
+
+    torch.set_num_threads(1)  # or the caller's own threads would spin beside the pool's
+    try:
+        yield from map_on(_pool(threads, os.getpid()), on_its_share, runs, 2 * threads)
+    finally:
+        torch.set_num_threads(threads)
+
+
+@cache
+def _pool(threads: int, process: int) -> ThreadPoolExecutor:
+    """Shared by all of Dask's threads, which would each bring as many. A fork needs its own."""
+    return ThreadPoolExecutor(threads, "xdyad-tiles")

@@ -1,0 +1,176 @@
+"""Our DyAd for the smoke flows: advect the field along itself, and learn its forcing."""
+
+from collections.abc import Sequence
+
+import torch
+from torch import Tensor, nn
+from torch.nn import functional as F
+
+from xdyad.errors import InputError
+from xdyad.models.base import Code, Window
+from xdyad.models.dyad_v1 import TILE, UNet
+from xdyad.models.layers import AdaIN
+from xdyad.models.paper.layers import Encoder, Standardised
+from xdyad.simulate.box import Projection, carry, carry_itself, on_faces
+
+_SMOOTHNESS = 0.3
+
+
+def _less_row_means(field: Tensor) -> Tensor:
+    return field - field.mean(-1, keepdim=True)
+
+
+def _at_centres(faces: Tensor) -> Tensor:
+    return F.avg_pool2d(F.pad(faces, (0, 0, 1, 1), mode="replicate"), (2, 1), 1)
+
+
+def _upward(curl: Tensor) -> Tensor:
+    """The push along y that has this curl, on the inner faces, less each row's mean."""
+    return _less_row_means(F.pad(curl.cumsum(-1), (1, 0)))
+
+
+def _curl_of_push(before: Tensor, after: Tensor) -> Tensor:
+    """Pressure has no curl, so the curl of what carrying leaves unexplained is the push's."""
+    remainder = after - carry_itself(before)
+    return remainder[:, 1:, 1:].diff(dim=-1) - remainder[:, :1, :, 1:].diff(dim=-2)
+
+
+def explanations(before: Tensor, after: Tensor) -> Tensor:
+    """The push along x alone, and the one along y alone, that turn `before` into `after`.
+
+    All three are (batch, 2, y, x). Pressure hides each push's mean across its direction.
+    """
+    curl = _curl_of_push(before, after)
+    return torch.cat([-_at_centres(_upward(curl.mT)).mT, _at_centres(_upward(curl))], 1)
+
+
+def buoyancy(frames: Tensor) -> Tensor:
+    """The buoyancy (batch, 1, y, x) that drove the last step of (batch, 3, 2, y, x) frames.
+
+    A step shows it only up to a profile in y. But the flow bends that profile, so the next step
+    reveals it, by linear least squares.
+    """
+    first, second, third = frames.unbind(1)
+    size = first.shape[-1]
+    identity = torch.eye(size, device=frames.device)
+    rows = identity[:, :, None].expand(len(frames), -1, -1, size)
+    carried = carry(torch.cat([explanations(first, second)[:, 1:], rows], 1), first)
+    seen = _upward(_curl_of_push(second, third))
+
+    bent = _less_row_means(F.avg_pool2d(carried, (2, 1), 1)).flatten(2)
+    unexplained, design = seen.flatten(2) - bent[:, :1], bent[:, 1:]
+    slopes = identity.diff(dim=0)
+    # The last term fixes the profile's mean, which moves nothing.
+    normal = design @ design.mT + _SMOOTHNESS * slopes.T @ slopes + 1 / size
+    profile = torch.linalg.solve_ex(normal, design @ unexplained.mT).result
+
+    means = carried.mean(-1, keepdim=True)
+    hidden = means[:, :1] + (means[:, 1:] * profile[..., None]).sum(1, keepdim=True)
+    return _at_centres(seen) + hidden - hidden.mean(2, keepdim=True)
+
+
+_PAST_STEPS = 6
+_PUSH = 0.25
+"""A typical push, as a share of the flow's speed."""
+
+
+def speed(window: Window) -> Tensor:
+    """The RMS of the last frames, (batch, 1, 1, 1): the unit in which the network works."""
+    recent = window.frames[:, -_PAST_STEPS:].nan_to_num()
+    return recent.square().mean((1, 2, 3, 4)).sqrt().clamp(min=1e-3)[:, None, None, None]
+
+
+class AdvectiveDyAd(Standardised):
+    """For incompressible flow in a closed 64 x 64 box, on faces, in cells a step.
+
+    A U-Net, adapted by z, infers hidden tracers from the window. At each step the flow carries
+    itself and the tracers, a small network turns them into a push, and pressure removes the
+    divergence. Carrying and pressure are the simulator's own; the rest is learned.
+
+    Args:
+        components: Must be 2.
+        labels: How many numeric weak labels there are.
+        buoyant: Also tell it that one tracer pushes upward, and start that tracer from a
+            least-squares estimate. The networks then learn only corrections.
+        tracers: How many hidden tracers there are. The first two push along x and along y.
+        widths: Channels at each level of the U-Net.
+        depths: Blocks at each level.
+        encoder_widths: Channels of the encoder's convolutions.
+        latent: The size of z.
+    """
+
+    stages = ("encoder", "short carry", "carry")
+    block = 20
+    alpha = beta = 1.0
+
+    def __init__(
+        self,
+        components: int,
+        labels: int,
+        buoyant: bool = False,
+        tracers: int = 6,
+        widths: Sequence[int] = (48, 64, 96, 128),
+        depths: Sequence[int] = (1, 2, 2, 2),
+        encoder_widths: Sequence[int] = (8, 16, 32, 64),
+        latent: int = 32,
+    ) -> None:
+        super().__init__(components)
+        if components != 2:
+            raise InputError(
+                "The smoke presets carry a velocity along itself, but this field is a scalar. "
+                "Name a (u, v) pair in variables=, or use preset='paper'."
+            )
+        self.buoyant = buoyant
+        self.encoder = Encoder(components, labels, encoder_widths, latent)
+        self.project = Projection(TILE)
+        maps = 6 * _PAST_STEPS + 4
+        self.stem = nn.Conv2d(maps, widths[0], 3, padding=1)
+        self.place = nn.Parameter(torch.zeros(widths[0], TILE, TILE))
+        self.unet = UNet(widths, depths, latent)
+        self.tracers = nn.Conv2d(widths[0] + maps, tracers, 3, padding=1, padding_mode="replicate")
+        self.expand = nn.Conv2d(tracers + 2, 32, 3, padding=1)
+        self.adapt = AdaIN(latent, 32, normalize=False)
+        self.remainder = nn.Conv2d(16, tracers + 2, 3, padding=1, bias=False)
+        nn.init.zeros_(self.remainder.weight)
+        with torch.no_grad():
+            self.tracers.weight[:2] = 0
+
+    def encode(self, window: Window) -> Code:
+        if (window.latitude.isfinite().any() | window.frames[:, -1].isnan().any()).item():
+            raise InputError(
+                "The smoke presets need a closed 64 x 64 box on a plain (y, x) grid, but this data "
+                "has latitudes, land or fewer cells. For a sea use preset='dyad' or 'paper'."
+            )
+        return self.encoder(self.recent(window))
+
+    def forward(self, window: Window, z: Tensor, steps: int = block) -> Tensor:
+        unit = speed(window)
+        frames = window.frames[:, -_PAST_STEPS - 1 :].nan_to_num()
+        velocity, tracers = frames[:, -1], self._infer(frames, unit, z)
+        future = []
+        for _ in range(steps):
+            seen = torch.cat([tracers, velocity / unit], 1)
+            gate, value = self.adapt(self.expand(seen), z).chunk(2, 1)
+            # Bounded, so that no rollout can overflow.
+            remainder = self.remainder(F.silu(gate) * value).float().tanh() / 8
+            with torch.autocast(z.device.type, enabled=False):
+                push = _PUSH * unit * on_faces(tracers[:, :2] + remainder[:, :2])
+                tracers = carry(tracers + remainder[:, 2:], velocity)
+                velocity = self.project(carry_itself(velocity) + push)
+            future.append(velocity)
+        return torch.stack(future, 1)
+
+    def _infer(self, frames: Tensor, unit: Tensor, z: Tensor) -> Tensor:
+        """The tracers at the last frame, (batch, tracer, y, x), in units of a typical push."""
+        with torch.autocast(z.device.type, enabled=False):
+            before, after = frames[:, :-1].flatten(0, 1), frames[:, 1:].flatten(0, 1)
+            pushes = explanations(before, after)
+            pushes = torch.cat([pushes, carry(pushes, before)], 1).reshape(len(z), -1, TILE, TILE)
+            guess = buoyancy(frames[:, -3:]) if self.buoyant else torch.zeros_like(pushes[:, :1])
+            guess, pushes = guess / (_PUSH * unit), pushes / (_PUSH * unit)
+        maps = [frames.flatten(1, 2) / unit, pushes, guess, unit.log().expand_as(guess)]
+        stacked = torch.cat(maps, 1).contiguous(memory_format=torch.channels_last)
+        stem = self.stem(stacked)
+        hidden = self.unet(stem + self.place.to(stem), z)
+        tracers = self.tracers(torch.cat([hidden, stacked.to(hidden)], 1)).float().contiguous() / 4
+        return carry(tracers + F.pad(guess, (0, 0, 0, 0, 1, tracers.shape[1] - 2)), frames[:, -2])

@@ -1,0 +1,52 @@
+"""Every network that `fit(preset=...)` can train and a model file can name."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from typing import Any
+
+from xdyad.models.base import Network
+from xdyad.models.dyad_v1 import DyAdV1
+from xdyad.models.paper.advective import AdvectiveDyAd
+from xdyad.models.paper.baselines import FNO, Plain, PredRNN, VarSepNet
+from xdyad.models.paper.dyad import PaperDyAd
+from xdyad.models.paper.meta_learning import MAML, MetaNet, ModularAttention, ModularWeights
+
+
+@dataclass(frozen=True)
+class Preset:
+    """A network, built as `network(components=, labels=, **options)`, and how it trains."""
+
+    network: type[Network]
+    options: Mapping[str, Any] = field(default_factory=dict)
+    steps: int = 3
+    """Steps that the training loss runs over."""
+    batch_size: int = 16
+    learning_rate: float = 1e-3
+    weight_decay: float = 4e-4
+    muon: bool = False
+    average: float = 0.0
+    """Decay of the running mean of the weights; 0 for none."""
+
+
+_RESNET = {"backbone": "resnet", "widths": (64, 64, 128, 128, 256, 256, 512, 512, 512)}
+_UNET = {"backbone": "unet", "widths": (60, 120, 240, 480)}
+
+DEFAULT_PRESET = "dyad"
+PRESETS = {
+    DEFAULT_PRESET: Preset(DyAdV1, steps=10, batch_size=8, weight_decay=0.01, average=0.98),
+    "paper": Preset(PaperDyAd),
+    "paper-unet": Preset(PaperDyAd, {"backbone": "unet", "widths": (64, 128, 256, 512)}),
+    "smoke": Preset(AdvectiveDyAd, steps=20, learning_rate=3e-3, weight_decay=0.01, muon=True),
+    "smoke-buoyant": Preset(AdvectiveDyAd, {"buoyant": True, "widths": (32, 48, 64, 64)}, steps=20),
+    "resnet": Preset(Plain, _RESNET),
+    "resnet-c": Preset(Plain, _RESNET | {"supervised": True}),
+    "u-net": Preset(Plain, _UNET),
+    "unet-c": Preset(Plain, _UNET | {"supervised": True}),
+    "predrnn": Preset(PredRNN),
+    "varsepnet": Preset(VarSepNet),
+    "mod-attn": Preset(ModularAttention),
+    "mod-wt": Preset(ModularWeights),
+    "metanet": Preset(MetaNet),
+    "maml": Preset(MAML),
+    "fno": Preset(FNO),
+}

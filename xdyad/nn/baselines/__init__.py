@@ -1,1 +1,0 @@
-"""The networks that the DyAd paper compares itself with, and the Fourier neural operator."""

@@ -1,1 +1,0 @@
-"""Networks for short windows of a low-dimensional trajectory."""

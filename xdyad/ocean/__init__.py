@@ -1,1 +1,0 @@
-"""Labelled ocean data: recognition, the standard form, grids, tiles, labels and spectra."""

@@ -1,0 +1,1 @@
+"""A user's Dataset in standard form, and the way back."""

@@ -1,0 +1,131 @@
+"""What xdyad sees in a Dataset, as text. It reads coordinates only, and never raises."""
+
+from collections.abc import Callable, Iterator, Sequence
+
+import xarray as xr
+
+from xdyad.cf.detect import (
+    Field,
+    find_axes,
+    find_fields,
+    gridded_variables,
+    names_of,
+    spoken_kinds,
+    variable_roles,
+)
+from xdyad.cf.grid import spacing, wraps
+from xdyad.cf.names import LEAD, RUN_DIMS, Names
+from xdyad.cf.time import Clock, show_time
+from xdyad.cf.units import Units, given_units, stated_units
+from xdyad.errors import XdyadError
+from xdyad.record.levels import surface
+from xdyad.record.regrid import Placer
+from xdyad.record.resample import daily_means, in_order
+
+_MOST_NAMES = 8
+
+Rows = Iterator[tuple[str, str]]
+
+
+def describe(
+    ds: xr.Dataset,
+    *,
+    variables: Sequence[str] | None = None,
+    names: Names | None = None,
+    units: Units | None = None,
+    depth: float | None = None,
+) -> str:
+    """The fields, time, level and grid that were recognised, and what is missing or in doubt.
+
+    The keywords are those of `standardize`.
+    """
+    rows: list[tuple[str, str]] = []
+    fields: list[Field] = []
+
+    def attempt(section: Callable[[], Rows]) -> None:
+        try:
+            rows.extend(section())
+        except XdyadError as error:
+            rows.append(("problem", str(error)))
+        except Exception as error:  # a repr that raises hides the very data that it should explain
+            rows.append(("problem", f"{type(error).__name__}: {error}"))
+
+    def found() -> Rows:
+        fields.extend(find_fields(ds, variables, names))
+        told = given_units(ds, fields, units)
+        for field in fields:
+            name = field.names[0]
+            label = told.get(name) or stated_units(ds.variables[name].attrs) or "no units"
+            yield field.kind.replace("_", " "), f"{', '.join(field.names)} ({label})"
+
+    attempt(found)
+    if fields:
+        attempt(lambda: _record(ds, fields[0], names, depth))
+        attempt(lambda: _grid(ds, fields, names))
+    attempt(lambda: _absent(ds, fields, names))
+    lines = (f"  {label:<12} {text}" for label, text in dict.fromkeys(rows))
+    return "\n".join(["<xdyad>", *lines])
+
+
+def _record(ds: xr.Dataset, field: Field, names: Names | None, depth: float | None) -> Rows:
+    runs = [dim for dim in RUN_DIMS if dim in ds.variables[field.names[0]].dims]
+    if runs:
+        yield "runs", ", ".join(f"{dim}: {ds.sizes[dim]}" for dim in runs)
+        if LEAD in runs:
+            return
+    source = surface(ds.isel(dict.fromkeys(runs, 0)), field.names[0], names, depth)
+    if source.level:
+        yield "level", source.level.record
+    if source.axes.task:
+        yield "tasks", str(ds.sizes[source.axes.task])
+    _, labels, _ = in_order({}, source.dates(source.axes.geographic))
+    _, labels, averaged = daily_means({}, labels)
+    clock = Clock.of(labels)
+    notes = [f"{show_time(labels[0])} to {show_time(labels[-1])}", _count(len(labels), "frame")]
+    if clock.calendar and len(labels) > 1:
+        step = _count(int(clock.step), "month" if clock.monthly else "day")
+        notes.append(f"{step} apart")
+    if missing := clock.end + 1 - len(labels):
+        notes.append(f"{missing} missing")
+    if averaged:
+        notes.append(f"each the mean of {averaged}")
+    if clock.calendar and clock.calendar.name:
+        notes.append(f"{clock.calendar.name} calendar")
+    yield "time", ", ".join(notes)
+
+
+def _grid(ds: xr.Dataset, fields: Sequence[Field], names: Names | None) -> Rows:
+    axes = {name: find_axes(ds, name, names) for name in names_of(fields)}
+    placer = Placer(ds, fields, axes, names, centre_globe=False)
+    for mesh in placer.homes.values():
+        size = " x ".join(map(str, mesh.shape))
+        if not mesh.geographic:
+            yield "grid", f"{size}, plain ({', '.join(mesh.dims)})"
+        elif mesh.regular:
+            steps = dict.fromkeys(f"{spacing(axis):.3g}" for axis in (mesh.y, mesh.x))
+            globe = ", round the globe" if wraps(mesh.x) else ""
+            yield "grid", f"{size} at {' x '.join(steps)} degrees, {mesh.extent}{globe}"
+        else:
+            shape = "curvilinear; regridded with xESMF" if mesh.curved else "uneven; regridded"
+            yield "grid", f"{size}, {mesh.extent}, {shape}"
+    if any(placer.staggered(field) for field in fields):
+        yield "staggered", "currents move to the cell centres"
+
+
+def _absent(ds: xr.Dataset, fields: Sequence[Field], names: Names | None) -> Rows:
+    roles = variable_roles(ds, names)
+    held = {"currents" if role in ("u", "v") else role for role in roles.values()}
+    missing = spoken_kinds(but=held)
+    for role, partner in (("u", "northward"), ("v", "eastward")):
+        if {"u", "v"} & set(roles.values()) == {role}:
+            lone = next(name for name in roles if roles[name] == role)
+            missing.append(f"currents ({lone} has no {partner} partner)")
+    if missing:
+        yield "missing", ", ".join(missing)
+    if unused := [name for name in gridded_variables(ds) if name not in names_of(fields)]:
+        more = f" and {len(unused) - _MOST_NAMES} more" if len(unused) > _MOST_NAMES else ""
+        yield "not used", f"{', '.join(unused[:_MOST_NAMES])}{more}; variables= adds any of them"
+
+
+def _count(number: int, noun: str) -> str:
+    return f"{number} {noun}{'' if number == 1 else 's'}"

@@ -1,0 +1,135 @@
+"""Apply a NumPy function to a record without loading it, whatever holds the record."""
+
+import sys
+from collections.abc import Callable, Hashable, Mapping, Sequence
+from typing import Any
+
+import numpy as np
+import xarray as xr
+from xarray.backends import BackendArray
+from xarray.core import indexing
+
+from xdyad.cf.grid import as_slice
+
+_BLOCK = 2**23
+
+
+def lazily(
+    function: Callable[..., np.ndarray],
+    *inputs: xr.Variable,
+    dims: Sequence[Hashable],
+    consumes: Sequence[Sequence[Hashable]] | None = None,
+    makes: Mapping[Any, int] | None = None,
+) -> xr.Variable:
+    """`function(*inputs)` as float32 over `dims`, worked out only for the parts that are read.
+
+    Each input reaches the function with its axes in the order of `dims`, ready to broadcast. As
+    in `xarray.apply_ufunc`, the dimensions that it `consumes` come whole and last, and those that
+    the function `makes` are the last of `dims`. Dask inputs give a Dask result.
+    """
+    core = [list(each) for each in consumes or [()] * len(inputs)]
+    made = dict(makes or {})
+    if all(item.chunks is None for item in inputs):
+        array: Any = indexing.LazilyIndexedArray(_Derived(function, inputs, dims, core, made))
+        # The wrappers of `xarray.open_dataset`, so that the result behaves like any opened file.
+        return xr.Variable(dims, indexing.MemoryCachedArray(indexing.CopyOnWriteArray(array)))
+    loop = [dim for dim in dims if dim not in made]
+    whole = [
+        item.transpose(*loop, *own, missing_dims="ignore").chunk(dict.fromkeys(own, -1))
+        for item, own in zip(inputs, core, strict=True)
+    ]
+    return xr.apply_ufunc(
+        function,
+        *whole,
+        input_core_dims=core,
+        output_core_dims=[list(made)],
+        exclude_dims={dim for own in core for dim in own},
+        dask="parallelized",
+        output_dtypes=[np.float32],
+        dask_gufunc_kwargs={"output_sizes": made},
+        keep_attrs=False,
+    )
+
+
+def per_frame(
+    function: Callable[[np.ndarray], np.ndarray], variable: xr.Variable, plane: Mapping[str, int]
+) -> xr.Variable:
+    """Lazily map the last two axes of a variable to those of `plane`."""
+    *outer, y, x = variable.dims
+    source = renamed(variable, {y: "old_y", x: "old_x"})
+    dims = [*outer, *plane]
+    return lazily(function, source, dims=dims, consumes=[source.dims[-2:]], makes=plane)
+
+
+def renamed(variable: xr.Variable, names: Mapping[Any, str]) -> xr.Variable:
+    """The same data, still lazy, over dimensions with other names."""
+    result = variable.to_base_variable().copy(deep=False)
+    result.dims = tuple(names.get(dim, dim) for dim in variable.dims)
+    return result
+
+
+def loaded(variables: Sequence[xr.Variable]) -> list[np.ndarray]:
+    """Values of several variables, sharing one Dask computation."""
+    if all(variable.chunks is None for variable in variables):
+        return [variable.values for variable in variables]
+    import dask
+
+    arrays = [item.data for item in variables]
+    # A task that waits on the cluster it runs in can deadlock, so a worker reads for itself,
+    # unless the data was persisted and only the cluster has it.
+    cluster = sys.modules.get("distributed")
+    alone = (
+        cluster and hasattr(cluster.worker.thread_state, "key") and not cluster.futures_of(arrays)
+    )
+    values = dask.compute(*arrays, scheduler="synchronous" if alone else None)
+    return [np.asarray(each) for each in values]
+
+
+class _Derived(BackendArray):
+    """xarray's own kind of lazy array, which costs no import and no task graph."""
+
+    def __init__(
+        self,
+        function: Callable[..., np.ndarray],
+        inputs: Sequence[xr.Variable],
+        dims: Sequence[Hashable],
+        core: list[list[Hashable]],
+        made: dict[Hashable, int],
+    ) -> None:
+        self.function, self.inputs, self.core = function, inputs, core
+        self.loop = [dim for dim in dims if dim not in made]
+        sizes = {dim: size for item in inputs for dim, size in item.sizes.items()} | made
+        self.shape = tuple(sizes[dim] for dim in dims)
+        self.dtype = np.dtype(np.float32)
+
+    def __getitem__(self, key: indexing.ExplicitIndexer) -> np.ndarray:
+        support = indexing.IndexingSupport.OUTER
+        return indexing.explicit_indexing_adapter(key, self.shape, support, self._read)
+
+    def _read(self, key: tuple[Any, ...]) -> np.ndarray:
+        points = tuple(axis for axis, part in enumerate(key) if isinstance(part, int | np.integer))
+        parts = [[part] if axis in points else part for axis, part in enumerate(key)]
+        if len(parts) == len(self.loop):
+            return self._block(parts).squeeze(points)
+        # Whole frames are needed for any part of one, so take a few of them at a time.
+        time = len(self.loop) - 1
+        frames = np.arange(self.shape[time])[parts[time]]
+        count = min(len(frames), len(frames) * self.inputs[0].size // self.shape[time] // _BLOCK)
+        blocks = [
+            self._block([*parts[:time], as_slice(some) if some.size else some, *parts[time + 1 :]])
+            for some in np.array_split(frames, max(count, 1))
+        ]
+        return np.concatenate(blocks, time).squeeze(points)
+
+    def _block(self, parts: Sequence[Any]) -> np.ndarray:
+        chosen = dict(zip(self.loop, parts, strict=False))
+        blocks = []
+        for item, own in zip(self.inputs, self.core, strict=True):
+            values = item[{dim: chosen[dim] for dim in self.loop if dim in item.dims}].values
+            order = [item.dims.index(dim) for dim in (*self.loop, *own) if dim in item.dims]
+            absent = [axis for axis, dim in enumerate(self.loop) if dim not in item.dims]
+            blocks.append(np.expand_dims(values.transpose(order), absent))
+        result = self.function(*blocks)
+        for axis in range(len(self.loop), len(parts)):
+            result = result[(slice(None),) * axis + (parts[axis],)]
+        return np.ascontiguousarray(result)

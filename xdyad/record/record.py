@@ -1,0 +1,232 @@
+"""A record in standard form: how to read it in pieces, and how to give results back."""
+
+from __future__ import annotations
+
+from collections.abc import Hashable, Mapping
+from dataclasses import dataclass
+from itertools import pairwise
+from typing import Any
+
+import numpy as np
+import xarray as xr
+from numpy.typing import ArrayLike
+
+from xdyad.cf.detect import Field, names_of
+from xdyad.cf.grid import Grid
+from xdyad.cf.time import Clock
+from xdyad.cf.units import Conversion
+from xdyad.record.lazy import loaded
+from xdyad.record.masking import fill_size, holds_fills
+
+# Attributes that describe the input's storage, values or neighbours, and are false of any result.
+_STALE = {
+    *("scale_factor", "add_offset", "missing_value"),
+    *("valid_min", "valid_max", "valid_range", "actual_range", "unit", "Unit", "Units"),
+    *("bounds", "coordinates", "grid_mapping", "ancillary_variables", "cell_measures"),
+    *("cell_methods", "formula_terms", "grid", "location", "axis"),
+}
+
+
+def lasting(attrs: Mapping[Any, Any]) -> dict[Any, Any]:
+    """The attributes that stay true of standardised data and of forecasts."""
+    return {key: value for key, value in attrs.items() if key not in _STALE and str(key)[:1] != "_"}
+
+
+@dataclass(frozen=True, eq=False)
+class Origin:
+    """Everything that standardising changed and a result gets back."""
+
+    dims: dict[str, str]
+    """The user's name for each standard dimension."""
+    places: dict[str, slice | np.ndarray]
+    """For each horizontal dimension, the standard index of each of the user's rows or columns."""
+    coords: dict[str, xr.Variable]
+    """The user's horizontal coordinates, and the level."""
+    conversions: dict[str, Conversion]
+    attrs: dict[str, dict[Hashable, Any]]
+
+    def restore(self, result: xr.Dataset) -> xr.Dataset:
+        places = {dim: index for dim, index in self.places.items() if dim in result.dims}
+        result = result.drop_vars(list(places), errors="ignore").isel(places)
+        renames = {old: new for old, new in self.dims.items() if old != new}
+        result = result.rename(
+            {old: new for old, new in renames.items() if old in (*result.dims, *result.coords)}
+        )
+        fields = {}
+        for name in self.conversions.keys() & result.data_vars.keys():
+            item = result.variables[name]
+            kept = {key: value for key, value in item.attrs.items() if key != "units"}
+            values = self.conversions[name].from_standard(item.data)
+            fields[name] = xr.Variable(item.dims, values, kept | self.attrs[name])
+        coords = {
+            name: item for name, item in self.coords.items() if set(item.dims) <= set(result.dims)
+        }
+        return result.assign(fields).assign_coords(coords)
+
+
+_EVERY = slice(None)
+_MASK_FRAMES = 20
+_MASK_VALUES = 2**24
+
+
+@dataclass(frozen=True, eq=False)
+class Record:
+    """What `as_record` makes of a Dataset. It is cheap to pickle when its data is lazy."""
+
+    data: xr.Dataset
+    """([task,] time, latitude or y, longitude or x), ascending, float32, in standard units, with
+    land NaN. Missing days are absent."""
+    fields: tuple[Field, ...]
+    grid: Grid
+    clock: Clock
+    origin: Origin
+
+    @property
+    def names(self) -> list[str]:
+        """The variables of all fields."""
+        return names_of(self.fields)
+
+    @property
+    def tasks(self) -> int:
+        """Separate systems; 1 without a task dimension."""
+        return self.data.sizes.get("task", 1)
+
+    @property
+    def step_days(self) -> float:
+        """Days in one step; NaN for numbered steps."""
+        return self.clock.step_days
+
+    @property
+    def positions(self) -> np.ndarray:
+        """(time,) whole steps since the first frame."""
+        return self.clock.positions
+
+    def position(self, init: Any = None) -> int:
+        """The position of a date, whatever its time of day, or of the last frame.
+
+        Raises InputError before the record and LateDataError after it.
+        """
+        return self.clock.position(init)
+
+    def start(self, init: Any = None) -> int:
+        """Like `position`, for the last frame that a forecast from `init` may use.
+
+        A month or a year is refused. Of hourly data, it is the last day complete by `init`.
+        """
+        return self.clock.start(init)
+
+    def times(self, positions: ArrayLike) -> np.ndarray:
+        """Time labels in the user's calendar and stamp, also before and after the record."""
+        return self.clock.times(positions)
+
+    def years(self, positions: ArrayLike) -> np.ndarray:
+        """Times as years, such as 2003.25; NaN for numbered steps."""
+        return self.clock.years(positions)
+
+    def read(
+        self,
+        field: Field,
+        start: int,
+        stop: int,
+        rows: slice = _EVERY,
+        cols: slice = _EVERY,
+        tasks: slice = _EVERY,
+    ) -> np.ndarray:
+        """A fresh float32 (task, stop - start, component, y, x), NaN at absent positions."""
+        first, last = np.searchsorted(self.positions, (start, stop))
+        height, width = self.grid.shape
+        plane = (len(range(height)[rows]), len(range(width)[cols]))
+        shape = (len(range(self.tasks)[tasks]), stop - start, len(field.names), *plane)
+        whole = last - first == stop - start
+        frames = np.empty(shape, np.float32) if whole else np.full(shape, np.nan, np.float32)
+        if last > first:
+            slots = _EVERY if whole else self.positions[first:last] - start
+            key = (tasks, slice(first, last), rows, cols)[0 if "task" in self.data.dims else 1 :]
+            parts = [self.data.variables[name][key] for name in field.names]
+            for component, values in enumerate(loaded(parts)):
+                frames[:, :, component][:, slots] = values
+        # Early frames show how land is marked, but a fill value can first appear on any day.
+        limit = fill_size(field.kind if self.grid.geographic else "scalar")
+        if holds_fills(frames, limit):
+            frames[np.abs(frames) >= limit] = np.nan
+        return frames
+
+    def mask(self, field: Field) -> np.ndarray:
+        """(task, y, x): cells with a value in any of up to 20 of the last frames that hold data."""
+        cells = np.zeros((self.tasks, *self.grid.shape), bool)
+        block = int(np.clip(_MASK_VALUES // cells.size, 2, _MASK_FRAMES))
+        seen = 0
+        for stop in range(len(self.positions), 0, -block)[: 3 * _MASK_FRAMES // block]:
+            frames = slice(max(stop - block, 0), stop)
+            parts = loaded([self.data.variables[name][..., frames, :, :] for name in field.names])
+            present = np.logical_and.reduce([np.isfinite(part) for part in parts])
+            present = present.reshape(self.tasks, -1, *self.grid.shape)
+            cells |= present.any(1)
+            seen += present.any((0, 2, 3)).sum()
+            # Frames that agree show that there are no clouds to see through.
+            if seen >= _MASK_FRAMES or (seen > 1 and (present == cells[:, None]).all()):
+                break
+        return cells
+
+    def restore(self, result: xr.Dataset) -> xr.Dataset:
+        """A result in the user's units, attributes, dimension names, directions and longitudes.
+
+        Other dimensions and variables pass through, and Dask arrays stay lazy.
+        """
+        return self.origin.restore(result)
+
+
+VALUES = 2**22
+"""The size of a piece, unless the store's chunks force a larger one."""
+FEWEST_FRAMES, MOST_FRAMES = 16, 512
+
+
+def stored_chunks(record: Record, field: Field, dim: str) -> np.ndarray:
+    """Indices along `dim` at which a chunk begins; every index for data in memory."""
+    chunks = record.data[field.names[0]].chunksizes.get(dim)
+    return np.arange(record.data.sizes[dim]) if chunks is None else np.cumsum((0, *chunks[:-1]))
+
+
+def time_pieces(record: Record, field: Field, start: int, stop: int) -> list[tuple[int, int]]:
+    """Ranges of positions that hold the frames in [start, stop), cut between stored chunks."""
+    frames = _bounded(VALUES // (_row_values(record, field) * record.grid.shape[0]))
+    edges = _merge(record.positions[stored_chunks(record, field, "time")], frames, start, stop)
+    pieces = []
+    for first, last in pairwise(edges):
+        while (index := np.searchsorted(record.positions, first)) < len(record.positions):
+            first = int(record.positions[index])
+            if first >= last:
+                break
+            end = np.searchsorted(record.positions, min(first + MOST_FRAMES, last))
+            pieces.append((first, first := int(record.positions[end - 1]) + 1))
+    return pieces
+
+
+def row_pieces(record: Record, field: Field) -> list[slice]:
+    """Bands of rows, cut between stored chunks, that keep a range of `time_pieces` small."""
+    starts = stored_chunks(record, field, "time")
+    frames = _bounded(int(np.diff(starts, append=len(record.positions)).max()))
+    rows = max(VALUES // (_row_values(record, field) * frames), 1)
+    # A chunk too large to hold is read in parts, at the price of reading it more than once.
+    edges = _merge(stored_chunks(record, field, record.grid.dims[0]), rows, 0, record.grid.shape[0])
+    return [
+        slice(first, min(first + 32 * rows, stop))
+        for start, stop in pairwise(edges)
+        for first in range(start, stop, 32 * rows)
+    ]
+
+
+def _bounded(frames: int) -> int:
+    return min(max(frames, FEWEST_FRAMES), MOST_FRAMES)
+
+
+def _row_values(record: Record, field: Field) -> int:
+    return record.tasks * len(field.names) * record.grid.shape[1]
+
+
+def _merge(cuts: np.ndarray, length: int, start: int, stop: int) -> list[int]:
+    """Edges from `start` to `stop`, taken from `cuts`, at least `length` apart but for the last."""
+    edges = [start]
+    while (index := np.searchsorted(cuts, edges[-1] + length)) < len(cuts) and cuts[index] < stop:
+        edges.append(int(cuts[index]))
+    return [*edges, stop]

@@ -1,0 +1,1 @@
+"""Archives, prepared stores and exports."""

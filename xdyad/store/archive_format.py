@@ -1,0 +1,129 @@
+"""The archive format: how runs are encoded, chunked and matched. docs/archive.md describes it."""
+
+import math
+import warnings
+from collections.abc import Hashable, Sequence
+from typing import Any, Literal
+
+import numcodecs
+import numpy as np
+import xarray as xr
+from zarr.codecs import BloscCodec
+from zarr.core.buffer import Buffer
+from zarr.storage import MemoryStore
+
+from xdyad._files import TEXT
+from xdyad.cf.names import LEAD, MEMBER, START
+
+VERSION = 1
+VERSION_KEY = "xdyad_archive_version"
+EXPORT_KEY = "xdyad_layout"
+"""Marks an export, which a later one may replace. No archive has it."""
+CAPACITY = 2**16
+
+FLAG = "complete"
+PROVENANCE = ("model_id", "input_hash")
+
+ZarrFormat = Literal[2, 3]
+
+# Whole seconds are exact in float64; an hour is no exact fraction of a day.
+TIME_UNITS = "seconds since 1970-01-01"
+NOTES_PER_CHUNK = 128
+CHUNK_VALUES = 2**20
+CHUNK_SIDE = 1024
+
+
+def is_note(dims: Sequence[Hashable]) -> bool:
+    """Whether a variable holds a few values for each start, such as provenance or counts."""
+    return START in dims and set(dims) <= {START, LEAD, MEMBER, "task"}
+
+
+def stored_form(runs: xr.Dataset) -> xr.Dataset:
+    """Many starts with their times as the numbers that are stored. Lazy variables stay lazy."""
+    variables = {name: _encode(variable) for name, variable in runs.variables.items()}
+    return xr.Dataset(
+        {name: variables[name] for name in runs.data_vars},
+        {name: variables[name] for name in runs.coords},
+        runs.attrs,
+    )
+
+
+def with_cf_encoding(runs: xr.Dataset) -> xr.Dataset:
+    """The same runs with no encoding but what CF asks of a file."""
+    runs = runs.drop_encoding()
+    for name, variable in runs.variables.items():
+        variable.encoding = _time_encoding(variable)
+        if name in runs.coords and (variable.encoding or variable.dtype.kind not in "OUT"):
+            variable.encoding["_FillValue"] = None
+    return runs
+
+
+def empty_archive(runs: xr.Dataset, zarr_format: ZarrFormat) -> dict[str, bytes]:
+    """The files of a consolidated store with no slots, made for runs in stored form."""
+    flag = {
+        "long_name": "whether this slot holds a whole run",
+        "flag_values": [0, 1],
+        "flag_meanings": "empty complete",
+    }
+    empty = runs.isel({START: slice(0)}).copy()
+    for variable in empty.variables.values():
+        if START in variable.dims and variable.dtype.kind == "O":
+            variable.data = np.empty(variable.shape, TEXT)
+    empty = empty.assign_coords({FLAG: (START, np.zeros(0, "int8"), flag)})
+    empty = empty.assign_attrs({VERSION_KEY: VERSION})
+    encoding = {
+        name: _encoding(name, empty[name].variable, zarr_format) for name in empty.variables
+    }
+    files: dict[str, Buffer] = {}
+    with warnings.catch_warnings():
+        warnings.filterwarnings("ignore", "Consolidated metadata")
+        empty.to_zarr(  # type: ignore[call-overload]
+            MemoryStore(files), zarr_format=zarr_format, encoding=encoding, consolidated=True
+        )
+    return {key: content.to_bytes() for key, content in files.items()}
+
+
+def _encode(variable: xr.Variable) -> xr.Variable:
+    variable = variable.to_base_variable().drop_encoding()
+    if encoding := _time_encoding(variable):
+        coder = (
+            xr.coders.CFTimedeltaCoder if variable.dtype.kind == "m" else xr.coders.CFDatetimeCoder
+        )
+        variable.encoding = encoding
+        return coder().encode(variable).drop_encoding()
+    # Text of fixed width would cut a later, longer name.
+    return variable.astype(object) if variable.dtype.kind in "UT" else variable
+
+
+def _time_encoding(variable: xr.Variable) -> dict[str, Any]:
+    """Empty for a variable that holds no times."""
+    if variable.dtype.kind == "m":
+        return {"units": "days", "dtype": "float64"}
+    objects = variable.dtype.kind == "O" and variable.size and not variable.chunks
+    if variable.dtype.kind == "M" or (objects and hasattr(variable.values.flat[0], "calendar")):
+        return {"units": TIME_UNITS, "dtype": "float64"}
+    return {}
+
+
+def _encoding(name: Hashable, variable: xr.Variable, zarr_format: ZarrFormat) -> dict[str, Any]:
+    encoding: dict[str, Any] = {}
+    if START not in variable.dims:
+        return {"_FillValue": None}
+    encoding["chunks"] = (CAPACITY,) if name in (START, FLAG) else _chunks(variable)
+    if zarr_format == 2:
+        encoding["compressors"] = [numcodecs.Blosc("zstd", 1, numcodecs.Blosc.SHUFFLE)]
+    else:
+        encoding["compressors"] = [BloscCodec(cname="zstd", clevel=1, shuffle="shuffle")]
+        encoding["chunk_key_encoding"] = {"name": "default", "configuration": {"separator": "."}}
+    return encoding
+
+
+def _chunks(variable: xr.Variable) -> tuple[int, ...]:
+    """A field's chunk never spans starts; a large field is split by member, lead and region."""
+    if is_note(variable.dims):
+        return tuple(NOTES_PER_CHUNK if dim == START else n for dim, n in variable.sizes.items())
+    chunks = {dim: 1 if dim == START else min(n, CHUNK_SIDE) for dim, n in variable.sizes.items()}
+    for dim in (MEMBER, LEAD):
+        if dim in chunks and math.prod(chunks.values()) > CHUNK_VALUES:
+            chunks[dim] = 1
+    return tuple(chunks.values())

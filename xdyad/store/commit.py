@@ -1,0 +1,274 @@
+"""Changes to an archive and its manifest, ordered so that a kill at any point loses nothing.
+
+The manifest is the consolidated metadata, which xarray reads, and declares only the slots in use.
+Each array's own metadata declares `CAPACITY` slots and never changes, because several files cannot
+be replaced at once.
+
+Runs go into the first free slots, the manifest is lengthened, and then one write of the flags lists
+them. The same write unlists the runs that they replace. `settle` then moves each replacement back
+into its start's own slot, by the same steps.
+"""
+
+import json
+from collections.abc import Mapping
+from typing import Any
+
+import numpy as np
+import xarray as xr
+import zarr
+from zarr.abc.store import Store
+from zarr.core.buffer import Buffer
+from zarr.storage import WrapperStore
+
+from xdyad._files import refuse_later_format
+from xdyad.cf.names import START
+from xdyad.errors import StoreError
+from xdyad.store.archive_format import (
+    CAPACITY,
+    FLAG,
+    VERSION,
+    VERSION_KEY,
+    ZarrFormat,
+    empty_archive,
+)
+from xdyad.store.backends import Place
+
+KEYS: dict[ZarrFormat, str] = {3: "zarr.json", 2: ".zmetadata"}
+
+
+class Manifest:
+    """Consolidated metadata in either Zarr format."""
+
+    def __init__(self, content: bytes, zarr_format: ZarrFormat) -> None:
+        self.zarr_format = zarr_format
+        self.key = KEYS[zarr_format]
+        self._document = json.loads(content)
+
+    @classmethod
+    def at(cls, place: Place) -> "Manifest | None":
+        """The manifest of the archive at `place`; None if no Zarr store lies there."""
+        for zarr_format, key in KEYS.items():
+            if (content := place.read(key)) is not None:
+                try:
+                    manifest = cls(content, zarr_format)
+                except ValueError as error:
+                    raise StoreError(f"{place.name}/{key} is damaged: {error}") from error
+                manifest._check_version(place.name)
+                return manifest
+        return None
+
+    @property
+    def dims(self) -> dict[str, tuple[str, ...]]:
+        """The dimensions of each array."""
+        entries = self._entries
+        if self.zarr_format == 3:
+            return {name: tuple(entries[name].get("dimension_names") or ()) for name in entries}
+        names = [key.removesuffix("/.zarray") for key in entries if key.endswith("/.zarray")]
+        return {name: tuple(entries[f"{name}/.zattrs"]["_ARRAY_DIMENSIONS"]) for name in names}
+
+    @property
+    def length(self) -> int:
+        """The number of slots in use."""
+        return self._array(FLAG)["shape"][0]
+
+    def with_length(self, length: int) -> dict[str, bytes]:
+        """Declare `length` slots, and give the file that says so."""
+        for name, dims in self.dims.items():
+            if START in dims:
+                self._array(name)["shape"][dims.index(START)] = length
+        return {self.key: json.dumps(self._document).encode()}
+
+    def array_files(self) -> dict[str, bytes]:
+        """The arrays' own metadata files, at full capacity."""
+        self.with_length(CAPACITY)
+        leaf = "zarr.json" if self.zarr_format == 3 else ".zarray"
+        return {f"{name}/{leaf}": json.dumps(self._array(name)).encode() for name in self.dims}
+
+    def include(self, other: "Manifest") -> None:
+        """Also list the arrays that only `other` has."""
+        for key, entry in other._entries.items():
+            self._entries.setdefault(key, entry)
+
+    @property
+    def _entries(self) -> dict[str, Any]:
+        if self.zarr_format == 2:
+            return self._document["metadata"]
+        return (self._document.get("consolidated_metadata") or {}).get("metadata", {})
+
+    def _array(self, name: str) -> dict[str, Any]:
+        return self._entries[name if self.zarr_format == 3 else f"{name}/.zarray"]
+
+    def _check_version(self, name: str) -> None:
+        attrs: Mapping[str, Any] = (
+            self._document.get("attributes", {})
+            if self.zarr_format == 3
+            else self._entries.get(".zattrs", {})
+        )
+        version = attrs.get(VERSION_KEY)
+        refuse_later_format(f"The archive {name}", version or 0, VERSION, StoreError)
+        if version is None or FLAG not in self.dims:
+            raise StoreError(
+                f"{name} is a Zarr store but not an xdyad archive. Read it with "
+                "xdyad.open_dataset, and give to_archive a path of its own."
+            )
+
+
+class Staged(WrapperStore[Store]):
+    """Reads from a store, and holds writes back.
+
+    Zarr's own writes carry on in the background after one fails, when the lock is already gone.
+    """
+
+    def __init__(self, store: Store) -> None:
+        super().__init__(store)
+        self.changes: dict[str, bytes | None] = {}
+
+    async def set(self, key: str, value: Buffer) -> None:
+        self.changes[key] = value.to_bytes()
+
+    async def delete(self, key: str) -> None:
+        self.changes[key] = None
+
+
+class Slots:
+    """One archive's slots. Methods that write need the place's lock, and a `refresh` under it."""
+
+    def __init__(self, place: Place) -> None:
+        self.place = place
+        self.arrays: dict[str, zarr.Array[Any]] = {}
+        self._staged = Staged(place.store(read_only=False))
+        self.refresh()
+
+    def refresh(self) -> None:
+        """Learn what other writers have done."""
+        manifest = Manifest.at(self.place)
+        if manifest is None:
+            raise StoreError(f"{self.place.name} was removed while it was being written.")
+        self.manifest = manifest
+        self._open_arrays()
+        if self.arrays[FLAG].shape != (CAPACITY,):
+            raise StoreError(
+                f"{self.place.name} was rewritten by another tool and can take no more runs. "
+                "Copy it with open_archive(old).dyad.to_archive(new)."
+            )
+        self._listed = np.array(self.arrays[FLAG][:], bool)
+        self._starts = np.asarray(self.arrays[START][:])
+
+    def find(self, starts: np.ndarray) -> np.ndarray:
+        """The slot of each start's whole run; -1 where there is none."""
+        listed = np.flatnonzero(self._listed)
+        listed = listed[np.isin(self._starts[listed], starts)]
+        slot_of = dict(zip(self._starts[listed].tolist(), listed.tolist(), strict=True))
+        return np.array([slot_of.get(start, -1) for start in starts.tolist()], int)
+
+    def read(self, name: str, slots: np.ndarray) -> np.ndarray:
+        """One variable's stored values in these slots."""
+        return np.asarray(self.arrays[name].oindex[self._index(name, slots)])
+
+    @property
+    def is_settled(self) -> bool:
+        """Whether no interrupted write is left to tidy up."""
+        return self.manifest.length == self._end and not len(self._strays()[0])
+
+    def add(self, runs: xr.Dataset) -> None:
+        """Store runs in stored form, in place of any from the same starts."""
+        first, last = self._end, self._end + runs.sizes[START]
+        if last > CAPACITY:
+            raise StoreError(f"{self.place.name} is full at {CAPACITY} starts. Begin another.")
+        self._extend(runs)
+        starts = runs[START].values
+        replaced = self.find(starts)
+        self._fill(
+            slice(first, last), {str(name): item.values for name, item in runs.variables.items()}
+        )
+        self._starts[first:last] = starts
+        self.place.write(self.manifest.with_length(last))
+        self._list(np.arange(first, last), instead_of=replaced[replaced >= 0])
+
+    def settle(self) -> None:
+        """Move replacements to their starts' own slots, and drop empty slots from the end."""
+        strays, homes = self._strays()
+        if len(strays):
+            self._fill(homes, {name: self.read(name, strays) for name in self._slotted})
+            self._list(homes, instead_of=strays)
+            self._fill(strays, {})
+        if self.manifest.length != self._end:
+            self.place.write(self.manifest.with_length(self._end))
+
+    @property
+    def _end(self) -> int:
+        return int(np.flatnonzero(self._listed).max(initial=-1)) + 1
+
+    @property
+    def _slotted(self) -> list[str]:
+        return [name for name, dims in self._dims.items() if START in dims and name != FLAG]
+
+    def _strays(self) -> tuple[np.ndarray, np.ndarray]:
+        """Listed slots whose start has an earlier, unlisted slot; and those slots."""
+        homes = np.flatnonzero(~self._listed[: self._end])
+        strays = self.find(self._starts[homes])
+        return strays[strays > homes], homes[strays > homes]
+
+    def _fill(self, slots: slice | np.ndarray, values: Mapping[str, np.ndarray]) -> None:
+        """Write unlisted slots. A variable that is not given is emptied."""
+        for name in self._slotted:
+            array = self.arrays[name]
+            empty = array.fill_value if array.fill_value is not None else np.zeros((), array.dtype)
+            array.oindex[self._index(name, slots)] = values.get(name, empty)
+        self._flush()
+
+    def _list(self, slots: np.ndarray, instead_of: np.ndarray) -> None:
+        self._listed[instead_of] = False
+        self._listed[slots] = True
+        self.arrays[FLAG][:] = self._listed.astype("int8")
+        self._flush()
+
+    def _flush(self) -> None:
+        changes, self._staged.changes = self._staged.changes, {}
+        self.place.write(changes)
+
+    def _index(self, name: str, slots: slice | np.ndarray) -> tuple[Any, ...]:
+        return tuple(slots if dim == START else slice(None) for dim in self._dims[name])
+
+    def _extend(self, runs: xr.Dataset) -> None:
+        """Make arrays for notes that earlier runs did not have. The next manifest lists them."""
+        if new := set(runs.variables) - set(self.arrays):
+            files, manifest = _blueprint(runs, self.manifest.zarr_format)
+            keys = sorted(files, reverse=True)  # .zattrs before .zarray, which makes an array seen
+            self.place.write({key: files[key] for key in keys if key.split("/")[0] in new})
+            self.manifest.include(manifest)
+            self._open_arrays()
+
+    def _open_arrays(self) -> None:
+        self._dims = self.manifest.dims
+        self.arrays = {
+            name: self.arrays[name] if name in self.arrays else self._open_array(name)
+            for name in self._dims
+        }
+
+    def _open_array(self, name: str) -> "zarr.Array[Any]":
+        zarr_format = self.manifest.zarr_format
+        return zarr.open_array(self._staged, path=name, mode="r+", zarr_format=zarr_format)
+
+
+def create(place: Place, runs: xr.Dataset, zarr_format: ZarrFormat) -> None:
+    """Make an archive with no runs yet, unless another writer has just done so."""
+    files, manifest = _blueprint(runs, zarr_format)
+    del files[manifest.key]
+    place.found(files | manifest.with_length(0))
+    with place.locked():
+        if Manifest.at(place) is not None:
+            return
+        if any(place.read(f"{FLAG}/{chunk}") for chunk in ("c.0", "0")):
+            raise StoreError(
+                f"{place.name} holds runs but has lost its {' or '.join(KEYS.values())}. "
+                "Restore that file, or write to another path."
+            )
+        place.write(files)
+        place.write(manifest.with_length(0))
+
+
+def _blueprint(runs: xr.Dataset, zarr_format: ZarrFormat) -> tuple[dict[str, bytes], Manifest]:
+    files = empty_archive(runs, zarr_format)
+    manifest = Manifest(files[KEYS[zarr_format]], zarr_format)
+    return files | manifest.array_files(), manifest
