@@ -1,5 +1,7 @@
-"""How work is shared among threads."""
+"""How work is shared among threads, and how our own processes are set up."""
 
+import ctypes
+import platform
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import Executor, Future, ThreadPoolExecutor
@@ -11,6 +13,7 @@ from threadpoolctl import ThreadpoolController
 
 Item = TypeVar("Item")
 Result = TypeVar("Result")
+_MALLOC_THRESHOLDS = {-1: 2**26, -3: 2**25}  # M_TRIM_THRESHOLD and M_MMAP_THRESHOLD
 
 
 def map_on(
@@ -58,3 +61,15 @@ def serial_blas() -> Iterator[None]:
             blas = ThreadpoolController().select(threading_layer="pthreads")
             limits.enter_context(blas.limit(limits=1))
         yield
+
+
+def keep_freed_memory() -> None:
+    """Have glibc reuse freed tensors, where it would unmap them and fault each page in anew.
+
+    These are the thresholds that it reaches by itself once a large array has been freed. Dask's
+    workers start with that turned off, which halves a network's speed. The setting is for the
+    whole process and for good, so only our own commands and workers call this.
+    """
+    if platform.libc_ver()[0] == "glibc":
+        for setting, size in _MALLOC_THRESHOLDS.items():
+            ctypes.CDLL(None).mallopt(setting, size)

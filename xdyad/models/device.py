@@ -1,8 +1,6 @@
 """Where networks run, on how many threads, and in what precision."""
 
-import ctypes
 import os
-import platform
 from collections.abc import Callable, Iterator
 from concurrent.futures import ThreadPoolExecutor
 from functools import cache
@@ -13,7 +11,6 @@ from xdyad._threads import Result, map_on
 from xdyad.errors import InputError
 
 _TILES_AT_ONCE = {"cpu": 2, "cuda": 128}
-_MALLOC_THRESHOLDS = {-1: 2**26, -3: 2**25}  # M_TRIM_THRESHOLD and M_MMAP_THRESHOLD
 
 
 def choose_device(device: str | torch.device | None = None) -> torch.device:
@@ -33,18 +30,6 @@ def trains_faster_in_bfloat16(device: torch.device) -> bool:
     return device.type == "cpu" and torch.cpu._is_avx512_bf16_supported()
 
 
-@cache
-def _keep_freed_memory() -> None:
-    """Have glibc reuse freed tensors, where it would unmap them and fault each page in anew.
-
-    These are the thresholds that it reaches by itself once a large array has been freed. Dask's
-    workers start with that turned off, which halves a network's speed.
-    """
-    if platform.libc_ver()[0] == "glibc":
-        for setting, size in _MALLOC_THRESHOLDS.items():
-            ctypes.CDLL(None).mallopt(setting, size)
-
-
 def side_by_side(
     infer: Callable[[slice], Result], tiles: int, device: torch.device
 ) -> Iterator[Result]:
@@ -55,7 +40,6 @@ def side_by_side(
     """
     at_once = _TILES_AT_ONCE.get(device.type, 16)
     runs = [slice(first, min(first + at_once, tiles)) for first in range(0, tiles, at_once)]
-    _keep_freed_memory()
     infer, threads = torch.inference_mode()(infer), torch.get_num_threads()
     if device.type != "cpu" or min(threads, len(runs)) < 2:
         yield from map(infer, runs)
