@@ -1,24 +1,101 @@
-"""The starts, leads and members of a forecast, and its layouts for one start and for many."""
+"""The one reader of a forecast's layout: its starts, leads and members.
+
+`many_starts` turns anyone's forecast into the canonical Dataset, which has
+- the dimension `forecast_reference_time`, of dates or step numbers;
+- the dimension `forecast_period`, of timedeltas, or of steps ahead where there are no dates;
+- the coordinate `valid_time` over both;
+- the dimension `realization`, if there are members.
+Fields keep their names, units and other axes.
+"""
 
 from __future__ import annotations
 
-from dataclasses import dataclass
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 import pandas as pd
 import xarray as xr
 
+from xdyad.cf.detect import find_within
 from xdyad.cf.names import INITIAL, LEAD, MEMBER, PROVENANCE, START, VALID
-from xdyad.cf.time import DAY, Calendar
+from xdyad.cf.time import DAY, Calendar, as_durations
 from xdyad.errors import InputError
 
 TIME_NAME = "xdyad_time_dimension"
 """The attribute of `valid_time` that keeps the user's name for time."""
+COMPLETE = "complete"
+"""An archive's coordinate that is 1 where a slot holds a whole run."""
+
+# After the CF standard name, what climpred, WeatherBench and cfgrib call each.
+_NAMES = {
+    START: (START, "init", "init_time", "reftime", "reference_time"),
+    LEAD: (LEAD, "lead", "lead_time", "leadtime", "prediction_timedelta", "step"),
+    MEMBER: (MEMBER, "member", "number", "ensemble", "ensemble_member"),
+    "time": (VALID, "time", "time_counter", "ocean_time"),
+}
+_DAYS = {"day": 1, "d": 1, "hour": 1 / 24, "h": 1 / 24, "minute": 1 / 1440, "second": 1 / DAY}
+_DAYS |= {"s": 1 / DAY, "week": 7}
+
+
+class _Labels(NamedTuple):
+    """A Dataset's own names for each, or None."""
+
+    start: str | None
+    lead: str | None
+    member: str | None
+    valid: str | None
+
+
+def is_forecast(ds: xr.Dataset) -> bool:
+    """Whether a Dataset holds runs. A best series, which names each frame's run, is a record."""
+    labels = _labels(ds)
+    return labels.start is not None and not _is_series(ds, labels)
+
+
+def many_starts(ds: xr.Dataset, init: Any = None) -> xr.Dataset:
+    """Any forecast, or any selection from one, as the canonical Dataset. No field is computed.
+
+    Runs that were joined along valid time are taken apart; of a best series, in which each run
+    replaces the rest of the one before, that leaves the newest.
+
+    Args:
+        ds: One run over valid time, or runs over starts and leads, under any usual names.
+        init: The last day of data behind a run that states no start.
+    """
+    if COMPLETE in ds.coords:
+        whole = {START: ds[COMPLETE].values == 1} if START in ds.dims else {}
+        ds = ds.isel(whole).drop_vars(COMPLETE)
+    labels = _labels(ds)
+    if labels.member not in (None, MEMBER) and ds[labels.member].dims == (labels.member,):
+        ds = ds.rename({labels.member: MEMBER})
+    if _is_canonical(ds):
+        return ds
+    if _is_series(ds, labels):
+        ds = _taken_apart(ds, labels)
+    times = _valid_times(ds, labels.valid)
+    starts = _starts(ds, labels.start, times, init)
+    leads = _leads(ds, labels.lead, starts, times)
+    if times is None:
+        times = _added(starts, leads)
+
+    own = {item.dims[0]: dim for dim, item in ((START, starts), (LEAD, leads)) if item.ndim}
+    replaced = [name for name in (*own, labels.start, labels.lead, labels.valid) if name]
+    runs = ds.drop_vars(replaced, errors="ignore").assign_coords({VALID: times})
+    runs = runs.rename_dims({old: new for old, new in own.items() if old != new})
+    for dim, item in ((LEAD, leads), (START, starts)):
+        runs = runs if item.ndim else _expanded(runs, dim)
+        runs = runs.assign_coords(
+            {dim: xr.Variable(dim, np.ravel(item.values), item.attrs, item.encoding)}
+        )
+    valid = runs.variables[VALID].set_dims({dim: runs.sizes[dim] for dim in (LEAD, START)})
+    valid.attrs = {key: value for key, value in times.attrs.items() if key != "axis"}
+    valid.attrs.setdefault(TIME_NAME, "time" if labels.valid in (None, VALID) else labels.valid)
+    valid.encoding = times.encoding
+    return runs.assign_coords({VALID: valid})
 
 
 def single_start(ds: xr.Dataset) -> xr.Dataset:
-    """The first start of a many-start Dataset as the user's data continued, over valid time."""
+    """The first start of a canonical Dataset as the user's data continued, over valid time."""
     time = ds[VALID].attrs.get(TIME_NAME, "time")
     result = ds.isel({START: 0}).swap_dims({LEAD: VALID})
     result = result.rename({VALID: time}) if time != VALID else result
@@ -29,142 +106,97 @@ def single_start(ds: xr.Dataset) -> xr.Dataset:
     return result.assign_coords({time: labels})
 
 
-def many_starts(ds: xr.Dataset) -> xr.Dataset:
-    """Any forecast, or any selection from one, in the many-start layout. Nothing is computed."""
-    if absent := [name for name in (START, LEAD) if name not in ds.variables]:
-        raise InputError(
-            f"This Dataset has no {absent[0]!r}, so it is no forecast. Pass the result of "
-            "ds.dyad.forecast(), ds.dyad.hindcast() or xdyad.open_archive()."
-        )
-    if START in ds.dims and LEAD in ds.dims:
-        return ds
-    ds = ds.set_coords([START, LEAD])
-    if LEAD not in ds.dims:
-        ds = _over_leads(ds)
-    if START in ds.dims:
-        return ds
-    own = [name for name, item in ds.coords.items() if name == VALID or PROVENANCE in item.attrs]
-    return _expanded(ds, START, [*ds.data_vars, *own])
+def is_dated(runs: xr.Dataset) -> bool:
+    """Whether a canonical Dataset has dates, and not step numbers."""
+    return _is_date(runs.variables[START])
 
 
-def _over_leads(ds: xr.Dataset) -> xr.Dataset:
-    """Index by lead a forecast that lies over valid time, or was cut to one step."""
-    dated = [name for name in ds.coords if ds[name].attrs.get("standard_name") == "time"]
-    time = VALID if VALID in ds.coords else next(iter((*ds[LEAD].dims, *dated)), "time")
-    if time not in ds.coords:
-        raise InputError("This forecast has lost its valid time. Select from it without drop=True.")
-    if ds[LEAD].ndim:
-        ds = ds.swap_dims({ds[LEAD].dims[0]: LEAD})
-    else:
-        stepped = [name for name in ds.data_vars if not str(name).endswith(INITIAL)]
-        ds = _expanded(ds, LEAD, [*stepped, time])
-    labels = ds.variables[time].to_base_variable().copy()
-    labels.attrs.pop("axis", None)
-    labels.attrs.setdefault(TIME_NAME, time)
-    return ds.drop_vars([time]).assign_coords({VALID: labels})
+def periods(runs: xr.Dataset) -> np.ndarray:
+    """(lead,) of a canonical Dataset, in days or as differences of step numbers."""
+    if is_dated(runs):
+        return runs[LEAD].values / np.timedelta64(1, "D")
+    return (runs[VALID] - runs[START]).isel({START: 0}).values.astype(float)
 
 
-def _expanded(ds: xr.Dataset, dim: str, names: list[Any]) -> xr.Dataset:
-    """Turn the scalar coordinate `dim` into a dimension of `names`, in its place in CF's order."""
-    fields = [item.dims for item in ds.data_vars.values() if "wavenumber" not in item.dims]
-    space = max(fields, key=len, default=())[-2:]
-    last = [other for other in (LEAD, START, *space) if other in (dim, *ds.dims)]
+def _labels(ds: xr.Dataset) -> _Labels:
+    def find(role: str) -> str | None:
+        stated = [n for n, item in ds.variables.items() if item.attrs.get("standard_name") == role]
+        named = [name for name in _NAMES[role] if name in ds.variables or name in ds.dims]
+        return next(map(str, (*stated, *named)), None)
 
-    def expanded(name: Any) -> xr.Variable:
-        item = ds.variables[name].to_base_variable()
-        wider = xr.Variable((dim, *item.dims), item.data[None], item.attrs, item.encoding)
-        return wider.transpose(..., *dict.fromkeys(last), missing_dims="ignore")
-
-    changed = {name: expanded(name) for name in (dim, *names)}
-    coords = {name: changed.pop(name, ds.variables[name]) for name in ds.coords}
-    data = {name: changed.get(name, ds.variables[name]) for name in ds.data_vars}
-    return xr.Dataset(data, coords, ds.attrs)
-
-
-# By CF standard name first, and then by what climpred, WeatherBench and cfgrib call them.
-_NAMES = {
-    START: (START, "init", "init_time", "reftime", "reference_time"),
-    LEAD: (LEAD, "lead", "lead_time", "leadtime", "prediction_timedelta", "step"),
-    MEMBER: (MEMBER, "member", "number", "ensemble"),
-    "time": (VALID, "time", "time_counter", "ocean_time"),
-}
-_DAYS = {"day": 1, "d": 1, "hour": 1 / 24, "h": 1 / 24, "minute": 1 / 1440, "second": 1 / DAY}
-_DAYS |= {"s": 1 / DAY, "week": 7}
-
-
-@dataclass(frozen=True, eq=False)
-class RunTimes:
-    """When a forecast starts and how far it looks ahead."""
-
-    dims: dict[str, str]
-    """The forecast's own name for each of "member", "start" and "lead" that is a dimension."""
-    starts: np.ndarray
-    """(start,) dates or step numbers."""
-    periods: np.ndarray
-    """(lead,) days, or differences of step numbers."""
-    labels: frozenset[str]
-    """The variables that say so."""
-
-    @property
-    def dated(self) -> bool:
-        return _is_date(self.starts)
-
-    def valid(self, start: int, lead: int) -> Any:
-        """The time that is forecast, from the indices of a start and a lead."""
-        if not self.dated:
-            return self.starts[start] + self.periods[lead]
-        calendar = Calendar.of(self.starts)
-        seconds = calendar.seconds(self.starts[[start]]) + round(self.periods[lead] * DAY)
-        return calendar.labels(seconds)[0]
-
-
-def has_start(ds: xr.Dataset) -> bool:
-    """Whether a Dataset says when it was started, as only a forecast does."""
-    return _roles(ds)[0] is not None
-
-
-def run_times(ds: xr.Dataset, init: Any = None) -> RunTimes:
-    """Read a forecast's times; `init` dates the start of one that does not say."""
-    start, lead, member, valid = _roles(ds)
-    starts = _starts(ds, start, valid, init)
-    periods = _periods(ds, starts, lead if lead in ds.variables else None, valid)
-    found = {"start": starts.dims, "lead": periods.dims, "member": [member]}
-    dims = {role: str(dim) for role, own in found.items() for dim in own if dim in ds.dims}
-    labels = frozenset(name for name in (start, lead, member, valid) if name)
-    return RunTimes(dims, np.ravel(starts.values), np.ravel(periods.values), labels)
-
-
-def _roles(ds: xr.Dataset) -> tuple[str | None, ...]:
-    """The names of the start, the lead, the member and the valid time."""
-    start, lead, member, valid = (_find(ds, role) for role in _NAMES)
+    start, lead, member, valid = map(find, _NAMES)
     if start is None and lead in ds.dims and "time" in ds.dims:
-        return "time", lead, member, None  # beside a lead, WeatherBench's time is the start
-    return start, lead, member, valid if valid in ds.variables else None
+        start = "time"  # beside a lead, WeatherBench's time is the start
+    valid = None if valid == start else valid
+    start, lead, valid = (name if name in ds.variables else None for name in (start, lead, valid))
+    return _Labels(start, lead, member, valid)
 
 
-def _find(ds: xr.Dataset, role: str) -> str | None:
-    stated = [
-        name for name, item in ds.variables.items() if item.attrs.get("standard_name") == role
-    ]
-    named = [name for name in _NAMES[role] if name in ds.variables or name in ds.dims]
-    return next(map(str, (*stated, *named)), None)
+def _is_date(item: xr.Variable) -> bool:
+    return item.dtype.kind == "M" or (item.size > 0 and hasattr(item.values.flat[0], "calendar"))
 
 
-def _is_date(values: np.ndarray) -> bool:
-    return values.dtype.kind == "M" or hasattr(values.flat[0], "calendar")
+def _is_canonical(ds: xr.Dataset) -> bool:
+    if not {START, LEAD} <= set(ds.indexes) or VALID not in ds.coords:
+        return False
+    return ds[VALID].dims == (LEAD, START) and (ds[LEAD].dtype.kind == "m" or not is_dated(ds))
 
 
-def _starts(ds: xr.Dataset, start: str | None, valid: str | None, init: Any) -> xr.Variable:
-    if start is not None and start in ds.variables:
+def _is_series(ds: xr.Dataset, labels: _Labels) -> bool:
+    """Whether frames of several runs follow each other along valid time."""
+    if labels.start is None or labels.valid is None or labels.start in ds.dims:
+        return False
+    starts = ds.variables[labels.start]
+    along = starts.ndim == 1 and starts.dims == ds.variables[labels.valid].dims
+    return along and len(set(starts.values.tolist())) > 1
+
+
+def _taken_apart(ds: xr.Dataset, labels: _Labels) -> xr.Dataset:
+    starts, times = (_as_number(ds.variables[name]) for name in (labels.start, labels.valid))
+    (dim,) = starts.dims
+    runs = [np.flatnonzero(starts.values == start) for start in np.unique(starts.values)]
+    ahead = [(times - starts).values[run] for run in runs]
+    if all(len(own) == len(ahead[0]) and np.allclose(own, ahead[0]) for own in ahead):
+        frames = ds.isel({dim: xr.Variable((LEAD, START), np.transpose(runs))})
+        first = ds.variables[labels.start][xr.Variable(START, [run[0] for run in runs])]
+        return frames.assign_coords({labels.start: first})
+    if (np.diff(times.values) > 0).all() and len(runs[-1]) == max(map(len, runs)):
+        return ds.isel({dim: runs[-1]})
+    raise _uneven(dim)
+
+
+def _uneven(dim: Any) -> InputError:
+    return InputError(
+        f"The forecast's leads change along {dim!r}, as when unlike runs are joined along valid "
+        f"time. Join them along {START} instead, each indexed by {LEAD}."
+    )
+
+
+def _valid_times(ds: xr.Dataset, valid: str | None) -> xr.Variable | None:
+    """A mean that is stamped at the end of its interval is moved to the middle."""
+    if valid is None:
+        return None
+    times = ds.variables[valid].to_base_variable().compute()
+    bounds = ds.variables.get(times.attrs.get("bounds") or times.encoding.get("bounds"))
+    if bounds is not None and _is_date(bounds) and bounds.shape == (*times.shape, 2):
+        opens, closes = np.moveaxis(bounds.values, -1, 0)
+        if np.all(closes == times.values):
+            return times.copy(data=opens + (closes - opens) / 2)
+    return times
+
+
+def _starts(ds: xr.Dataset, start: str | None, times: xr.Variable | None, init: Any) -> xr.Variable:
+    if start is not None:
         starts = ds.variables[start].to_base_variable().compute()
-    elif init is None or valid is None:
+    elif init is None or times is None:
         raise InputError(
-            f"The forecast has no {START}, so its leads are unknown. Give the last day of data "
-            "that it used, as in init='2024-03-01'. The call is forecast.dyad.verify(truth)."
+            f"This Dataset has no {START}, so it is no forecast. Pass the result of forecast(), "
+            "hindcast() or xdyad.open_archive(). For another's run, verify() and plot() take the "
+            "last day of data that it used, as in init='2024-03-01'."
         )
-    elif _is_date(ds[valid].values):
+    elif _is_date(times):
         # The start takes the time of day of the frames, so that leads are whole days.
-        first = np.ravel(ds[valid].values)[:1]
+        first = np.ravel(times.values)[:1]
         calendar = Calendar.of(first)
         back = calendar.days(first) - calendar.days(calendar.day(init))
         starts = xr.Variable((), calendar.labels(calendar.seconds(first) - back * DAY)[0])
@@ -179,42 +211,97 @@ def _starts(ds: xr.Dataset, start: str | None, valid: str | None, init: Any) -> 
     return starts
 
 
-def _periods(
-    ds: xr.Dataset, starts: xr.Variable, lead: str | None, valid: str | None
+def _leads(
+    ds: xr.Dataset, lead: str | None, starts: xr.Variable, times: xr.Variable | None
 ) -> xr.Variable:
-    dated = _is_date(starts.values)
-    if valid is not None and lead is not None and not dated:
-        lead = None  # numbered steps may go up by more than one
-    if lead is not None and (days := _in_days(ds.variables[lead], dated)) is not None:
-        periods = days
-    elif valid is not None and ds[valid].size and _is_date(ds[valid].values) == dated:
-        periods = _as_number(ds.variables[valid]) - _as_number(starts)
+    """The lead's own coordinate where it can be read, and else valid time less the start."""
+    dated = _is_date(starts)
+    own = None if lead is None else ds.variables[lead].to_base_variable().compute()
+    if dated and times is not None and "bounds" in times.attrs | times.encoding:
+        own = None  # it may count to the end of a mean
+    if own is not None and (own.dtype.kind == "m" or not dated):
+        leads = own
+    elif own is not None and (scale := _days_in(own)):
+        leads = _durations(own * scale, own.attrs)
+    elif times is not None and (not times.size or _is_date(times) == dated):
+        leads = _as_number(times) - _as_number(starts)
+        leads = _durations(leads, {}) if dated else leads
     else:
         raise InputError(
             f"The forecast's leads are unknown: it needs a {LEAD} in days or hours, or a valid "
             "time that is decoded to dates."
         )
-    for dim in set(starts.dims) & set(periods.dims):
-        if float(abs(periods - periods[{dim: 0}]).max()) > 0.1 * float(abs(periods).max()):
-            raise InputError(
-                f"The forecast's leads change along {dim!r}, as when runs are joined along valid "
-                f"time. Join them along {START} instead, each indexed by {LEAD}."
-            )
-        periods = periods[{dim: 0}]
-    if not periods.size:
+    if not leads.size:
         raise InputError("The forecast has no leads. Check the selection that was made from it.")
-    return periods
+    for dim in set(starts.dims) & set(leads.dims):
+        # Months differ in length by a tenth.
+        if abs(leads - leads[{dim: 0}]).values.max() * 10 > abs(leads).values.max():
+            raise _uneven(dim)
+        leads = leads[{dim: 0}]
+    return leads
 
 
-def _in_days(lead: xr.Variable, dated: bool) -> xr.Variable | None:
-    if lead.dtype.kind == "m":
-        return xr.Variable(lead.dims, lead.values / np.timedelta64(1, "D"))
+def _days_in(lead: xr.Variable) -> float | None:
     units = str(lead.attrs.get("units")).lower()
-    days = _DAYS.get(units, _DAYS.get(units.removesuffix("s"))) if dated else 1
-    return None if days is None else xr.Variable(lead.dims, lead.values * float(days))
+    return _DAYS.get(units, _DAYS.get(units.removesuffix("s")))
+
+
+def _durations(days: xr.Variable, attrs: dict[Any, Any]) -> xr.Variable:
+    attrs = {"standard_name": LEAD} | {
+        k: v for k, v in attrs.items() if k not in ("units", "dtype")
+    }
+    encoding = {"units": "days", "dtype": "float64", "_FillValue": None}
+    return xr.Variable(days.dims, as_durations(days.values.astype(float)), attrs, encoding)
 
 
 def _as_number(times: xr.Variable) -> xr.Variable:
     flat = np.ravel(times.values)
-    numbers = Calendar.of(flat).seconds(flat) / DAY if _is_date(flat) else flat.astype(float)
+    numbers = Calendar.of(flat).seconds(flat) / DAY if _is_date(times) else flat.astype(float)
     return xr.Variable(times.dims, numbers.reshape(times.shape))
+
+
+def _added(starts: xr.Variable, leads: xr.Variable) -> xr.Variable:
+    if not _is_date(starts):
+        return leads + starts
+    days = leads.copy(data=leads.values / np.timedelta64(1, "D")) + _as_number(starts)
+    seconds = np.rint(np.ravel(days.values) * DAY).astype(np.int64)
+    labels = Calendar.of(np.ravel(starts.values)).labels(seconds)
+    return xr.Variable(days.dims, labels.reshape(days.shape), {"standard_name": "time"})
+
+
+def _expanded(ds: xr.Dataset, dim: str) -> xr.Dataset:
+    """Give the lead or the start, as a dimension in its place in CF's order, to what has it."""
+    depths = find_within(ds, "depth", ds.dims)
+    fields = [item.dims for item in ds.data_vars.values() if "wavenumber" not in item.dims]
+    widest = max(fields, key=len, default=())
+    ran = [index for index, other in enumerate(widest) if other in (LEAD, START)]
+    space = widest[ran[-1] + 1 :] if ran else [*(set(depths) & set(widest)), *widest[-2:]]
+    order = dict.fromkeys((LEAD, START, *space))
+
+    def expanded(item: xr.Variable) -> xr.Variable:
+        item = item.to_base_variable()
+        if item.ndim > 1 and not item._in_memory and item.chunks is None:
+            item = item.chunk({LEAD: 1} if LEAD in item.dims else {})  # or it would be read
+        wider = xr.Variable((dim, *item.dims), item.data[None], item.attrs, item.encoding)
+        return wider.transpose(..., *order, missing_dims="ignore")
+
+    static = _static(ds, set(space) if dim == START else set())
+    stepped = {n for n in ds.data_vars if dim == START or not str(n).endswith(INITIAL)} - static
+    noted = {n for n in ds.coords if dim == START and PROVENANCE in ds.variables[n].attrs}
+    found = {
+        n: expanded(item) if n in stepped | noted else item for n, item in ds.variables.items()
+    }
+    result = xr.Dataset({n: found[n] for n in ds.data_vars}, {n: found[n] for n in ds.coords})
+    result.attrs, result.encoding = ds.attrs, ds.encoding
+    return result
+
+
+def _static(ds: xr.Dataset, space: set[Any]) -> set[Any]:
+    """What describes the grid: positions, masks, bounds, a projection, a map of the sea floor."""
+    roles = ("latitude", "longitude", "depth", "mask")
+    static: set[Any] = {name for role in roles for name in find_within(ds, role, ds.dims)}
+    for name, item in ds.variables.items():
+        static |= {item.attrs.get("grid_mapping"), item.attrs.get("bounds")}
+        if len(space & set(item.dims)) > 1 and not str(name).endswith(INITIAL):
+            static.add(name)
+    return {name for name in static if name in ds.variables and LEAD not in ds[name].dims}

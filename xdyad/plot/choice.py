@@ -8,7 +8,7 @@ import xarray as xr
 from matplotlib.figure import Figure
 
 from xdyad.cf.detect import Names, gridded_variables, named_dataset
-from xdyad.cf.leads import has_start
+from xdyad.cf.leads import is_forecast
 from xdyad.cf.time import duration_days
 from xdyad.diagnostics.spectra import spectra
 from xdyad.diagnostics.tiles import tiles
@@ -55,7 +55,7 @@ def plot(
         return tiled.tiles(ds if _is_tiled(ds) else tiles(ds, units=units, **reading), variables)
     if truth is not None:
         return maps.against_truth(ds, truth, init, lead, units=units, **reading)
-    if has_start(ds):
+    if is_forecast(ds):
         return maps.forecast(ds, init, lead, **reading)
     return maps.record(ds, init, units=units, **reading)
 

@@ -9,16 +9,28 @@ import xarray as xr
 
 from xdyad._arguments import listed
 from xdyad.cf.detect import Field, Names, find_axes, find_beside, find_fields, names_of
-from xdyad.cf.leads import RunTimes, run_times
-from xdyad.cf.names import INITIAL, LEAD, START
+from xdyad.cf.leads import is_dated, many_starts, periods
+from xdyad.cf.names import INITIAL, LEAD, MEMBER, START, VALID
 from xdyad.errors import InputError
 from xdyad.record.lazy import renamed
 from xdyad.record.levels import choose_level
 from xdyad.record.masking import unpacked
 from xdyad.record.mesh import Mesh, find_mesh
-from xdyad.store.archive import whole_runs
 
 DIMS = ("member", "start", "lead", "task", "y", "x")
+_ROLES = {MEMBER: "member", START: "start", LEAD: "lead"}
+
+
+class RunTimes:
+    """When a canonical forecast starts and how far it looks ahead."""
+
+    def __init__(self, runs: xr.Dataset) -> None:
+        self.starts, self.periods, self.dated = runs[START].values, periods(runs), is_dated(runs)
+        self._valid = runs[VALID].values
+
+    def valid(self, start: int, lead: int) -> Any:
+        """The time that is forecast, from the indices of a start and a lead."""
+        return self._valid[lead, start]
 
 
 @dataclass(frozen=True, eq=False)
@@ -55,10 +67,12 @@ def read_runs(
     init: Any = None,
 ) -> Runs:
     """Recognise a forecast in either layout. The arguments are those of `verify`."""
-    if {START, LEAD} <= set(ds.dims) & set(ds.coords):
-        ds = whole_runs(ds)
-    times = run_times(ds, init)
-    frames = _frames(ds, times)
+    ds = many_starts(ds, init)
+    if not ds.sizes[START] or not ds.sizes[LEAD]:
+        raise InputError(
+            "The forecast has no starts or no leads. Check the selection made from it."
+        )
+    times, frames = RunTimes(ds), _frames(ds)
     names = names_within(frames, names)
     fields = find_fields(frames, variables, names)
     first = find_axes(frames, fields[0].names[0], names)
@@ -71,7 +85,7 @@ def read_runs(
                 f"{name!r} and {fields[0].names[0]!r} lie on different grids. Take one at a time "
                 "with variables=, with currents at the cells' centres."
             )
-        own = {dim: role for role, dim in times.dims.items()} | {axes.task: "task"}
+        own = _ROLES | {axes.task: "task"}
         chosen = {dim: 0 for dim in (*axes.others, axes.time) if dim and dim not in own}
         chosen = {dim: 0 for dim in chosen if dim in ds.variables[name].dims}
         if unexplained := [dim for dim in chosen if ds.sizes[dim] > 1]:
@@ -100,13 +114,12 @@ def read_runs(
     return Runs(found, fields, times, mesh, tasks, depths.pop() if depths else None, notes)
 
 
-def _frames(ds: xr.Dataset, times: RunTimes) -> xr.Dataset:
+def _frames(ds: xr.Dataset) -> xr.Dataset:
     """Stand-ins for one frame of each forecast variable: enough to recognise it, at no cost."""
-    run_dims = set(times.dims.values())
-    needed = {times.dims[role] for role in ("start", "lead") if role in times.dims}
+    run_dims, needed = set(_ROLES), {START, LEAD}
     kept = {}
     for name, item in ds.variables.items():
-        if name in times.labels or "wavenumber" in item.dims or str(name).endswith(INITIAL):
+        if name in _ROLES or "wavenumber" in item.dims or str(name).endswith(INITIAL):
             continue
         if not run_dims & set(item.dims):
             kept[name] = item
