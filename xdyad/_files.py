@@ -1,33 +1,61 @@
-"""What all stored files share: they appear whole or not at all, and state their format."""
+"""What all stored files share: they appear whole, state their format, and spare their inputs."""
 
+import glob
 import os
+import re
 import tempfile
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from pathlib import Path
+from typing import Any, TypeVar
 
 import numpy as np
+import xarray as xr
 
 from xdyad.errors import InputError, XdyadError
+from xdyad.errors import redact as redact
 
 PathLike = str | os.PathLike[str]
+Data = TypeVar("Data", xr.Dataset, xr.DataArray)
 TEXT = np.dtype(object, metadata={"element_type": str})
 """How xarray marks text of any length."""
+SOURCES = "xdyad_sources"
+"""The key of `encoding` that holds the files, folders and patterns that data was read from."""
+_DATA_FILE = re.compile(r"(?i).*\.(nc4?|cdf|netcdf|gri?b2?)(\.(gz|bz2|xz))?")
 
 
 @contextmanager
-def whole_file(path: PathLike) -> Iterator[Path]:
-    """Yield a scratch path to write; it replaces `path` only if the block succeeds."""
+def whole_file(path: PathLike, *, durable: bool = True) -> Iterator[Path]:
+    """Yield a scratch path to write; it replaces `path` only if the block succeeds.
+
+    Unless `durable`, this does not wait for the disk, so a power cut may leave the file empty.
+    """
     target = Path(path).expanduser()
     if target.is_dir():
         raise InputError(f"{target} is a folder. Name a file to write.")
+    with _scratch_beside(target) as scratch:
+        yield scratch
+        if durable:
+            with scratch.open("rb+") as written:
+                os.fsync(written.fileno())
+        scratch.replace(target)
+
+
+@contextmanager
+def whole_folder(target: Path) -> Iterator[Path]:
+    """As `whole_file`, for a folder. The caller has made sure that any old one is ours."""
+    with _scratch_beside(target) as scratch:
+        yield scratch
+        if target.exists():
+            target.rename(f"{scratch}.old")
+        scratch.rename(target)
+
+
+@contextmanager
+def _scratch_beside(target: Path) -> Iterator[Path]:
     target.parent.mkdir(parents=True, exist_ok=True)
     with tempfile.TemporaryDirectory(dir=target.parent, prefix=".xdyad-") as folder:
-        scratch = Path(folder) / target.name
-        yield scratch
-        with scratch.open("rb+") as written:
-            os.fsync(written.fileno())
-        scratch.replace(target)
+        yield Path(folder) / target.name
 
 
 def refuse_later_format(what: object, found: int, known: int, error: type[XdyadError]) -> None:
@@ -37,3 +65,94 @@ def refuse_later_format(what: object, found: int, known: int, error: type[XdyadE
             f"{what} has format {found}, and this release reads up to format {known}. "
             "Upgrade xdyad."
         )
+
+
+def is_zarr_folder(path: Path) -> bool:
+    return any((path / name).is_file() for name in ("zarr.json", ".zgroup"))
+
+
+def sources_of(*inputs: Any) -> list[str]:
+    """The absolute paths, patterns and URLs behind Datasets, paths and lists of them.
+
+    Any other input, such as None or a model, has no source.
+    """
+    names = dict.fromkeys(name for item in inputs for name in _sources(item))
+    return list(dict.fromkeys(map(_absolute, names)))
+
+
+def _sources(item: Any) -> Iterable[PathLike]:
+    if isinstance(item, str | os.PathLike):
+        yield item
+    elif isinstance(item, list | tuple):
+        yield from sources_of(*item)
+    elif isinstance(item, xr.Dataset | xr.DataArray):
+        for part in _encoded(item):
+            yield from part.encoding.get(SOURCES, ())
+            if isinstance(source := part.encoding.get("source"), str):
+                yield source
+
+
+def _encoded(data: xr.Dataset | xr.DataArray) -> list[Any]:
+    """All that has an `encoding`."""
+    return [data, *(data if isinstance(data, xr.Dataset) else data.coords).variables.values()]
+
+
+def _absolute(name: PathLike) -> str:
+    name = os.fspath(name).removeprefix("file://")
+    return redact(name).rstrip("/") if "://" in name else str(Path(name).expanduser().absolute())
+
+
+def with_sources(result: Data, *inputs: Any) -> Data:
+    """`result`, knowing what it was read from.
+
+    Every variable is told, since a selection or a sum keeps only the encoding of coordinates.
+    """
+    if sources := tuple(sources_of(result, *inputs)):
+        result = result.copy(deep=False)
+        for part in _encoded(result):
+            part.encoding = {**part.encoding, SOURCES: sources}
+    return result
+
+
+def refuse_overwrite(target: PathLike | None, *inputs: Any) -> None:
+    """Refuse a target that would replace an input, lie in one, or be read as one the next time.
+
+    Args:
+        target: The file, folder or URL that is about to be written.
+        inputs: As for `sources_of`.
+    """
+    if target is None:
+        return
+    written = _absolute(target)
+    for source in sources_of(*inputs):
+        if "://" in source or "://" in written:
+            clash = f"{source}/".startswith(f"{written}/") or written.startswith(f"{source}/")
+        else:
+            clash = _reads(Path(source), Path(written))
+        if clash:
+            raise InputError(f"{target} is, or lies in, the input {source}. Write it elsewhere.")
+
+
+def _reads(source: Path, target: Path) -> bool:
+    """Whether opening `source` touches `target`, now or once that exists."""
+    # A link is both where it lies and what it points to.
+    places = {target.parent.resolve() / target.name, target.resolve()}
+    # Of a plain folder, only the data files are read.
+    is_data = _DATA_FILE.fullmatch(target.name)
+    found = [source]
+    if glob.has_magic(str(source)) and not source.exists():
+        from fsspec.utils import glob_translate
+
+        fixed = next(folder for folder in source.parents if folder.exists())
+        wild, fixed = source.relative_to(fixed).as_posix(), fixed.resolve()
+        pattern = re.compile(glob_translate(wild))
+        folders = [folder for place in places for folder in place.parents if is_data]
+        below = (at.relative_to(fixed) for at in (*places, *folders) if fixed in at.parents)
+        if any(pattern.match(at.as_posix()) for at in below):
+            return True
+        found = [fixed / name for name in glob.glob(wild, root_dir=fixed, recursive=True)]  # noqa: PTH207
+    for path in map(Path.resolve, found):
+        whole = is_data or not path.is_dir() or is_zarr_folder(path)
+        if any(path.is_relative_to(at) or (whole and at.is_relative_to(path)) for at in places):
+            return True
+    return False

@@ -3,14 +3,13 @@
 import atexit
 import gc
 import sys
+import traceback
 
 import typer
 
-from xdyad.cli import demo, export, forecast, hindcast, inspect, prepare, train, verify
-from xdyad.errors import InputError, LateDataError, ModelError, StoreError, XdyadError
-
-EXIT_CODES = {LateDataError: 3, InputError: 2, ModelError: 2, StoreError: 2}
-"""Most specific first; any other failure exits with 1."""
+from xdyad.cli import demo, forecast, inspect, stores, train, verify
+from xdyad.cli.summary import exit_code, printing_no_password
+from xdyad.errors import XdyadError
 
 app = typer.Typer(
     help="Forecast the ocean surface from its recent past.",
@@ -23,12 +22,12 @@ app = typer.Typer(
 for command in (
     demo.demo,
     inspect.inspect,
-    prepare.prepare,
+    stores.prepare,
     train.train,
     forecast.forecast,
-    hindcast.hindcast,
+    forecast.hindcast,
     verify.verify,
-    export.export,
+    stores.export,
 ):
     app.command()(command)
 
@@ -36,8 +35,12 @@ for command in (
 def main() -> None:
     """Run the command; a refusal becomes one line on standard error and an exit code."""
     atexit.register(gc.freeze)  # a last collection of torch's objects would take half a second
-    try:
-        app()
-    except (XdyadError, OSError) as error:
-        typer.echo(f"xdyad: {error}", err=True)
-        sys.exit(next((code for kind, code in EXIT_CODES.items() if isinstance(error, kind)), 1))
+    with printing_no_password(sys.argv):
+        try:
+            app()
+        except (XdyadError, OSError) as error:
+            typer.echo(f"xdyad: {error}", err=True)
+            sys.exit(exit_code(error))
+        except Exception:
+            traceback.print_exc()  # here, where passwords are still hidden
+            sys.exit(1)

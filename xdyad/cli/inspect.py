@@ -3,10 +3,9 @@
 import typer
 
 from xdyad.cli import options
-from xdyad.cli.groups import with_groups
 
 
-@with_groups
+@options.with_groups
 def inspect(
     *,
     source: options.Input,

@@ -1,12 +1,38 @@
-"""The input argument and options that the commands share."""
+"""The argument and options that commands share, declared once as the fields of dataclasses."""
 
-from dataclasses import dataclass
+import inspect
+from collections.abc import Callable
+from dataclasses import dataclass, is_dataclass
+from functools import wraps
 from typing import Annotated, Any
 
 import typer
 import xarray as xr
 
 from xdyad.errors import InputError
+
+
+def with_groups(command: Callable[..., None]) -> Callable[..., None]:
+    """Show typer the fields of each dataclass parameter, and give `command` the dataclass."""
+    own = inspect.signature(command).parameters
+    groups = {
+        name: inspect.signature(item.annotation).parameters
+        for name, item in own.items()
+        if isinstance(item.annotation, type) and is_dataclass(item.annotation)
+    }
+
+    @wraps(command)
+    def grouped(**given: Any) -> None:
+        for name, fields in groups.items():
+            given[name] = own[name].annotation(**{field: given.pop(field) for field in fields})
+        command(**given)
+
+    shown = [item for name in own for item in groups.get(name, {name: own[name]}).values()]
+    grouped.__annotations__ = {item.name: item.annotation for item in shown}
+    grouped.__signature__ = inspect.Signature(  # type: ignore[attr-defined]
+        [item.replace(kind=item.KEYWORD_ONLY) for item in shown]
+    )
+    return grouped
 
 
 def option(metavar: str, text: str, *flags: str) -> Any:
@@ -24,6 +50,10 @@ Variables = Annotated[
 ]
 Names = Annotated[
     list[str] | None, option("ROLE=NAME", "Say what is what, such as temperature=T,latitude=yy.")
+]
+Weather = Annotated[
+    str | None,
+    option("SOURCE", "The weather: a path, a quoted glob, or a catalog name such as gfs."),
 ]
 
 
@@ -46,9 +76,9 @@ class Reading:
     units: Annotated[
         list[str] | None, option("NAME=UNITS", "Override a variable's units, such as sst=degC.")
     ] = None
-    depth: Annotated[float | None, option("METRES", "The level to use. Default: the surface.")] = (
-        None
-    )
+    depth: Annotated[
+        list[str] | None, option("METRES", "A level, several, or all. Default: the surface.")
+    ] = None
 
     def open(self, source: list[str] | str) -> xr.Dataset:
         from xdyad.sources import open_dataset
@@ -63,7 +93,7 @@ class Reading:
             "variables": items(self.variables) or None,
             "names": _pairs("--names", self.names) or None,
             "units": _pairs("--units", self.units) or None,
-            "depth": self.depth,
+            "depth": _levels(items(self.depth)),
         }
         return {keyword: value for keyword, value in given.items() if value is not None}
 
@@ -87,3 +117,13 @@ def _pairs(flag: str, values: list[str] | None) -> dict[str, str]:
             raise InputError(f"{flag} takes pairs such as a=b, not {item!r}.")
         pairs[key] = value
     return pairs
+
+
+def _levels(given: list[str]) -> Any:
+    if given == ["all"]:
+        return "all"
+    try:
+        metres = [float(level) for level in given]
+    except ValueError:
+        raise InputError(f"--depth takes metres, or the one word all, not {given}.") from None
+    return metres if len(metres) > 1 else next(iter(metres), None)

@@ -6,10 +6,9 @@ from typing import Annotated
 import typer
 
 from xdyad.cli import options
-from xdyad.cli.groups import with_groups
 
 
-@with_groups
+@options.with_groups
 def train(
     *,
     source: options.Input,

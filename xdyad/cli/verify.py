@@ -6,11 +6,10 @@ from typing import Annotated
 import typer
 
 from xdyad.cli import options
-from xdyad.cli.groups import with_groups
 from xdyad.errors import InputError
 
 
-@with_groups
+@options.with_groups
 def verify(
     *,
     forecast: Annotated[

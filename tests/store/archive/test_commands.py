@@ -193,7 +193,7 @@ def test_thirty_troubled_days_give_the_archive_of_a_clean_run(xdyad, sst):
 
 def test_an_interrupted_run_says_so(xdyad, sea, monkeypatch):
     monkeypatch.setattr(
-        "xdyad.forecast.job.Job.run", lambda *_: signal.default_int_handler(2, None)
+        "xdyad.cli.options.Reading.open", lambda *_: signal.default_int_handler(2, None)
     )
     sea.to_netcdf("sea.nc")
     code, summary = xdyad("forecast sea.nc -o out.nc --model persistence")
