@@ -37,7 +37,7 @@ _DAYS = {"day": 1, "d": 1, "hour": 1 / 24, "h": 1 / 24, "minute": 1 / 1440, "sec
 _DAYS |= {"s": 1 / DAY, "week": 7}
 
 
-class _Labels(NamedTuple):
+class RunNames(NamedTuple):
     """A Dataset's own names for each, or None."""
 
     start: str | None
@@ -48,7 +48,7 @@ class _Labels(NamedTuple):
 
 def is_forecast(ds: xr.Dataset) -> bool:
     """Whether a Dataset holds runs. A best series, which names each frame's run, is a record."""
-    labels = _labels(ds)
+    labels = run_names(ds)
     return labels.start is not None and not _is_series(ds, labels)
 
 
@@ -65,7 +65,7 @@ def many_starts(ds: xr.Dataset, init: Any = None) -> xr.Dataset:
     if COMPLETE in ds.coords:
         whole = {START: ds[COMPLETE].values == 1} if START in ds.dims else {}
         ds = ds.isel(whole).drop_vars(COMPLETE)
-    labels = _labels(ds)
+    labels = run_names(ds)
     if labels.member not in (None, MEMBER) and ds[labels.member].dims == (labels.member,):
         ds = ds.rename({labels.member: MEMBER})
     if _is_canonical(ds):
@@ -118,7 +118,18 @@ def periods(runs: xr.Dataset) -> np.ndarray:
     return (runs[VALID] - runs[START]).isel({START: 0}).values.astype(float)
 
 
-def _labels(ds: xr.Dataset) -> _Labels:
+def in_days(lead: xr.Variable) -> xr.Variable | None:
+    """Timedeltas, or numbers with units of time, as days; None for any other units."""
+    if lead.dtype.kind == "m":
+        return xr.Variable(lead.dims, lead.values / np.timedelta64(1, "D"))
+    units = str(lead.attrs.get("units")).lower()
+    days = _DAYS.get(units, _DAYS.get(units.removesuffix("s")))
+    return None if days is None else xr.Variable(lead.dims, lead.values * float(days))
+
+
+def run_names(ds: xr.Dataset) -> RunNames:
+    """What a Dataset calls its start, lead, members and valid time."""
+
     def find(role: str) -> str | None:
         stated = [n for n, item in ds.variables.items() if item.attrs.get("standard_name") == role]
         named = [name for name in _NAMES[role] if name in ds.variables or name in ds.dims]
@@ -129,7 +140,7 @@ def _labels(ds: xr.Dataset) -> _Labels:
         start = "time"  # beside a lead, WeatherBench's time is the start
     valid = None if valid == start else valid
     start, lead, valid = (name if name in ds.variables else None for name in (start, lead, valid))
-    return _Labels(start, lead, member, valid)
+    return RunNames(start, lead, member, valid)
 
 
 def _is_date(item: xr.Variable) -> bool:
@@ -142,7 +153,7 @@ def _is_canonical(ds: xr.Dataset) -> bool:
     return ds[VALID].dims == (LEAD, START) and (ds[LEAD].dtype.kind == "m" or not is_dated(ds))
 
 
-def _is_series(ds: xr.Dataset, labels: _Labels) -> bool:
+def _is_series(ds: xr.Dataset, labels: RunNames) -> bool:
     """Whether frames of several runs follow each other along valid time."""
     if labels.start is None or labels.valid is None or labels.start in ds.dims:
         return False
@@ -151,7 +162,7 @@ def _is_series(ds: xr.Dataset, labels: _Labels) -> bool:
     return along and len(set(starts.values.tolist())) > 1
 
 
-def _taken_apart(ds: xr.Dataset, labels: _Labels) -> xr.Dataset:
+def _taken_apart(ds: xr.Dataset, labels: RunNames) -> xr.Dataset:
     starts, times = (_as_number(ds.variables[name]) for name in (labels.start, labels.valid))
     (dim,) = starts.dims
     runs = [np.flatnonzero(starts.values == start) for start in np.unique(starts.values)]
@@ -221,8 +232,8 @@ def _leads(
         own = None  # it may count to the end of a mean
     if own is not None and (own.dtype.kind == "m" or not dated):
         leads = own
-    elif own is not None and (scale := _days_in(own)):
-        leads = _durations(own * scale, own.attrs)
+    elif own is not None and (days := in_days(own)) is not None:
+        leads = _durations(days, own.attrs)
     elif times is not None and (not times.size or _is_date(times) == dated):
         leads = _as_number(times) - _as_number(starts)
         leads = _durations(leads, {}) if dated else leads
@@ -239,11 +250,6 @@ def _leads(
             raise _uneven(dim)
         leads = leads[{dim: 0}]
     return leads
-
-
-def _days_in(lead: xr.Variable) -> float | None:
-    units = str(lead.attrs.get("units")).lower()
-    return _DAYS.get(units, _DAYS.get(units.removesuffix("s")))
 
 
 def _durations(days: xr.Variable, attrs: dict[Any, Any]) -> xr.Variable:
