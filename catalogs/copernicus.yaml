@@ -9,6 +9,7 @@ datasets:
   global-analysis:
     title: Global analysis and forecast, 1/12 degree
     credit: Mercator Ocean International, E.U. Copernicus Marine Service Information
+    forecast_days: 10
     copernicus:
       cmems_mod_glo_phy-thetao_anfc_0.083deg_P1D-m: [thetao]
       cmems_mod_glo_phy-cur_anfc_0.083deg_P1D-m: [uo, vo]
@@ -17,6 +18,7 @@ datasets:
   mediterranean:
     title: Mediterranean analysis and forecast, 1/24 degree
     credit: CMCC, E.U. Copernicus Marine Service Information
+    forecast_days: 10
     copernicus:
       cmems_mod_med_phy-tem_anfc_4.2km_P1D-m: [thetao]
       cmems_mod_med_phy-cur_anfc_4.2km_P1D-m: [uo, vo]

@@ -29,6 +29,8 @@ class Entry(_Strict):
     """The variables to take from each dataset id."""
     ice_gaps: bool = False
     """Whether the product has no values under sea ice."""
+    forecast_days: int = Field(0, ge=0, le=366)
+    """How many days of the provider's own forecast always end the record."""
     files: str = ""
     date_format: str | None = None
 

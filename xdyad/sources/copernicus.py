@@ -11,6 +11,10 @@ import copernicusmarine
 import numpy as np
 import pandas as pd
 import xarray as xr
+from copernicusmarine.catalogue_parser.catalogue_parser import get_dataset_metadata
+from copernicusmarine.core_functions.marine_datastore_config import (
+    get_config_and_check_version_subset,
+)
 
 from xdyad.errors import InputError, LateDataError, SourceError
 from xdyad.sources.chunks import in_frames
@@ -21,6 +25,9 @@ from xdyad.sources.watch import COLUMN, ROW, watched
 MAPS, SERIES = "arco-geo-series", "arco-time-series"
 # Frames in one Dask chunk from each service. The first keeps a day to a stored chunk.
 _FRAMES = {MAPS: 8, SERIES: 1024}
+_DAY, _SECOND = pd.Timedelta(days=1), pd.Timedelta(seconds=1)
+# A product that ended this long ago is closed, not late.
+_DISCONTINUED = 90 * _DAY
 _LOG_IN = (
     "Run `copernicusmarine login` once, or set COPERNICUSMARINE_SERVICE_USERNAME and "
     "COPERNICUSMARINE_SERVICE_PASSWORD."
@@ -28,44 +35,90 @@ _LOG_IN = (
 
 
 def open_copernicus(
-    datasets: Mapping[str, Sequence[str]], box: Box | None, span: slice, ice_gaps: bool
+    datasets: Mapping[str, Sequence[str]],
+    box: Box | None,
+    span: slice,
+    *,
+    ice_gaps: bool,
+    forecast_days: int,
 ) -> xr.Dataset:
     """The variables of each dataset id, merged over the days that all of them hold."""
     start, end = _instants(span)
+    today = pd.Timestamp.now("UTC").tz_localize(None).normalize()
+    # Only those who name today or a later day want the provider's own forecast.
+    ahead = (end or start or pd.Timestamp.min) >= today
     with _client_errors("the login"):
         login = _login()
-    parts = []
+    parts, analysed = [], []
     for name, variables in datasets.items():
         request: dict[str, Any] = {"dataset_id": name, "variables": list(variables), **login}
         with _client_errors(name):
             try:
                 maps = _open(request, MAPS, box)  # all dates, for the coverage and the sea mask
             except copernicusmarine.DatasetUpdating:
-                request["end_datetime"] = end
+                request["end_datetime"] = end if end or ahead else today - _SECOND
                 maps = _open(request, MAPS, box)
-            _check_period(name, maps.indexes["time"], start, end if span.stop else None)
-            service, ds = _cheaper(request, maps, box, slice(start, end))
+            times = maps.indexes["time"]
+            _check_period(name, times, start, end)
+            # A record that was cut short for an update no longer ends with the forecast.
+            beyond = 0 if "end_datetime" in request else forecast_days
+            analysed.append(_last_analysed(times[-1], _updated(name), beyond, today))
+            last = analysed[-1] + _DAY - _SECOND
+            if not ahead and (wanted := end or start or times[0]) > last:
+                raise LateDataError(
+                    f"The analysis of {name} ends on {last:%Y-%m-%d}, before the requested "
+                    f"{wanted:%Y-%m-%d}; later days are the provider's forecast. Try again after "
+                    "its next bulletin, or leave the end of time= open."
+                )
+            service, ds = _cheaper(request, maps, box, slice(start, end if end or ahead else last))
         parts.append(in_frames(watched(ds, maps, name, ice_gaps), _FRAMES[service]))
     days = [part.indexes["time"] for part in parts]
     shared = reduce(pd.Index.intersection, days)
     if shared.empty:
         raise SourceError(f"{', '.join(datasets)} have no time in common. Open them apart.")
-    return reduce(merge, (part.sel(time=shared) for part in parts))
+    ds = reduce(merge, (part.sel(time=shared) for part in parts))
+    if shared[-1].normalize() > min(analysed):
+        ds["time"].attrs["xdyad_last_analysis"] = f"{min(analysed):%Y-%m-%d}"
+    return ds
 
 
 def _instants(span: slice) -> tuple[pd.Timestamp | None, pd.Timestamp | None]:
-    """First and last instant. An open end stops before today: the rest is their own forecast."""
     try:
         start = pd.Period(span.start).start_time if span.start else None
         end = pd.Period(span.stop).end_time.floor("s") if span.stop else None
     except ValueError as error:
         raise InputError(f"time= takes dates such as 2020-06-30: {error}") from error
-    today = pd.Timestamp.now("UTC").tz_localize(None).normalize()
-    if end is None and (start is None or start < today):
-        end = today - pd.Timedelta(seconds=1)
     if start and end and start > end:
         raise InputError(f"time= starts on {span.start}, after it ends on {span.stop}.")
     return start, end
+
+
+def _updated(name: str) -> pd.Timestamp | None:
+    """The day on which the service last wrote to a dataset, if it says."""
+    # `describe` gives the same, but walks the whole catalogue's root for it.
+    config = get_config_and_check_version_subset(staging=False)
+    dataset = get_dataset_metadata(name, config, raise_on_error=False)
+    date = dataset and dataset.get_version(None).get_part(None).arco_updated_date
+    return pd.to_datetime(date, utc=True).tz_localize(None).normalize() if date else None
+
+
+def _last_analysed(
+    end: pd.Timestamp, updated: pd.Timestamp | None, forecast_days: int, today: pd.Timestamp
+) -> pd.Timestamp:
+    """The day before the latest bulletin, which the update's date and the record's end both tell.
+
+    A repair of old days is an update too, so the earlier of the two decides.
+    """
+    issued = min(updated or today, today)
+    if not forecast_days or end < issued - _DISCONTINUED:
+        return issued - _DAY
+    by_length = end.normalize() - forecast_days * _DAY
+    # Forecasts differ in length by a day.
+    return (
+        issued - _DAY
+        if updated and by_length >= issued - 2 * _DAY
+        else min(by_length, issued - _DAY)
+    )
 
 
 def _login() -> dict[str, str]:

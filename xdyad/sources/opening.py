@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Any
 import xarray as xr
 
 from xdyad._arguments import listed
-from xdyad._files import PathLike
+from xdyad._files import PathLike, with_sources
 from xdyad.errors import InputError
 from xdyad.sources import chunks, files, subset
 from xdyad.sources.join import join
@@ -74,7 +74,13 @@ def open_dataset(
     else:
         from xdyad.sources.copernicus import open_copernicus
 
-        ds = open_copernicus(_asked(name, entry, wanted), box, span or slice(None), entry.ice_gaps)
+        ds = open_copernicus(
+            _asked(name, entry, wanted),
+            box,
+            span or slice(None),
+            ice_gaps=entry.ice_gaps,
+            forecast_days=entry.forecast_days,
+        )
         ds.attrs[CATALOG_ATTRIBUTE] = name
     if entry.credit:
         ds.attrs["credit"] = entry.credit
@@ -140,5 +146,6 @@ def _open_files(
         ds = subset.cut_time(ds, span)
     if all(variable.chunks is None for variable in ds.data_vars.values()):
         ds = chunks.in_frames(ds, _LONE_FRAMES if lone else _JOINED_FRAMES)
+    ds = with_sources(ds, list(patterns), paths)
     ds.set_close(opened.close)
     return ds
