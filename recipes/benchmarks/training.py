@@ -12,7 +12,6 @@ from recipes.benchmarks.forecast import run
 from recipes.benchmarks.grids import record
 from xdyad.models.base import Batch
 from xdyad.models.registry import DEFAULT_PRESET, PRESETS
-from xdyad.training.lean_loss import lean_loss
 
 STEPS = 100
 
@@ -21,7 +20,7 @@ def bare_steps(batch: Batch) -> None:
     network = xdyad.load_model().networks[0].train()
     optimizer = torch.optim.AdamW(network.parameters(), 1e-4, fused=True)
     for _ in range(STEPS):
-        lean_loss(network, batch).backward()
+        network.loss(batch).backward()
         optimizer.step()
         optimizer.zero_grad()
 

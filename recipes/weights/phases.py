@@ -8,7 +8,6 @@ import torch
 
 from recipes.weights.mixture import Mixture, Shares
 from xdyad.models.base import Network
-from xdyad.training.lean_loss import lean_loss
 from xdyad.training.loop import History, Validate, train
 from xdyad.training.schedule import Schedule
 
@@ -124,4 +123,4 @@ def run_phase(
     )
     stream = partial(mixture.batches, size=batch_size, shares=phase.shares, echoes=phase.echoes)
     checking = eagerly if phase.checks else None
-    return train(network, partial(lean_loss, network), stream, checking, schedule)
+    return train(network, network.loss, stream, checking, schedule)

@@ -11,7 +11,6 @@ import xdyad
 from tests.paper import small
 from xdyad.models.paper.meta_learning import call_with, flat_weights, support_set
 from xdyad.models.registry import DEFAULT_PRESET, PRESETS
-from xdyad.training.paper_losses import joint_loss, separation_loss
 
 
 def reach(net):
@@ -44,7 +43,7 @@ def test_c_models_learn_the_label_but_cannot_adapt(preset):
     net, batch = small.network(preset), small.batch(small.noise(2, 21))
     first_layer = next(w for name, w in net.named_parameters() if "convolutions" in name)
     pulls = [
-        torch.autograd.grad(joint_loss(net, batch._replace(labels=labels)), first_layer)[0]
+        torch.autograd.grad(net.loss(batch._replace(labels=labels)), first_layer)[0]
         for labels in (batch.labels, batch.labels + 5)
     ]
     assert not torch.allclose(*pulls)
@@ -74,9 +73,9 @@ def test_varsepnet_is_penalised_when_its_static_code_drifts():
     net, batch = small.shaken(small.network("varsepnet")), small.batch(small.noise(2, 21))
     with torch.no_grad():
         net.decoder[-1].weight.zero_()  # so that the forecast's error is fixed
-        before = separation_loss(net, batch)
+        before = net.loss(batch)
         net.static[-1].weight.mul_(10)
-        assert separation_loss(net, batch) > before
+        assert net.loss(batch) > before
 
 
 def test_mod_attn_mixes_forecasts_and_mod_wt_mixes_kernels():
@@ -123,7 +122,7 @@ def test_maml_trains_through_its_inner_loop():
     batch, pulls = small.batch(small.noise(1, 23)), []
     for second_order in (True, False):
         net = small.network("maml", inner_rate=0.5, second_order=second_order)
-        pulls.append(torch.autograd.grad(joint_loss(net, batch), net.forecaster.output.weight)[0])
+        pulls.append(torch.autograd.grad(net.loss(batch), net.forecaster.output.weight)[0])
     assert not torch.allclose(*pulls, rtol=0.01)
 
 
@@ -133,7 +132,7 @@ def test_metanet_reads_fast_weights_from_its_support_set_without_retraining():
     weights = flat_weights(net).detach()
     assert not torch.allclose(small.step(net, frames), small.step(net, other_support))
     assert torch.equal(weights, flat_weights(net))
-    joint_loss(net, small.batch(small.noise(1, 23))).backward()
+    net.loss(small.batch(small.noise(1, 23))).backward()
     assert all(part.weight.grad.any() for part in (net.meta_learner[0], net.key))
 
 
@@ -144,7 +143,7 @@ def test_one_fourier_layer_sees_the_whole_tile(needs):
 
 def test_fno_without_its_package_names_the_install(monkeypatch):
     monkeypatch.setitem(sys.modules, "neuralop", None)
-    with pytest.raises(xdyad.XdyadError, match=r"xdyad\[fno\]"):
+    with pytest.raises(xdyad.XdyadError, match="pip install neuraloperator"):
         small.network("fno")
 
 

@@ -7,8 +7,6 @@ import xdyad
 from recipes.paper.diagnostics import time_shift_error
 from tests.paper import small
 from xdyad.models.paper.dyad import PaperDyAd
-from xdyad.training.paper_losses import misled_loss, task_loss
-from xdyad.training.stages import STAGES
 
 INJECTIONS = ("adain", "concat-input", "kernel", "concat-hidden", "sum", "bias")
 INNER = ..., slice(8, -8), slice(8, -8)
@@ -75,16 +73,16 @@ def test_with_no_encoder_every_task_has_one_learned_z():
     net = small.network("paper", encoder="none")
     z = net.encode(small.window(small.noise())).z
     assert torch.equal(z[0], z[1])
-    assert all(STAGES[stage].trains("shared_z") for stage in net.stages)
+    assert all(stage.trains("shared_z") for stage in net.stages())
 
 
 def test_only_end_to_end_lets_the_forecast_error_train_the_encoder():
     batch = small.batch(small.noise(2, 21))
     net = small.shaken(small.network("paper", encoder="end-to-end"))
-    (stage,) = net.stages
-    forecast_error = STAGES[stage].loss(net, batch) - task_loss(net, batch)
+    (stage,) = net.stages()
+    forecast_error = stage.loss(batch) - net.task_loss(batch)
     assert torch.autograd.grad(forecast_error, net.encoder.z.weight)[0].abs().max() > 1e-3
-    first, second = (STAGES[name].trains for name in small.network("paper").stages)
+    first, second = (stage.trains for stage in small.network("paper").stages())
     for name, _ in net.named_parameters():
         assert first(name) == name.startswith("encoder.") != second(name)
 
@@ -92,8 +90,8 @@ def test_only_end_to_end_lets_the_forecast_error_train_the_encoder():
 def test_wrong_labels_hide_the_true_ones():
     net, batch = small.network("paper"), small.batch(small.noise(2, 21))
     other = batch._replace(labels=batch.labels + 1, season=batch.season + 1)
-    assert misled_loss(net, batch) == misled_loss(net, other)
-    assert task_loss(net, batch) != task_loss(net, other)
+    assert net.wrong_label_loss(batch) == net.wrong_label_loss(other)
+    assert net.task_loss(batch) != net.task_loss(other)
 
 
 def test_alpha_weighs_the_difference_of_z_within_a_task():
@@ -101,7 +99,7 @@ def test_alpha_weighs_the_difference_of_z_within_a_task():
     batch = batch._replace(task=torch.zeros(2))
     without, net = small.network("paper", alpha=0), small.network("paper", alpha=2)
     z = net.encode(batch.window).z
-    gap = task_loss(net, batch) - task_loss(without, batch)
+    gap = net.task_loss(batch) - without.task_loss(batch)
     assert gap.item() == pytest.approx(2 * (z[0] - z[1]).square().mean().item(), rel=1e-3)
 
 

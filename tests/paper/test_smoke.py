@@ -4,7 +4,7 @@ import torch
 
 import xdyad
 from tests.paper import small
-from xdyad.models.paper.advective import buoyancy, explanations
+from xdyad.models.paper.advective import buoyancy, implied_forcings
 from xdyad.simulate.box import Projection, carry, carry_itself, divergence, on_faces
 
 
@@ -55,7 +55,7 @@ def test_a_known_buoyancy_is_read_back_with_the_profile_that_pressure_hides(flow
         truth = smoke - smoke.mean()
         frames.append(Projection(64)(carry_itself(frames[-1]) + on_faces(up * smoke)))
         smoke = carry(smoke, frames[-2])
-    one_step = explanations(*frames[1:])[:, 1:]
+    one_step = implied_forcings(*frames[1:])[:, 1:]
     assert (one_step - truth).std() > 0.5 * truth.std()
     assert (buoyancy(torch.stack(frames, 1)) - truth).std() < 0.2 * truth.std()
 

@@ -6,6 +6,8 @@ from typing import ClassVar, NamedTuple
 import torch
 from torch import Tensor, nn
 
+from xdyad.models.losses import errors, known_mean, label_loss
+
 CONDITIONING_KINDS = ("temperature", "salinity", "sea_level", "currents", "scalar")
 """What a network can be told that a field is. Stored weights depend on this order."""
 
@@ -67,14 +69,28 @@ class Inference(NamedTuple):
     z: Tensor
 
 
+class Stage(NamedTuple):
+    """One run of the training loop: what it minimises, and which weights it moves."""
+
+    name: str
+    loss: Callable[[Batch], Tensor]
+    """Of a batch whose labels are standardised."""
+    trains: Callable[[str], bool] = lambda name: True
+    """Whether the weight of this name is trained; the others are frozen."""
+    share: float = 1.0
+    """Its weight in the division of the budget among a network's stages."""
+    forecasts: bool = True
+    """Whether it is validated by forecast error; otherwise by its own loss."""
+    steps: int | None = None
+    """Target frames in its training batches, if fewer than `fit` was given."""
+
+
 class Network(nn.Module):
     """A forecaster of one field, adapted by a code that it infers once from the first window.
 
     Subclasses take `components`, `labels` (how many) and their own JSON-able options as keywords.
     """
 
-    stages: tuple[str, ...] = ("forecast",)
-    """Keys of `training.stages.STAGES`, trained in this order."""
     universal: ClassVar[bool] = False
     """Whether one instance serves every kind of field, free of units."""
     gives_spread: ClassVar[bool] = False
@@ -91,7 +107,7 @@ class Network(nn.Module):
     mean: Tensor
     std: Tensor
 
-    def __init__(self, components: int) -> None:
+    def __init__(self, components: int, labels: int = 0) -> None:
         super().__init__()
         # `fit` sets these from the training dates; a universal network ignores them.
         self.register_buffer("mean", torch.zeros(components, 1, 1))
@@ -114,6 +130,20 @@ class Network(nn.Module):
         z = self.encode(window).z if z is None else z
         mean = self(window, z)
         return Inference(mean, mean[:, :, :0], z)
+
+    def stages(self) -> list[Stage]:
+        """What `fit` trains, in this order."""
+        return [Stage("forecast", self.loss)]
+
+    def loss(self, batch: Batch) -> Tensor:
+        """The forecast's error, plus that of the labels where the encoder estimates them."""
+        code = self.encode(batch.window)
+        return self.forecast_loss(batch, code.z) + label_loss(code, batch)
+
+    def forecast_loss(self, batch: Batch, z: Tensor | None = None) -> Tensor:
+        """Mean squared error in units of the field's spread, summed over autoregressive steps."""
+        error, known = errors(predict(self, batch.window, batch.targets.shape[1], z), batch)
+        return known_mean((error / self.std).square(), known, (0, 2, 3, 4)).sum()
 
 
 DAYS_A_YEAR = 365.25

@@ -5,6 +5,7 @@ from collections.abc import Callable, Iterator
 from concurrent.futures import ThreadPoolExecutor
 from functools import cache
 
+import numpy as np
 import torch
 
 from xdyad._threads import Result, map_on
@@ -40,6 +41,8 @@ def side_by_side(
     """
     at_once = _TILES_AT_ONCE.get(device.type, 16)
     runs = [slice(first, min(first + at_once, tiles)) for first in range(0, tiles, at_once)]
+    # Once it has freed an array this large, glibc reuses freed tensors and faults in fewer pages.
+    np.empty(2**25 - 2**16, np.uint8)
     infer, threads = torch.inference_mode()(infer), torch.get_num_threads()
     if device.type != "cpu" or min(threads, len(runs)) < 2:
         yield from map(infer, runs)

@@ -12,8 +12,9 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional as F
 
-from xdyad.models.base import CONDITIONING_KINDS, Code, Inference, Network, Window
+from xdyad.models.base import CONDITIONING_KINDS, Batch, Code, Inference, Network, Window, rollout
 from xdyad.models.layers import AdaIN, AdaPad
+from xdyad.models.losses import errors, known_mean, label_loss, time_shift_loss
 
 HISTORY, LOOKBACK, BLOCK = 20, 40, 10
 MAPS = HISTORY - 1 + 7
@@ -314,6 +315,9 @@ class EncoderV1(nn.Module):
         return F.rms_norm(z, z.shape[1:]), self.labels(inferred), self.season(inferred)
 
 
+_OUTLIER, _SPREAD_WEIGHT, _ENCODER_WEIGHT = 4.0, 0.03, 0.01
+
+
 class DyAdV1(Network):
     """Predicts the change from the last frame, and its uncertainty, in units of the window's own.
 
@@ -327,7 +331,6 @@ class DyAdV1(Network):
         latent: The size of one view's code; z has two.
     """
 
-    stages = ("lean",)
     universal = gives_spread = True
     history, fewest, lookback, block = HISTORY, 3, LOOKBACK, BLOCK
 
@@ -388,3 +391,28 @@ class DyAdV1(Network):
         leads = torch.arange(1, BLOCK + 1, device=z.device)[:, None, None, None]
         size = features.unit[:, None, None, None, None] * (leads / BLOCK).sqrt()
         return features.base + size * change, size * output[:, :, :1].clamp(-6, 4).exp()
+
+    def loss(self, batch: Batch) -> Tensor:
+        """Each window counts in units of its own past changes, so that calm seas count too."""
+        if torch.rand(()) < 0.5:  # a forecast averages both views, so both must learn
+            batch = batch._replace(
+                window=mirror_window(batch.window), targets=mirrored(batch.targets)
+            )
+        features, steps = extract(batch.window), batch.targets.shape[1]
+        code = self.encode_one(batch.window, features)
+        mean, spread = self.forecast_one(features, code.z)
+
+        def advance(window: Window) -> Tensor:
+            return mean if window is batch.window else self.forecast_one(extract(window), code.z)[0]
+
+        error, known = errors(rollout(advance, batch.window, steps, HISTORY + LOOKBACK), batch)
+        unit = features.unit[:, None, None, None, None]
+        squared = known_mean((error / unit).clamp(-100, 100).square(), known, (1, 2, 3, 4))
+        # The Gaussian likelihood, whose optimum is the RMS error; it does not move the mean.
+        error, known, spread = error[:, :BLOCK].detach(), known[:, :BLOCK], spread[:, :steps]
+        surprise = (error / spread).clamp(-12, 12).square() / 2 + (spread / unit).log()
+        return (
+            _OUTLIER * torch.log1p(squared / _OUTLIER).mean()
+            + _SPREAD_WEIGHT * known_mean(surprise, known)
+            + _ENCODER_WEIGHT * (label_loss(code, batch) + time_shift_loss(code.z, batch.task))
+        )

@@ -12,15 +12,14 @@ import torch
 from xdyad.diagnostics.climatology import RunningClimatology
 from xdyad.diagnostics.labels import OwnLabels
 from xdyad.errors import InputError
-from xdyad.models.base import Batch, Network, Window, predict
+from xdyad.models.base import Batch, Network, Stage, Window, predict
 from xdyad.models.card import Labels
 from xdyad.models.device import choose_device
+from xdyad.models.losses import errors
 from xdyad.record.record import Field, Record
 from xdyad.training.batches import Batches
 from xdyad.training.loop import History, StreamStart, train
-from xdyad.training.losses import errors
 from xdyad.training.schedule import Schedule
-from xdyad.training.stages import Stage
 
 _CHECKS = 8
 _VALIDATION_WINDOWS = (8, 192)
@@ -78,7 +77,7 @@ class Course:
         schedule = replace(schedule, checks=_CHECKS, check_every=max(4 * len(self.training), 200))
         history = train(
             network,
-            partial(stage.loss, network),
+            stage.loss,
             stream,
             partial(_scores, network, stage, held),
             schedule,
@@ -145,7 +144,7 @@ def _scores(network: Network, stage: Stage, held: list[Batch]) -> dict[str, floa
         for window, *rest in held
     )
     if not stage.forecasts:
-        return {"loss": sum(stage.loss(network, batch).item() for batch in batches) / len(held)}
+        return {"loss": sum(stage.loss(batch).item() for batch in batches) / len(held)}
     sums: dict[int, torch.Tensor] = defaultdict(lambda: torch.zeros(2, dtype=torch.float64))
     for batch in batches:
         forecasts = (

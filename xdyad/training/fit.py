@@ -24,7 +24,6 @@ from xdyad.training.beginning import choose_parent, first_network, outline
 from xdyad.training.course import Course
 from xdyad.training.schedule import Duration, Schedule, to_seconds
 from xdyad.training.split import first_validation_target
-from xdyad.training.stages import STAGES
 
 DEFAULT_TIME = "5min"
 _TUNING_RATE = 0.1
@@ -102,22 +101,24 @@ def _stages(
     pupils: list[_Pupil], budget: Schedule, folder: Path | None, spent: float
 ) -> Iterator[dict[str, Any]]:
     """Run each network's stages in turn, each on its share of what is left of the budget."""
-    stages = [(index, name) for index, pupil in enumerate(pupils) for name in pupil.network.stages]
-    shares = [STAGES[name].share for _, name in stages]
+    stages = [
+        (index, stage) for index, pupil in enumerate(pupils) for stage in pupil.network.stages()
+    ]
+    shares = [stage.share for _, stage in stages]
     steps, seconds, given = budget.max_steps, budget.max_seconds, 0
-    for turn, (index, name) in enumerate(stages):
+    for turn, (index, stage) in enumerate(stages):
         share = shares[turn] / sum(shares[turn:])
         schedule = replace(
             budget,
             max_steps=steps and max(round((steps - given) * share), 1),
             max_seconds=seconds and max((seconds - spent) * share, 1e-3),
             checkpoint=folder and folder / f"stage-{turn}.ckpt",
-            progress=budget.progress and (name if stages[1:] else budget.progress),
+            progress=budget.progress and (stage.name if stages[1:] else budget.progress),
         )
         course, architecture, network = pupils[index]
-        history = course.train(network, architecture.labels, STAGES[name], schedule)
+        history = course.train(network, architecture.labels, stage, schedule)
         spent, given = spent + history.seconds, given + (schedule.max_steps or 0)
-        yield {"network": index, "stage": name, **asdict(history)}
+        yield {"network": index, "stage": stage.name, **asdict(history)}
 
 
 def _card(

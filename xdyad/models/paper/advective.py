@@ -7,10 +7,17 @@ from torch import Tensor, nn
 from torch.nn import functional as F
 
 from xdyad.errors import InputError
-from xdyad.models.base import Code, Window
+from xdyad.models.base import Batch, Code, Stage, Window
 from xdyad.models.dyad_v1 import TILE, UNet
 from xdyad.models.layers import AdaIN
-from xdyad.models.paper.layers import Encoder, Standardised
+from xdyad.models.losses import errors, known_mean
+from xdyad.models.paper.layers import (
+    Encoder,
+    Standardised,
+    encoder_loss,
+    encoder_stage,
+    outside_encoder,
+)
 from xdyad.simulate.box import Projection, carry, carry_itself, on_faces
 
 _SMOOTHNESS = 0.3
@@ -25,22 +32,22 @@ def _at_centres(faces: Tensor) -> Tensor:
 
 
 def _upward(curl: Tensor) -> Tensor:
-    """The push along y that has this curl, on the inner faces, less each row's mean."""
+    """The forcing along y that has this curl, on the inner faces, less each row's mean."""
     return _less_row_means(F.pad(curl.cumsum(-1), (1, 0)))
 
 
-def _curl_of_push(before: Tensor, after: Tensor) -> Tensor:
-    """Pressure has no curl, so the curl of what carrying leaves unexplained is the push's."""
+def _curl_of_forcing(before: Tensor, after: Tensor) -> Tensor:
+    """Pressure has no curl, so the curl of what advection leaves unexplained is the forcing's."""
     remainder = after - carry_itself(before)
     return remainder[:, 1:, 1:].diff(dim=-1) - remainder[:, :1, :, 1:].diff(dim=-2)
 
 
-def explanations(before: Tensor, after: Tensor) -> Tensor:
-    """The push along x alone, and the one along y alone, that turn `before` into `after`.
+def implied_forcings(before: Tensor, after: Tensor) -> Tensor:
+    """The forcing along x alone, and the one along y alone, that turn `before` into `after`.
 
-    All three are (batch, 2, y, x). Pressure hides each push's mean across its direction.
+    All three are (batch, 2, y, x). Pressure hides each forcing's mean across its direction.
     """
-    curl = _curl_of_push(before, after)
+    curl = _curl_of_forcing(before, after)
     return torch.cat([-_at_centres(_upward(curl.mT)).mT, _at_centres(_upward(curl))], 1)
 
 
@@ -54,24 +61,24 @@ def buoyancy(frames: Tensor) -> Tensor:
     size = first.shape[-1]
     identity = torch.eye(size, device=frames.device)
     rows = identity[:, :, None].expand(len(frames), -1, -1, size)
-    carried = carry(torch.cat([explanations(first, second)[:, 1:], rows], 1), first)
-    seen = _upward(_curl_of_push(second, third))
+    advected = carry(torch.cat([implied_forcings(first, second)[:, 1:], rows], 1), first)
+    seen = _upward(_curl_of_forcing(second, third))
 
-    bent = _less_row_means(F.avg_pool2d(carried, (2, 1), 1)).flatten(2)
+    bent = _less_row_means(F.avg_pool2d(advected, (2, 1), 1)).flatten(2)
     unexplained, design = seen.flatten(2) - bent[:, :1], bent[:, 1:]
     slopes = identity.diff(dim=0)
     # The last term fixes the profile's mean, which moves nothing.
     normal = design @ design.mT + _SMOOTHNESS * slopes.T @ slopes + 1 / size
     profile = torch.linalg.solve_ex(normal, design @ unexplained.mT).result
 
-    means = carried.mean(-1, keepdim=True)
+    means = advected.mean(-1, keepdim=True)
     hidden = means[:, :1] + (means[:, 1:] * profile[..., None]).sum(1, keepdim=True)
     return _at_centres(seen) + hidden - hidden.mean(2, keepdim=True)
 
 
 _PAST_STEPS = 6
-_PUSH = 0.25
-"""A typical push, as a share of the flow's speed."""
+_FORCING = 0.25
+"""A typical forcing, as a share of the flow's speed."""
 
 
 def speed(window: Window) -> Tensor:
@@ -83,25 +90,23 @@ def speed(window: Window) -> Tensor:
 class AdvectiveDyAd(Standardised):
     """For incompressible flow in a closed 64 x 64 box, on faces, in cells a step.
 
-    A U-Net, adapted by z, infers hidden tracers from the window. At each step the flow carries
-    itself and the tracers, a small network turns them into a push, and pressure removes the
-    divergence. Carrying and pressure are the simulator's own; the rest is learned.
+    A U-Net, adapted by z, infers hidden tracers from the window. At each step the flow advects
+    itself and the tracers, a small network turns them into a forcing, and pressure removes the
+    divergence. Advection and pressure are the simulator's own; the rest is learned.
 
     Args:
         components: Must be 2.
         labels: How many numeric weak labels there are.
-        buoyant: Also tell it that one tracer pushes upward, and start that tracer from a
+        buoyant: Also assume that one tracer is a buoyancy, and start that tracer from a
             least-squares estimate. The networks then learn only corrections.
-        tracers: How many hidden tracers there are. The first two push along x and along y.
+        tracers: How many hidden tracers there are. The first two force the flow along x and y.
         widths: Channels at each level of the U-Net.
         depths: Blocks at each level.
         encoder_widths: Channels of the encoder's convolutions.
         latent: The size of z.
     """
 
-    stages = ("encoder", "short carry", "carry")
     block = 20
-    alpha = beta = 1.0
 
     def __init__(
         self,
@@ -117,7 +122,7 @@ class AdvectiveDyAd(Standardised):
         super().__init__(components)
         if components != 2:
             raise InputError(
-                "The smoke presets carry a velocity along itself, but this field is a scalar. "
+                "The smoke presets advect a velocity along itself, but this field is a scalar. "
                 "Name a (u, v) pair in variables=, or use preset='paper'."
             )
         self.buoyant = buoyant
@@ -154,21 +159,38 @@ class AdvectiveDyAd(Standardised):
             # Bounded, so that no rollout can overflow.
             remainder = self.remainder(F.silu(gate) * value).float().tanh() / 8
             with torch.autocast(z.device.type, enabled=False):
-                push = _PUSH * unit * on_faces(tracers[:, :2] + remainder[:, :2])
+                forcing = _FORCING * unit * on_faces(tracers[:, :2] + remainder[:, :2])
                 tracers = carry(tracers + remainder[:, 2:], velocity)
-                velocity = self.project(carry_itself(velocity) + push)
+                velocity = self.project(carry_itself(velocity) + forcing)
             future.append(velocity)
         return torch.stack(future, 1)
 
+    def stages(self) -> list[Stage]:
+        whole = Stage("forecast", self.loss, outside_encoder, share=2.0)
+        return [
+            encoder_stage(lambda batch: encoder_loss(self.encode(batch.window), batch)),
+            whole._replace(name="short forecast", steps=5),
+            whole,
+        ]
+
+    def loss(self, batch: Batch) -> Tensor:
+        """Each window's RMSE over its speed, so that slow flows count as much as fast ones."""
+        z = self.encode(batch.window).z
+        error, known = errors(self(batch.window, z, batch.targets.shape[1]), batch)
+        squared = known_mean(error.square(), known, (1, 2, 3, 4))
+        return ((squared + 1e-12).sqrt() / speed(batch.window).flatten()).mean()
+
     def _infer(self, frames: Tensor, unit: Tensor, z: Tensor) -> Tensor:
-        """The tracers at the last frame, (batch, tracer, y, x), in units of a typical push."""
+        """The tracers at the last frame, (batch, tracer, y, x), in units of a typical forcing."""
         with torch.autocast(z.device.type, enabled=False):
             before, after = frames[:, :-1].flatten(0, 1), frames[:, 1:].flatten(0, 1)
-            pushes = explanations(before, after)
-            pushes = torch.cat([pushes, carry(pushes, before)], 1).reshape(len(z), -1, TILE, TILE)
-            guess = buoyancy(frames[:, -3:]) if self.buoyant else torch.zeros_like(pushes[:, :1])
-            guess, pushes = guess / (_PUSH * unit), pushes / (_PUSH * unit)
-        maps = [frames.flatten(1, 2) / unit, pushes, guess, unit.log().expand_as(guess)]
+            forcings = implied_forcings(before, after)
+            forcings = torch.cat([forcings, carry(forcings, before)], 1).reshape(
+                len(z), -1, TILE, TILE
+            )
+            guess = buoyancy(frames[:, -3:]) if self.buoyant else torch.zeros_like(forcings[:, :1])
+            guess, forcings = guess / (_FORCING * unit), forcings / (_FORCING * unit)
+        maps = [frames.flatten(1, 2) / unit, forcings, guess, unit.log().expand_as(guess)]
         stacked = torch.cat(maps, 1).contiguous(memory_format=torch.channels_last)
         stem = self.stem(stacked)
         hidden = self.unet(stem + self.place.to(stem), z)

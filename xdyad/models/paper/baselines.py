@@ -9,8 +9,9 @@ from torch.nn import functional as F
 
 from xdyad._arguments import check_choice
 from xdyad.errors import MissingDependencyError
-from xdyad.models.base import Code, Window
+from xdyad.models.base import Batch, Code, Window
 from xdyad.models.dyad_v1 import TILE
+from xdyad.models.losses import known_mean
 from xdyad.models.paper.dyad import Backbone
 from xdyad.models.paper.layers import ResNet, Standardised, UNet
 
@@ -40,7 +41,6 @@ class Plain(Standardised):
         self.forecaster = kind(components, self.history, widths, "batch-norm")
         self.task = None
         if supervised:
-            self.stages = ("joint",)
             self.task = nn.Linear(self.forecaster.output.in_channels, labels + 4)
 
     def encode(self, window: Window) -> Code:
@@ -79,8 +79,8 @@ class SpatiotemporalLSTM(nn.Module):
         return (output + self.peephole(both)).sigmoid() * self.fuse(both).tanh(), cell, memory
 
 
-def _remember(state: Tensor, forget: Tensor, admit: Tensor, news: Tensor) -> Tensor:
-    return (forget + 1).sigmoid() * state + admit.sigmoid() * news.tanh()
+def _remember(state: Tensor, forget: Tensor, gate: Tensor, news: Tensor) -> Tensor:
+    return (forget + 1).sigmoid() * state + gate.sigmoid() * news.tanh()
 
 
 class PredRNN(Standardised):
@@ -120,6 +120,7 @@ class PredRNN(Standardised):
 
 
 _COARSE = TILE // 4
+_STATIC_WEIGHT, _MOVING_WEIGHT = 1.0, 1e-3
 
 
 def _layer(inputs: int, width: int, stride: int = 1) -> nn.Module:
@@ -147,7 +148,6 @@ class VarSepNet(Standardised):
         width: Channels of the first layer; the codes have as many, on a grid of 16 x 16.
     """
 
-    stages = ("separation",)
     block = 10
 
     def __init__(self, components: int, labels: int, width: int = 104) -> None:
@@ -185,6 +185,20 @@ class VarSepNet(Standardised):
     def advance(self, frames: Tensor, z: Tensor) -> Tensor:
         return self.decode(self.integrate(frames, self.block)[:, 1:], z)
 
+    def loss(self, batch: Batch) -> Tensor:
+        """Reconstruct the last frame and forecast, with a steady static code and a small state."""
+        z = self.encode(batch.window).z
+        states = self.integrate(self.recent(batch.window), batch.targets.shape[1])
+        truth = torch.cat([batch.window.frames[:, -1:], batch.targets], 1)
+        miss = self.decode(states, z) - self.standardise(truth)
+        later = batch.window._replace(frames=torch.cat([batch.window.frames, batch.targets], 1))
+        drift = (self.encode(later).z - z).square().mean()
+        return (
+            known_mean(miss.square(), truth.isfinite(), (0, 2, 3, 4)).sum()
+            + _STATIC_WEIGHT * drift
+            + _MOVING_WEIGHT * states[:, 0].float().square().mean()
+        )
+
 
 class FNO(Standardised):
     """`neuralop.models.FNO`, from stacked frames to the next one.
@@ -205,7 +219,7 @@ class FNO(Standardised):
             from neuralop import models
         except ImportError as error:
             raise MissingDependencyError(
-                "preset='fno' needs the neuraloperator package: pip install 'xdyad[fno]'"
+                "preset='fno' needs another package: pip install neuraloperator"
             ) from error
         self.operator = models.FNO(
             n_modes=(modes, modes),

@@ -7,17 +7,21 @@ import torch
 from torch import Tensor, nn
 
 from xdyad._arguments import check_choice
-from xdyad.models.base import Code, Window
-from xdyad.models.paper.layers import Encoder, Forecaster, Injection, ResNet, Standardised, UNet
+from xdyad.models.base import Batch, Code, Stage, Window
+from xdyad.models.paper.layers import (
+    Encoder,
+    Forecaster,
+    Injection,
+    ResNet,
+    Standardised,
+    UNet,
+    encoder_loss,
+    encoder_stage,
+    outside_encoder,
+)
 
 Backbone = Literal["resnet", "unet"]
 Supervision = Literal["first", "end-to-end", "wrong-labels", "none"]
-_STAGES = {
-    "first": ("encoder", "forecast"),
-    "end-to-end": ("end to end",),
-    "wrong-labels": ("misled encoder", "forecast"),
-    "none": ("forecast",),
-}
 
 
 class PaperDyAd(Standardised):
@@ -57,7 +61,7 @@ class PaperDyAd(Standardised):
         check_choice("backbone", backbone, get_args(Backbone))
         check_choice("injection", injection, get_args(Injection))
         check_choice("encoder", encoder, get_args(Supervision))
-        self.stages, self.alpha, self.beta = _STAGES[encoder], alpha, beta
+        self.supervision, self.alpha, self.beta = encoder, alpha, beta
         self.encoder = None
         if encoder == "none":
             self.shared_z = nn.Parameter(torch.randn(latent))
@@ -76,3 +80,29 @@ class PaperDyAd(Standardised):
 
     def advance(self, frames: Tensor, z: Tensor) -> Tensor:
         return self.forecaster(frames, z)
+
+    def stages(self) -> list[Stage]:
+        forecast = Stage("forecast", self.forecast_loss, outside_encoder)
+        return {
+            "first": [encoder_stage(self.task_loss), forecast],
+            "wrong-labels": [encoder_stage(self.wrong_label_loss), forecast],
+            "end-to-end": [Stage("end to end", self.loss)],
+            "none": [forecast],
+        }[self.supervision]
+
+    def loss(self, batch: Batch) -> Tensor:
+        """The encoder's loss and the forecaster's at once."""
+        code = self.encode(batch.window)
+        return self.forecast_loss(batch, code.z) + encoder_loss(code, batch, self.alpha, self.beta)
+
+    def task_loss(self, batch: Batch) -> Tensor:
+        """The encoder alone."""
+        return encoder_loss(self.encode(batch.window), batch, self.alpha, self.beta)
+
+    def wrong_label_loss(self, batch: Batch) -> Tensor:
+        """The encoder alone, on labels that are fixed for each task but say nothing about it."""
+        columns = torch.arange(batch.labels.shape[1], device=batch.task.device)
+        scrambled = (batch.task[:, None] + 7 * columns + 1) ** 3 * 7919 % 1009 / 1009
+        labels = (12**0.5 * (scrambled - 0.5)).where(batch.labels.isfinite(), torch.nan)
+        unknown = torch.full_like(batch.season, -1)
+        return self.task_loss(batch._replace(labels=labels, season=unknown))

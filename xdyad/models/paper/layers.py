@@ -1,6 +1,6 @@
 """What the paper's networks share: the scaling, the task encoder, the blocks and the backbones."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from itertools import pairwise
 from typing import Literal
 
@@ -8,9 +8,10 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional as F
 
-from xdyad.models.base import Code, Network, Window
+from xdyad.models.base import Batch, Code, Network, Stage, Window
 from xdyad.models.dyad_v1 import TILE
 from xdyad.models.layers import AdaIN, AdaPad
+from xdyad.models.losses import label_loss, time_shift_loss
 
 
 class Standardised(Network):
@@ -54,6 +55,21 @@ class Encoder(nn.Module):
         """The code of standardised frames, (batch, time, component, y, x)."""
         z = self.z(self.convolutions(frames.transpose(1, 2)).mean((2, 3, 4)))
         return Code(z.float(), self.labels(z).float(), self.season(z).float())
+
+
+def encoder_loss(code: Code, batch: Batch, alpha: float = 1.0, beta: float = 1.0) -> Tensor:
+    """The paper's equation 2: labels, time-shift invariance, and a mean square of z held to 1."""
+    magnitude = (code.z.float().square().mean(-1) - 1).square().mean()
+    return label_loss(code, batch) + alpha * time_shift_loss(code.z, batch.task) + beta * magnitude
+
+
+def outside_encoder(name: str) -> bool:
+    return not name.startswith("encoder.")
+
+
+def encoder_stage(loss: Callable[[Batch], Tensor]) -> Stage:
+    """The encoder alone, before the forecaster."""
+    return Stage("encoder", loss, lambda name: not outside_encoder(name), 0.25, False, steps=1)
 
 
 Injection = Literal["adain", "concat-input", "kernel", "concat-hidden", "sum", "bias"]

@@ -196,8 +196,6 @@ class ModularAttention(Standardised):
         modules: How many modules there are.
     """
 
-    stages = ("joint",)
-
     def __init__(
         self,
         components: int,

@@ -1,10 +1,15 @@
-"""Losses over the sea cells of a batch."""
+"""The parts from which networks make their losses, over the sea cells of a batch."""
+
+from __future__ import annotations
+
+from typing import TYPE_CHECKING
 
 import torch
 from torch import Tensor
 from torch.nn import functional as F
 
-from xdyad.models.base import Batch, Code, Network, predict
+if TYPE_CHECKING:
+    from xdyad.models.base import Batch, Code
 
 
 def known_mean(values: Tensor, known: Tensor, dim: tuple[int, ...] | None = None) -> Tensor:
@@ -16,12 +21,6 @@ def errors(forecast: Tensor, batch: Batch) -> tuple[Tensor, Tensor]:
     """Forecast minus truth, and where both the truth and the last input frame exist."""
     known = ~(batch.targets.isnan() | batch.window.frames[:, -1:].isnan())
     return (forecast - batch.targets).where(known, 0), known
-
-
-def forecast_loss(network: Network, batch: Batch, z: Tensor | None = None) -> Tensor:
-    """Mean squared error in units of the field's spread, summed over autoregressive steps."""
-    error, known = errors(predict(network, batch.window, batch.targets.shape[1], z), batch)
-    return known_mean((error / network.std).square(), known, (0, 2, 3, 4)).sum()
 
 
 def label_loss(code: Code, batch: Batch) -> Tensor:
@@ -40,9 +39,3 @@ def time_shift_loss(z: Tensor, task: Tensor) -> Tensor:
     """Mean squared difference of z between windows of one task."""
     pairs = (task[:, None] == task).triu(1)
     return known_mean((z[:, None] - z).float().square().mean(-1), pairs)
-
-
-def encoder_loss(code: Code, batch: Batch, alpha: float = 1.0, beta: float = 1.0) -> Tensor:
-    """The paper's equation 2: labels, time-shift invariance, and a mean square of z held to 1."""
-    magnitude = (code.z.float().square().mean(-1) - 1).square().mean()
-    return label_loss(code, batch) + alpha * time_shift_loss(code.z, batch.task) + beta * magnitude
