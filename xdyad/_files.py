@@ -1,6 +1,7 @@
 """What all stored files share: they appear whole, state their format, and spare their inputs."""
 
 import glob
+import hashlib
 import os
 import re
 import tempfile
@@ -112,6 +113,25 @@ def with_sources(result: Data, *inputs: Any) -> Data:
         for part in _encoded(result):
             part.encoding = {**part.encoding, SOURCES: sources}
     return result
+
+
+def fingerprint(*inputs: Any) -> str:
+    """A hash that changes with any local file or Zarr store among the `sources_of` the inputs."""
+    digest = hashlib.sha256()
+    for source in map(Path, sorted(sources_of(*inputs))):
+        for file in sorted(source.rglob("*")) if is_zarr_folder(source) else [source]:
+            if file.is_file():
+                found = file.stat()
+                digest.update(repr((str(file), found.st_size, found.st_ctime_ns)).encode())
+    return digest.hexdigest()
+
+
+def without_passwords(ds: xr.Dataset) -> xr.Dataset:
+    """`ds` with its attributes redacted: a `history` may quote the URL that was read."""
+    ds = ds.copy()
+    for part in _encoded(ds):
+        part.attrs = {k: redact(v) if isinstance(v, str) else v for k, v in part.attrs.items()}
+    return ds
 
 
 def refuse_overwrite(target: PathLike | None, *inputs: Any) -> None:
