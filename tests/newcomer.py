@@ -18,7 +18,7 @@ KINDS["mixed_layer"] = Kind(
     {"mixed_layer": Role(MIXED, "mlotst|mld", MIXED, ("mlotst", MIXED))},
     units="m",
     plausible=2000,
-    fill=9000,
+    possible=(0, 4000),
     bounds=(0, 4000),
 )
 

@@ -4,9 +4,10 @@ Nothing here reads values, so it serves records, forecasts and archives alike.
 """
 
 import re
-from collections.abc import Container, Hashable, Iterable
+from collections.abc import Container, Hashable, Iterable, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, replace
+from typing import Any
 
 import xarray as xr
 
@@ -20,13 +21,14 @@ from xdyad.cf.names import (
     ROLE_ATTRIBUTE,
     RUN_DIMS,
     Names,
+    by_attributes,
+    by_name,
     given_roles,
-    is_named,
-    quantity,
+    quantities,
+    role_called,
 )
+from xdyad.cf.units import Units
 from xdyad.errors import InputError
-
-_CF_KEYS = {"time": "T", "depth": "Z", "y": "Y", "x": "X"}
 
 
 @dataclass(frozen=True)
@@ -124,12 +126,14 @@ def find_beside(ds: xr.Dataset, name: str, role: str, names: Names | None = None
         return next(iter(found), None)
     # Staggered models keep one of each for every kind of point, often over the same dimensions.
     listed = str(variable.encoding.get("coordinates") or variable.attrs.get("coordinates")).split()
-    own = given.get(name) or quantity(name, variable.attrs)
+    own = given.get(name) or quantities(_attributes(ds.data_vars.variables)).get(name)
     point = own if own in ("u", "v") else "t"
     return min(
         found,
         key=lambda other: (
             ds.variables[other].ndim == 0,
+            # True positions outrank the nominal axes beside them.
+            role in ("latitude", "longitude") and ds.variables[other].ndim < 2,
             other not in listed,
             _point(other) != point,
             (_point(other) == "t") != (point == "t"),
@@ -142,34 +146,47 @@ def find_within(
 ) -> list[str]:
     """Variables and bare dimensions within `dims` that could play this role, best first."""
     given, within = given_roles(ds, names), set(dims)
-    known = {str(name): item for name, item in ds.variables.items() if set(item.dims) <= within}
-    pool = [*known, *(str(dim) for dim in dims if dim not in known)]
+    pool = [str(name) for name, item in ds.variables.items() if set(item.dims) <= within]
+    pool += [str(dim) for dim in dims if dim not in ds.variables]
+    stated = set(by_attributes(_attributes(ds.variables), role))
+    if role == "time":
+        stated |= {str(n) for n, v in ds.variables.items() if v.dtype.kind == "M" and v.ndim < 2}
+    named = by_name(dict.fromkeys([*ds.variables, *ds.dims]), role)
     free = [name for name in pool if name not in given and name not in RUN_DIMS]
     found = [name for name in pool if given.get(name) == role]
-    found += [name for name in free if name in known and _says_cf(name, known[name], role)]
-    found += [name for name in free if is_named(AXES[role], name)]
+    found += [name for group in (stated, named) for name in free if name in group]
     return list(dict.fromkeys(found))
+
+
+def time_name(variables: Mapping[Any, Any]) -> str | None:
+    """The time axis, or else a scalar time, among anything that has `dims` and `attrs`.
+
+    It needs no Dataset, so it serves the headers of many files.
+    """
+    short = {name: item for name, item in variables.items() if len(item.dims) < 2}
+    attrs = _attributes(short)
+    found = [*by_attributes(attrs, "time"), *by_name(attrs, "time")]
+    found = [name for name in found if attrs[name].get("standard_name") not in RUN_DIMS] or found
+    return min(found, key=lambda name: tuple(short[name].dims) != (name,), default=None)
+
+
+def position_kind(name: Hashable, attrs: Mapping[Any, Any]) -> str | None:
+    """Whether a variable holds "latitude", "longitude" or neither."""
+    for find in (by_attributes, by_name):
+        for role in ("latitude", "longitude"):
+            if find({name: attrs}, role):
+                return role
+    return None
+
+
+def _attributes(variables: Mapping[Any, Any]) -> dict[str, Any]:
+    return {str(name): item.attrs for name, item in variables.items()}
 
 
 def _point(name: str) -> str:
     """Where in a cell a coordinate or mask lies: "u", "v", "psi" or, at the centre, "t"."""
     mark = re.search(r"^([uv])(?:lat|lon|mask)|(?:_|gphi|glam)([uv]|psi)$", name.lower())
     return mark.group(1) or mark.group(2) if mark else "t"
-
-
-def _says_cf(name: str, variable: xr.Variable, role: str) -> bool:
-    from cf_xarray.criteria import coordinate_criteria
-
-    if re.search(r"_(bnds|bounds)$", name):
-        return False
-    if role == "time" and variable.dtype.kind == "M":
-        return variable.ndim < 2
-    if role == "mask":
-        return variable.attrs.get("standard_name") in ("sea_binary_mask", "land_binary_mask")
-    criteria = coordinate_criteria.get(_CF_KEYS.get(role, role), {})
-    if role == "depth":
-        criteria = {**criteria, **coordinate_criteria["vertical"]}
-    return any(str(variable.attrs.get(key)) in values for key, values in criteria.items())
 
 
 @dataclass(frozen=True)
@@ -202,7 +219,8 @@ def find_fields(
     Args:
         ds: A record or a forecast.
         variables: Names or kinds to keep. One component of a current brings the other, and a
-            variable that is not recognised becomes a field of kind "scalar".
+            variable that is not recognised becomes a field of kind "scalar". By default, every
+            recognised field, but those of a secondary kind only if there is no other.
         names: Roles that the user gives, such as `{"temperature": "T"}`.
     """
     fields = recognised_fields(ds, names)
@@ -214,7 +232,7 @@ def find_fields(
                 f"gridded variables {gridded}. Say what they are, as in "
                 f"names={{'temperature': 'T'}}, or choose any of them with variables=[...]."
             )
-        return fields
+        return tuple(field for field in fields if not field.traits.secondary) or fields
     wanted = listed(variables)
     chosen = [field for field in fields if {field.kind, *field.names} & set(wanted)]
     for name in wanted:
@@ -228,7 +246,7 @@ def find_fields(
 
 
 def recognised_fields(ds: xr.Dataset, names: Names | None = None) -> tuple[Field, ...]:
-    """Every field that needs no `variables=`; there may be none."""
+    """Every field of a known kind, or marked as a scalar; there may be none."""
     roles = variable_roles(ds, names)
     having = {role: [name for name in roles if roles[name] == role] for role in roles.values()}
     scalars = [
@@ -244,6 +262,28 @@ def recognised_fields(ds: xr.Dataset, names: Names | None = None) -> tuple[Field
 def names_of(fields: Iterable[Field]) -> list[str]:
     """Every variable of these fields."""
     return [name for field in fields for name in field.names]
+
+
+def given_units(ds: xr.Dataset, fields: Sequence[Field], units: Units | None) -> dict[str, str]:
+    """`units=` by variable. Its keys are variables or kinds; bare text suits a single kind."""
+    known = names_of(fields)
+    if isinstance(units, str):
+        if len({field.kind for field in fields}) > 1:
+            raise InputError(
+                f"units={units!r} could mean any of {known}. Name the variable, as in "
+                f"units={{{known[0]!r}: {units!r}}}."
+            )
+        units = {fields[0].kind: units}
+    told: dict[str, str] = {}
+    for key, unit in (units or {}).items():
+        role = None if key in ds.variables else role_called(key)
+        if not (key in ds.variables or role or key in KINDS):
+            raise InputError(f"units= names {key!r}, which is not one of {known}.")
+        meant = [item for item in fields if key in (item.kind, *item.names) or role in item.roles]
+        # Units given for one component of a current hold for the other, unless it has its own.
+        told = {name: unit for field in meant for name in field.names} | told
+        told |= {key: unit} if key in known else {}
+    return told
 
 
 def spoken_kinds(but: Container[str] = ()) -> list[str]:
@@ -273,13 +313,15 @@ def only_field(fields: Iterable[Field], kind: str) -> Field:
 
 def gridded_variables(ds: xr.Dataset) -> list[str]:
     """Variables that could be fields: not coordinates, bounds, masks or spectra."""
+    every = dict.fromkeys([*ds.variables, *ds.dims])
+    others = {name for role in ("latitude", "longitude", "mask") for name in by_name(every, role)}
     return [
         str(name)
         for name in ds.data_vars
         if len(set(ds.variables[name].dims) - {*RUN_DIMS, "wavenumber", "task", "tile"}) >= 2
         and ds.variables[name].dtype.kind in "fiu"
         and not re.search(r"_(bnds|bounds)$", str(name))
-        and not any(is_named(AXES[role], name) for role in ("latitude", "longitude", "mask"))
+        and name not in others
     ]
 
 
@@ -287,11 +329,11 @@ def variable_roles(ds: xr.Dataset, names: Names | None = None) -> dict[str, str]
     """The role of each gridded variable that has one: a key of `QUANTITIES`, or "scalar"."""
     given = given_roles(ds, names)
     taken = set(given.values()) - {"scalar"}
-    roles = {}
+    roles, known = {}, quantities(_attributes(ds.data_vars.variables))
     for name in gridded_variables(ds):
         if name in given:
             roles[name] = given[name]
-        elif (role := quantity(name, ds.variables[name].attrs)) and role not in taken:
+        elif (role := known.get(name)) and role not in taken:
             roles[name] = role
     # A mean sea level beside a record, or a forecast's initial state, is not itself a field.
     clocks = [ds[name].dims for name in find_within(ds, "time", ds.dims, names)]

@@ -1,8 +1,10 @@
 """Regular grids: their geometry, and the order that makes their axes ascend without a break."""
 
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
+from numpy.typing import ArrayLike
 
 from xdyad.errors import InputError
 
@@ -76,14 +78,29 @@ def is_even(axis: np.ndarray) -> bool:
     return bool(np.abs(axis - even).max() <= 0.1 * spacing(axis))
 
 
-def same_axis(one: np.ndarray, other: np.ndarray, longitude: bool = False) -> bool:
-    """Whether two axes agree within 1% of a cell; longitudes may differ by whole turns."""
-    if len(one) != len(other):
+def wrap_longitude(lon: Any, west: float = -180) -> Any:
+    """Longitudes moved by whole turns into [west, west + 360); those there already stay exact."""
+    return lon - 360 * np.floor((lon - west) / 360)
+
+
+def same_axis(one: ArrayLike, other: ArrayLike, longitude: bool = False) -> bool:
+    """Whether coordinates of any shape agree within 1% of a cell, and other labels exactly.
+
+    Longitudes may differ by whole turns.
+    """
+    one, other = np.asarray(one), np.asarray(other)
+    if one.shape != other.shape:
         return False
-    apart = np.asarray(one, float) - other
-    apart = (apart + 180) % 360 - 180 if longitude else apart
-    cell = np.abs(np.diff(one)).min() if len(one) > 1 else 0.01
-    return bool(np.abs(apart).max() <= SAME_PLACE * cell)
+    if one.dtype.kind not in "fiu" or other.dtype.kind not in "fiu":
+        return np.array_equal(one, other)
+    if np.array_equal(one, other, equal_nan=True):
+        return True
+    one = one.astype(float)
+    steps = [np.abs(np.diff(one, axis=n)) for n in range(one.ndim) if one.shape[n] > 1]
+    cell = max((np.nanmedian(step) for step in steps), default=0.01)
+    apart = wrap_longitude(one - other) if longitude else one - other
+    close = np.abs(apart) <= SAME_PLACE * cell + 2e-7 * np.abs(one)
+    return bool((close | (np.isnan(one) & np.isnan(other))).all())
 
 
 def ascending(name: str, values: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
@@ -114,17 +131,16 @@ def continuous(name: str, values: np.ndarray, centre_globe: bool) -> tuple[np.nd
         return ascending(name, values)
     near = SAME_PLACE * np.median(np.abs(np.diff(values)))
     west = values.min()
-    turned = values - 360 * np.floor((values - west + near) / 360)
-    distinct = np.sort(turned)
+    distinct = np.sort(wrap_longitude(values, west - near))
     repeats = np.diff(distinct, prepend=-np.inf) <= near
-    # A few columns may repeat at a globe's seam; more than that is a bad join.
-    distinct = ascending(name, distinct if repeats.sum() > 4 else distinct[~repeats])[0]
+    # Columns may repeat a turn apart, or a few at a globe's seam; more than that is a bad join.
+    badly_joined = (np.diff(np.sort(values)) <= near).sum() > 4
+    distinct = ascending(name, distinct if badly_joined else distinct[~repeats])[0]
     gaps = np.diff(distinct, append=west + 360)
     if gaps.max() > 1.5 * np.median(gaps) and gaps.max() > gaps[-1]:
         west = distinct[gaps.argmax() + 1]
         west -= 360 * (west > 180)
     elif centre_globe and wraps(distinct):
         west = -180.0
-    axis = np.sort(distinct - 360 * np.floor((distinct - west + near) / 360))
-    turned = values - 360 * np.floor((values - west + near) / 360)
-    return axis, np.searchsorted(axis, turned - 2 * near)
+    axis = np.sort(wrap_longitude(distinct, west - near))
+    return axis, np.searchsorted(axis, wrap_longitude(values, west - near) - 2 * near)

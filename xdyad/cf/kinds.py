@@ -5,7 +5,8 @@ It is then found by name, converted, forecast, scored, drawn and exported.
 
 from collections.abc import Mapping
 from dataclasses import dataclass
-from typing import NamedTuple
+from math import inf
+from typing import Literal, NamedTuple
 
 NO_MEASUREMENT = 1e15
 """Anything this large is missing, in any field. Its square still fits a float32."""
@@ -35,12 +36,15 @@ class Kind:
         squared_units: Of its variance; by default `units`, squared.
         plausible: A bound, in `units`, on the size that nine values in ten stay under. It is wide
             enough for any sea, and narrow enough to catch an offset of 273 or a factor of 100.
-        fill: From this size on a value is a fill, such as -999 or 9999.
-        bounds: The least and greatest value in `units`, for a quantity such as a concentration.
-            Forecasts stay within them, and a value a tenth of their range beyond is land.
-        zero_can_be_land: Whether a cell that holds 0 throughout is land.
+        possible: The least and greatest measurement, in `units`. Anything beyond is land or a gap.
+        bounds: The least and greatest value of the true sea, in `units`, for results to keep to.
+        reach: How far the whole of a sea can change from one day to the next, in `units`, where
+            that is less than its range.
+        transform: "log" for a quantity that spans decades, and is forecast as its logarithm.
+        secondary: Whether it must be asked for when a Dataset also holds a physical field.
+        flat_is_land: Whether a block of one unchanging value, unlike the water around, is land.
         has_depth: Whether it is measured at a level of the water.
-        conditioned_as: What networks are told that it is: one of `nn.interface.CONDITIONING_KINDS`.
+        conditioned_as: The kind that networks see: one of `models.base.CONDITIONING_KINDS`.
         colours: The cmocean map that draws it.
     """
 
@@ -48,10 +52,13 @@ class Kind:
     units: str
     converted: bool = True
     squared_units: str | None = None
-    plausible: float = float("inf")
-    fill: float = NO_MEASUREMENT
+    plausible: float = inf
+    possible: tuple[float, float] = (-NO_MEASUREMENT, NO_MEASUREMENT)
     bounds: tuple[float, float] | None = None
-    zero_can_be_land: bool = False
+    reach: float | None = None
+    transform: Literal["log"] | None = None
+    secondary: bool = False
+    flat_is_land: bool = False
     has_depth: bool = True
     conditioned_as: str = "scalar"
     colours: str = "matter"
@@ -79,8 +86,10 @@ KINDS = {
         units="degC",
         squared_units="K2",
         plausible=45,
-        fill=900,
-        zero_can_be_land=True,
+        possible=(-5, 45),
+        bounds=(-2, 45),
+        reach=8,
+        flat_is_land=True,
         conditioned_as="temperature",
         colours="thermal",
     ),
@@ -96,8 +105,11 @@ KINDS = {
         units="1e-3",
         converted=False,
         squared_units="1e-6",
-        fill=90,
-        zero_can_be_land=True,
+        plausible=90,
+        possible=(-1, 90),
+        bounds=(0, 90),
+        reach=10,
+        flat_is_land=True,
         conditioned_as="salinity",
         colours="haline",
     ),
@@ -113,8 +125,8 @@ KINDS = {
         units="m",
         squared_units="m2",
         plausible=12,
-        fill=9000,
-        zero_can_be_land=True,
+        possible=(-20, 20),
+        flat_is_land=True,
         has_depth=False,
         conditioned_as="sea_level",
         colours="deep_r",
@@ -139,11 +151,52 @@ KINDS = {
         units="m s-1",
         squared_units="m2 s-2",
         plausible=6,
-        fill=900,
-        zero_can_be_land=True,
+        possible=(-8, 8),
+        flat_is_land=True,
         conditioned_as="currents",
+        colours="ice",
+    ),
+    "chlorophyll": Kind(
+        {
+            "chlorophyll": Role(
+                r"mass_concentration_of_(phytoplankton_expressed_as_)?chlorophyll(_a)?_in_sea_water",
+                r"chl|chla|chl_a|chlor_a|chlos|chlorophyll(_a)?",
+                "mass_concentration_of_chlorophyll_a_in_sea_water",
+                ("chl", "mass_concentration_of_chlorophyll_a_in_sea_water"),
+            )
+        },
+        units="mg m-3",
+        plausible=500,
+        possible=(-0.5, 990),
+        bounds=(0, 990),
+        transform="log",
+        secondary=True,
+        colours="algae",
+    ),
+    "sea_ice": Kind(
+        {
+            "sea_ice": Role(
+                r"sea_ice_area_fraction",
+                r"siconc|aice|ice|icec|sic|ice_conc|ileadfra|sea_ice_(fraction|concentration)",
+                "sea_ice_area_fraction",
+                ("siconc", "sea_ice_area_fraction"),
+            )
+        },
+        units="1",
+        plausible=1.05,
+        possible=(-0.05, 1.05),
+        bounds=(0, 1),
+        reach=0.7,
+        secondary=True,
+        has_depth=False,
         colours="ice",
     ),
     # Any other variable that the user names.
     "scalar": Kind({}, units="1", converted=False),
 }
+
+# CF's quantities that cannot be negative, and those that are a share of a whole.
+NON_NEGATIVE = r"concentration|moles_of|thickness|_speed|significant_height|_period|turbidity"
+FRACTION = r"(area|mass|mole|volume)_fraction"
+SIGNED = r"anomal|tendency|difference|change|bias|log(10|arithm)?[_(]"
+"""What says that a variable is derived from its quantity, and does not share its bounds."""

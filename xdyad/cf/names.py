@@ -1,26 +1,36 @@
-"""What ocean data calls its axes, and the role of a name. Variables' names are in kinds.py."""
+"""The vocabulary: which role a variable plays, as cf-xarray finds it with our criteria.
+
+Quantities are listed in kinds.py, and the usual names of axes here.
+"""
 
 import re
-from collections.abc import Hashable, Mapping, Sequence
+from collections.abc import Hashable, Iterable, Mapping, Sequence
+from contextlib import suppress
+from functools import lru_cache
+from threading import Lock
+from typing import Any, Literal
 
 import xarray as xr
 
 from xdyad.cf.kinds import KINDS
+from xdyad.cf.units import stated_units, usual_conversion
 from xdyad.errors import InputError
 
 Names = Mapping[str, str | Sequence[str]]
-
+Depth = float | Sequence[float] | Literal["all"] | None
+"""Metres below the surface: one level, several, all, or by default the shallowest."""
 
 QUANTITIES = {name: role for kind in KINDS.values() for name, role in kind.roles.items()}
 
 # Standard names that outrank a variable's own name: `u` may be a wind, and `temp` the air's.
 _OTHER_QUANTITIES = r"air_|wind|_ice_|error|temperature_anomaly|stress|barotropic"
 
+_POINT = r"(_(rho|psi|(grid_)?[tuvc]))?(_\d+)?"
 # Names to fall back on where CF attributes say nothing.
 AXES = {
     "time": r"t|time\d?|time_counter|ocean_time|valid_time|mt|date|day|step|frame",
-    "latitude": r"(nav_|geo|[tuv])?lat(itude)?(_(rho|[tuvc]))?|gphi[tuv]|y[tu]_ocean",
-    "longitude": r"(nav_|geo|[tuv])?lon(g|gitude)?(_(rho|[tuvc]))?|glam[tuv]|x[tu]_ocean",
+    "latitude": rf"((nav_|geo|[tuv])?lat(itude)?|gphi[tuv]|y[tu]_ocean){_POINT}",
+    "longitude": rf"((nav_|geo|[tuv])?lon(g|gitude)?|glam[tuv]|x[tu]_ocean){_POINT}",
     "depth": r"depth[tuvw]?|elevation|z|zlev|z_[tl]|lev(el)?|olevel|nav_lev|s_rho|st_ocean|k",
     "y": r"y|j|ny|nlat|rlat|eta_\w+|lat(itude)?",
     "x": r"x|i|nx|nlon|rlon|xi_\w+|lon(gitude)?",
@@ -82,23 +92,123 @@ def role_called(word: str) -> str | None:
     """The role that a user means by this word: the role itself, or any name for it."""
     if word in (*QUANTITIES, "scalar", *AXES):
         return word
-    axes = (role for role, pattern in AXES.items() if is_named(pattern, word))
+    axes = (role for role in AXES if by_name([word], role))
     return quantity(word, {}) or quantity("", {"standard_name": word}) or next(axes, None)
 
 
-def is_named(pattern: str, name: Hashable) -> bool:
-    """Whether a pattern of the vocabulary matches the whole name."""
-    return re.fullmatch(pattern, str(name), re.IGNORECASE) is not None
+Attributes = Mapping[Any, Mapping[Any, Any]]
+"""The attributes of each variable, by its name."""
 
 
-def quantity(name: str, attrs: Mapping[Hashable, object]) -> str | None:
-    """What a variable holds, by its attributes and then its name."""
-    if attrs.get(ROLE_ATTRIBUTE) in (*QUANTITIES, "scalar"):
-        return str(attrs[ROLE_ATTRIBUTE])
-    stated = attrs.get("standard_name")
-    for role, known in QUANTITIES.items():
-        if is_named(known.standard_names, stated or attrs.get("long_name") or name):
-            return role
-    if stated and re.search(_OTHER_QUANTITIES, str(stated)):
-        return None
-    return next((role for role, known in QUANTITIES.items() if is_named(known.names, name)), None)
+def by_attributes(variables: Attributes, role: str) -> list[str]:
+    """The variables whose CF attributes give them a role of `AXES` or `QUANTITIES`."""
+    if role not in _CF_KEYS:
+        return list(_matching(_described(variables, ["standard_name"]), f"stated {role}"))
+    return [
+        name
+        for name, attrs in _described(variables, _CF_ATTRIBUTES)
+        if _cf_axes(attrs) & set(_CF_KEYS[role]) and not re.search(r"_(bnds|bounds)$", name)
+    ]
+
+
+def by_name(variables: Iterable[Hashable], role: str) -> list[str]:
+    """Those of the names that are usual for the role."""
+    return list(_matching(tuple((str(name), ()) for name in variables), f"named {role}"))
+
+
+def quantities(variables: Attributes) -> dict[str, str]:
+    """What each recognised variable holds: by its mark, then its attributes, then its name."""
+    # Some producers put the standard name in the long name, or use it as the variable's own.
+    stated = {
+        name: {"standard_name": attrs.get("standard_name") or attrs.get("long_name") or name}
+        for name, attrs in variables.items()
+    }
+    found = {name: role for role in QUANTITIES for name in by_attributes(stated, role)}
+    for role in QUANTITIES:
+        for name in by_name(stated, role):
+            if not re.search(_OTHER_QUANTITIES, str(variables[name].get("standard_name", ""))):
+                found.setdefault(name, role)
+    found = {name: role for name, role in found.items() if _fits(role, variables[name])}
+    marks = {str(name): attrs.get(ROLE_ATTRIBUTE) for name, attrs in variables.items()}
+    return found | {name: role for name, role in marks.items() if role in (*QUANTITIES, "scalar")}
+
+
+def quantity(name: str, attrs: Mapping[Any, Any]) -> str | None:
+    """`quantities` of one variable."""
+    return quantities({name: attrs}).get(name)
+
+
+def sea_level_datum(name: str, attrs: Mapping[Any, Any]) -> str | None:
+    """What a sea level is measured from: "mean" for an anomaly, "geoid", "ellipsoid", or None.
+
+    Two that differ are different quantities. The standard name decides, then the descriptions.
+    """
+    texts = (attrs.get("standard_name"), attrs.get("long_name"), name)
+    for text in (str(text).lower().replace(" ", "_") for text in texts):
+        for datum, pattern in _DATUMS.items():
+            if re.search(pattern, text):
+                return datum
+    return None
+
+
+_DATUMS = {
+    "mean": r"anomal|above_(mean_)?sea_level|^(sla|ssha)$",
+    "geoid": r"geoid|geopotential_datum|dynamic_topography|^(zos|adt)$",
+    "ellipsoid": r"ellipsoid",
+}
+
+
+def _fits(role: str, attrs: Mapping[Any, Any]) -> bool:
+    """A secondary kind in units that are not its own, such as ice in metres, is something else."""
+    kind, units = KINDS.get(role), stated_units(attrs)
+    return not (kind and kind.secondary and units) or bool(usual_conversion(kind.units, units))
+
+
+# cf-xarray's own keys for our roles, and the attributes that it judges by.
+_CF_KEYS = {"time": ("T",), "depth": ("Z", "vertical"), "y": ("Y",), "x": ("X",)}
+_CF_KEYS |= {"latitude": ("latitude",), "longitude": ("longitude",)}
+_CF_ATTRIBUTES = ("standard_name", "long_name", "units", "axis", "positive")
+_CF_ATTRIBUTES += ("_CoordinateAxisType", "cartesian_axis", "grads_dim")
+_CRITERIA = {
+    key: {attribute: rf"(?i)(?:{pattern})$"}
+    for key, attribute, pattern in (
+        *((f"named {role}", "name", names) for role, names in AXES.items()),
+        *((f"named {role}", "name", known.names) for role, known in QUANTITIES.items()),
+        *((f"stated {role}", "standard_name", q.standard_names) for role, q in QUANTITIES.items()),
+        ("stated mask", "standard_name", "(sea|land)_binary_mask"),
+    )
+}
+_OPTIONS = Lock()  # cf-xarray's options belong to the whole process
+
+Description = tuple[tuple[str, str], ...]
+
+
+def _described(variables: Attributes, keys: Sequence[str]) -> tuple[tuple[str, Description], ...]:
+    """Hashable, and less the origin of time, so that the files of one product are matched once."""
+    return tuple(
+        (str(name), tuple((key, str(own[key]).split(" since ")[0]) for key in keys if key in own))
+        for name, own in variables.items()
+    )
+
+
+@lru_cache(maxsize=4096)
+def _cf_axes(attrs: Description) -> set[str]:
+    """The axes and coordinates of CF that a variable with these attributes would be."""
+    import cf_xarray
+
+    stand_in = xr.Dataset(coords={"it": ((), 0, dict(attrs))})
+    with _OPTIONS, cf_xarray.set_options(custom_criteria=[]):
+        return {*stand_in.cf.axes, *stand_in.cf.coordinates}
+
+
+@lru_cache(maxsize=4096)
+def _matching(variables: tuple[tuple[str, Description], ...], key: str) -> tuple[str, ...]:
+    """The variables that meet one of `_CRITERIA`, in their own order."""
+    import cf_xarray
+
+    stand_in = xr.Dataset({name: ((), 0, dict(attrs)) for name, attrs in variables})
+    criteria = {key: _CRITERIA.get(key, {})}
+    with _OPTIONS, cf_xarray.set_options(custom_criteria=criteria), suppress(KeyError):
+        found = stand_in.cf[[key]].data_vars
+        return tuple(name for name, _ in variables if name in found)
+    return ()

@@ -1,14 +1,15 @@
 """Dates in any calendar and in any form that users write them, and a record's time as steps."""
 
 import re
+from collections.abc import Mapping
 from contextlib import suppress
 from dataclasses import dataclass, replace
+from datetime import UTC, datetime
 from typing import Any
 
 import cftime
 import numpy as np
 import pandas as pd
-import xarray as xr
 from numpy.typing import ArrayLike
 
 from xdyad.errors import InputError, LateDataError
@@ -16,7 +17,7 @@ from xdyad.errors import InputError, LateDataError
 DAY = 86_400
 _EPOCH = "seconds since 1970-01-01"
 _DAYS_A_YEAR = {"360_day": 360.0, "noleap": 365.0, "all_leap": 366.0}
-_MONTHS_IN = {"Y": 12, "Q": 3, "M": 1}
+_MONTH = re.compile("jan|feb|mar|apr|may|jun|jul|aug|sep|oct|nov|dec", re.IGNORECASE)
 
 
 @dataclass(frozen=True)
@@ -86,11 +87,10 @@ class Calendar:
 
         Midnight stands for the whole day, as it does on a daily mean, unless it is written out.
         """
-        moment, text = self._moment(date), np.asarray(date)[()]
+        moment = self._moment(date)
         if months := months_named(date):
             return self.month_starts(self.months(self.parse(date)) + months) - 1
-        timed = moment % DAY or (isinstance(text, str) and re.search(r"\dT\d|:", text))
-        return moment if timed else moment + DAY - 1
+        return moment if "T" in iso_date(date) else moment + DAY - 1
 
     def last_day(self, date: Any, closes: int = 0) -> np.ndarray:
         """The last day that `date` covers up to second `closes` of that day, as one label."""
@@ -101,34 +101,118 @@ class Calendar:
         return self.labels(days * DAY) if self.name else days.astype("M8[D]").astype("M8[s]")
 
     def _moment(self, date: Any) -> np.ndarray:
-        date = np.asarray(date)[()]
+        text = iso_date(date)
+        given = [int(part) for part in re.findall(r"\d+", text)]
+        parts = [*given, *(1, 1, 1, 0, 0, 0)[len(given) :]]
+        if "Q" in text:
+            parts[1] = 3 * parts[1] - 2
         try:
-            if isinstance(date, int | float | np.number):
-                raise TypeError("a number is not a date")
-            if self.name and isinstance(date, str):
-                date = xr.date_range(date, periods=1, calendar=self.name, use_cftime=True)[0]
-            elif not isinstance(date, cftime.datetime):
-                date = pd.Timestamp(str(date) if isinstance(date, str) else date)
-                date = date.tz_convert(None) if date.tzinfo else date
-            parts = (date.year, date.month, date.day, date.hour, date.minute, date.second)
             if self.name:
                 return self.seconds(np.array([cftime.datetime(*parts, calendar=self.name)]))
             text = "{:04}-{:02}-{:02}T{:02}:{:02}:{:02}".format(*parts)
             return np.array([text], "M8[s]").astype(np.int64)
-        except (TypeError, ValueError) as error:
+        except ValueError as error:
             raise InputError(
                 f"{date} is not a date in the {self.name or 'standard'} calendar of this record. "
                 f"Write one such as '2024-03-01'."
             ) from error
 
 
-def months_named(date: Any) -> int:
-    """12 for a year such as "2015", 1 for a month such as "2015-02", and 0 for a day."""
+def today() -> np.datetime64:
+    """The present day in UTC."""
+    return np.datetime64(datetime.now(UTC).date())
+
+
+_DAYS_AGO = {"today": 0, "yesterday": 1}
+_YEAR_FIRST = re.compile(
+    r"(\d{4})(?:[-/.](\d\d?)(?:[-/.](\d\d?))?|(\d\d)(\d\d)?)?"
+    r"(?:[T ](\d\d?)(?::?(\d\d)(?::?(\d\d)(?:\.\d*)?)?)?)?"
+)
+
+
+def iso_date(date: Any) -> str:
+    """Any date that a user gives, in UTC and as precise as it was given.
+
+    The result is like "2020", "2020Q1", "2020-03", "2020-03-04" or "2020-03-04T06:00:00". A date
+    object at midnight stands for its day. Text whose day and month could be swapped is refused.
+    """
     date = np.asarray(date)[()]
-    if isinstance(date, str | np.datetime64) and not re.match(r"\d+-\d+-\d", str(date)):
+    if isinstance(date, np.datetime64) and not np.isnat(date):
+        coarse = np.datetime_data(date.dtype)[0] in "YM"
+        return str(date if coarse else date.astype("M8[s]")).removesuffix("T00:00:00")
+    timed = False
+    if isinstance(date, str):
+        date = str(date).strip()
+        if date.lower() in _DAYS_AGO:
+            return str(today() - _DAYS_AGO[date.lower()])
+        if re.fullmatch(r"\d{4}Q[1-4]", date):
+            return date
+        if match := _YEAR_FIRST.fullmatch(date):
+            day = "-".join(part.zfill(2) for part in match.groups()[:5] if part)
+            clock = ":".join((part or "0").zfill(2) for part in match.groups()[5:])
+            return f"{day}T{clock}" if match[6] else day
+        timed = ":" in date
+        spelt = re.search(r"[A-Za-z]{3}", date) and re.search(r"\d{4}", date)
+        if not (re.match(r"\d{4}-?(0\d|1[0-2])", date) or (spelt and _MONTH.search(date))):
+            raise InputError(f"Write the date {date!r} with its year first, such as 2020-06-30.")
         with suppress(ValueError):
-            return _MONTHS_IN.get(pd.Period(str(date)).freqstr[0], 0)
+            if pd.Period(date).freqstr == "M":
+                return str(pd.Period(date))
+    try:
+        if isinstance(date, int | float | np.number):
+            raise TypeError("a number is not a date")
+        if not isinstance(date, cftime.datetime):
+            date = pd.Timestamp(date)
+            date = date.tz_convert(None) if date.tzinfo else date
+        text = f"{date.year:04d}-{date.month:02d}-{date.day:02d}"
+        text += f"T{date.hour:02d}:{date.minute:02d}:{date.second:02d}"
+    except (TypeError, ValueError) as error:
+        raise InputError(f"{date} is not a date. Write one such as '2024-03-01'.") from error
+    return text if timed else text.removesuffix("T00:00:00")
+
+
+def months_named(date: Any) -> int:
+    """12 for a year such as "2015", 3 for a quarter, 1 for a month, and 0 for anything else."""
+    with suppress(InputError):
+        return {4: 12, 6: 3, 7: 1}.get(len(iso_date(date)), 0)
     return 0
+
+
+LAST_ANALYSIS = "xdyad_last_analysis"
+"""The attribute of time that gives the last day before a provider's own forecast."""
+_LONGEST_FORECAST = 120
+"""Days. A record that ends later than this after today is a scenario."""
+
+
+def last_analysed(labels: np.ndarray, attrs: Mapping[Any, Any] | None = None) -> str | None:
+    """The last day of real data, if a provider's forecast follows it among these time labels.
+
+    It is what time's `attrs` state or else, for a record that runs past today, yesterday.
+    """
+    if labels.dtype.kind not in "MO" or not labels.size:
+        return None
+    first, last = (iso_date(label)[:10] for label in (labels.min(), labels.max()))
+    if stated := (attrs or {}).get(LAST_ANALYSIS):
+        return day if (day := iso_date(stated)[:10]) < last else None
+    real = Calendar.of(labels).name not in _DAYS_A_YEAR
+    past_today = first < str(today()) < last <= str(today() + _LONGEST_FORECAST)
+    return str(today() - 1) if real and past_today else None
+
+
+def record_end(until: Any, analysed: str | None) -> Any:
+    """Where to cut a record that was asked for up to `until`, and is `last_analysed` then.
+
+    Only a date written out, from today on, takes in a provider's forecast. An earlier one expects
+    an analysis, which is late.
+    """
+    if analysed is None or until is None:
+        return analysed or until
+    day = iso_date(until)[:10]
+    if months_named(until):
+        calendar = Calendar(None, np.dtype("M8[s]"))
+        return until if iso_date(calendar.last_day(until)[0]) <= analysed else analysed
+    meant = day >= str(today()) and str(until).strip().lower() not in _DAYS_AGO
+    return until if day <= analysed or meant else analysed
 
 
 def duration_days(name: str, duration: Any) -> float:
@@ -215,6 +299,8 @@ class Clock:
     """The last position that the record is known to reach; frames may be missing before it."""
     closes: int = 0
     """Where frames are daily means made here, the second of the day at which one is complete."""
+    forecast_follows: bool = False
+    """Whether the source goes on with its provider's forecast, which was left out."""
 
     @classmethod
     def of(cls, labels: np.ndarray, reach: Any = None, closes: int = 0) -> "Clock":
@@ -245,6 +331,11 @@ class Clock:
         position = self._locate(init)
         if 0 <= position <= self.end:
             return position
+        if position > 0 and self.forecast_follows:
+            raise LateDataError(
+                f"The analysis ends on {show_time(self.labels[-1])}, and {show_time(init)} is its "
+                f"provider's forecast, not the sea. Wait for the analysis, or leave out init=."
+            )
         raise outside_record(init, self.labels, late=position > 0)
 
     def start(self, init: Any = None) -> int:

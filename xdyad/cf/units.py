@@ -1,16 +1,13 @@
 """Convert fields to degC, m s-1 and m, and refuse labels that the values contradict."""
 
 import re
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
-import xarray as xr
 
-from xdyad.cf.detect import Field, names_of
 from xdyad.cf.kinds import KINDS
-from xdyad.cf.names import role_called
 from xdyad.errors import InputError
 
 Units = str | Mapping[str, str]
@@ -33,6 +30,11 @@ _USUAL = {
         f"{_CENTIMETRE}({_PER_SECOND})": (0.01, 0.0),
     },
     "m": {_METRE: (1.0, 0.0), _CENTIMETRE: (0.01, 0.0)},
+    "mg m-3": {
+        rf"(mg|milligrams?)(chla?)?({_METRE}-3|/{_METRE}3)|[uµμ]g(/l|l-1)": (1.0, 0.0),
+        r"kg(m-3|/m3)": (1e6, 0.0),
+    },
+    "1": {r"1|-|fraction|\(?0-1\)?|none|unitless": (1.0, 0.0), r"%|percent(age)?": (0.01, 0.0)},
 }
 
 # Spellings that CF's readers reject or misread ("C" is a coulomb), and what results say instead.
@@ -46,7 +48,7 @@ _RESPELT = {
 }
 
 # The units that data has when it is a hundred times what its label says.
-_HUNDREDTHS = {"m s-1": "cm s-1", "m": "cm"}
+_HUNDREDTHS = {"m s-1": "cm s-1", "m": "cm", "1": "%"}
 _SLACK_WATER = 0.01
 
 
@@ -79,31 +81,15 @@ def stated_units(attrs: Mapping[Any, Any]) -> str | None:
     return next((str(attrs[key]) for key in keys if str(attrs.get(key, "")).strip()), None)
 
 
+def time_units(attrs: Mapping[Any, Any]) -> str | None:
+    """Units such as "days since 1950-01-01", or None for any others."""
+    units = stated_units(attrs)
+    return units if units and " since " in units else None
+
+
 def cf_spelling(units: str) -> str:
     """The user's own spelling, unless CF's readers would not understand it."""
     return next((good for bad, good in _RESPELT.items() if re.fullmatch(bad, units)), units)
-
-
-def given_units(ds: xr.Dataset, fields: Sequence[Field], units: Units | None) -> dict[str, str]:
-    """`units=` by variable. Its keys are variables or kinds; bare text suits a single kind."""
-    known = names_of(fields)
-    if isinstance(units, str):
-        if len({field.kind for field in fields}) > 1:
-            raise InputError(
-                f"units={units!r} could mean any of {known}. Name the variable, as in "
-                f"units={{{known[0]!r}: {units!r}}}."
-            )
-        units = {fields[0].kind: units}
-    told: dict[str, str] = {}
-    for key, unit in (units or {}).items():
-        role = None if key in ds.variables else role_called(key)
-        if not (key in ds.variables or role or key in KINDS):
-            raise InputError(f"units= names {key!r}, which is not one of {known}.")
-        meant = [item for item in fields if key in (item.kind, *item.names) or role in item.roles]
-        # Units given for one component of a current hold for the other, unless it has its own.
-        told = {name: unit for field in meant for name in field.names} | told
-        told |= {key: unit} if key in known else {}
-    return told
 
 
 def conversion(kind: str, units: str | None, name: str = "the field") -> Conversion:
@@ -118,14 +104,21 @@ def conversion(kind: str, units: str | None, name: str = "the field") -> Convers
     return conversion_to(traits.units, units, name) if traits.converted else Conversion(units)
 
 
-def conversion_to(standard: str, units: str | None, name: str) -> Conversion:
-    """How the variable `name` gets from `units`, in any spelling, to `standard`."""
-    if units is None:
-        return Conversion()
+def usual_conversion(standard: str, units: str) -> Conversion | None:
+    """The conversion to `standard` from a spelling that the table lists."""
     bare = re.sub(r"[\s_.*^{}]", "", units.lower())
     for spelling, (scale, offset) in _USUAL.get(standard, {}).items():
         if re.fullmatch(spelling, bare):
             return Conversion(units, scale, offset)
+    return None
+
+
+def conversion_to(standard: str, units: str | None, name: str) -> Conversion:
+    """How the variable `name` gets from `units`, in any spelling, to `standard`."""
+    if units is None:
+        return Conversion()
+    if usual := usual_conversion(standard, units):
+        return usual
     from cf_xarray.units import units as registry
 
     try:
@@ -149,10 +142,12 @@ def checked_conversion(kind: str, units: str | None, name: str, sample: np.ndarr
     found = conversion(kind, units or likely, name)
     if not sample.size:
         return found
+    if traits.units == "1" and 0.5 < sample.max() <= 1 and (sample > 0.5).sum() > 20:
+        return Conversion(found.units)  # OISST labels its fractions "percent"
     size = np.quantile(np.abs(found.to_standard(sample)), 0.9)
     too_large = size > traits.plausible
     # Small numbers under a small unit: metres that kept the label of centimetres.
-    too_small = traits.units in _HUNDREDTHS and found.scale < 0.1 and size < _SLACK_WATER
+    too_small = traits.units in ("m", "m s-1") and found.scale < 0.1 and size < _SLACK_WATER
     if too_large or too_small:
         likely = _HUNDREDTHS.get(likely, likely) if too_large else likely
         mend = f"Give the real units, as in units={{{name!r}: {likely!r}}}"

@@ -8,15 +8,17 @@ from xdyad.cf.detect import (
     Field,
     find_axes,
     find_fields,
+    given_units,
     gridded_variables,
     names_of,
     spoken_kinds,
     variable_roles,
 )
 from xdyad.cf.grid import spacing, wraps
+from xdyad.cf.kinds import KINDS
 from xdyad.cf.names import LEAD, RUN_DIMS, Names
 from xdyad.cf.time import Clock, show_time
-from xdyad.cf.units import Units, given_units, stated_units
+from xdyad.cf.units import Units, stated_units
 from xdyad.errors import XdyadError
 from xdyad.record.levels import surface
 from xdyad.record.regrid import Placer
@@ -115,7 +117,7 @@ def _grid(ds: xr.Dataset, fields: Sequence[Field], names: Names | None) -> Rows:
 def _absent(ds: xr.Dataset, fields: Sequence[Field], names: Names | None) -> Rows:
     roles = variable_roles(ds, names)
     held = {"currents" if role in ("u", "v") else role for role in roles.values()}
-    missing = spoken_kinds(but=held)
+    missing = spoken_kinds(but=held | {name for name in KINDS if KINDS[name].secondary})
     for role, partner in (("u", "northward"), ("v", "eastward")):
         if {"u", "v"} & set(roles.values()) == {role}:
             lone = next(name for name in roles if roles[name] == role)

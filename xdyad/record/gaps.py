@@ -14,6 +14,10 @@ class MissingSeaError(InputError):
     """A window holds too little to forecast from."""
 
 
+class NoSeaError(MissingSeaError):
+    """A window holds no value at all, as on land or below the sea floor."""
+
+
 class Bridged(NamedTuple):
     """A window with its gaps filled, and how much was filled."""
 
@@ -52,7 +56,7 @@ def bridge(
         present &= np.isfinite(frames[:, :, component])
     sea = present.any(1)
     if not sea.any():
-        raise MissingSeaError(
+        raise NoSeaError(
             f"There is no sea: {name} has no value in the {frames.shape[1]} steps up to {when}. "
             f"Check the region, the depth and init=."
         )

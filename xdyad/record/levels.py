@@ -1,20 +1,23 @@
 """Take fields' variables out of a Dataset: one level each, with their time and their mask."""
 
+import hashlib
 import re
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
 from numbers import Real
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 import xarray as xr
 
-from xdyad.cf.detect import Axes, Field, find_axes, find_beside, find_within, names_of
-from xdyad.cf.names import Names
+from xdyad.cf.detect import Axes, Field, find_axes, find_beside, find_fields, find_within, names_of
+from xdyad.cf.names import Depth, Names, given_roles
 from xdyad.cf.units import conversion_to, stated_units
 from xdyad.errors import InputError
+from xdyad.record.gaps import NoSeaError
 from xdyad.record.lazy import renamed
 from xdyad.record.masking import sea_cells, unpacked
+from xdyad.record.record import lasting
 from xdyad.record.resample import no_time, time_labels
 
 
@@ -27,45 +30,207 @@ class Level(NamedTuple):
     record: str
 
 
-def choose_level(ds: xr.Dataset, dim: str, depth: float | None) -> Level:
-    """The level nearest `depth` metres below the surface, or nearest the surface.
+def choose_level(
+    ds: xr.Dataset, dim: str, depth: float | None, names: Names | None = None
+) -> Level:
+    """The level of `dim` nearest `depth` metres below the surface, or nearest the surface.
 
     Where the levels have no depths, `depth` counts them from 0.
     """
-    size = ds[dim].size
-    if dim not in ds.variables or _merely_numbered(dim, ds.variables[dim]):
-        if size > 1 and depth not in range(size):
+    name = _depth_coordinate(ds, dim, names)
+    axis, size = ds[name].variable, ds[name].size
+    values, units = np.atleast_1d(axis.values), stated_units(axis.attrs)
+    positive = str(axis.attrs.get("positive")).lower()
+    if (metres := _metres(ds, name)) is not None:
+        if depth and abs(depth) > 1.5 * np.nanmax(metres) + 1:
             raise InputError(
-                f"The {size} levels of {dim!r} have no depths, so the surface cannot be known. "
-                f"Choose one by its place, as in depth=0 or ds.isel({dim}=0)."
+                f"depth={depth} is far below the deepest level of {name!r}, "
+                f"{np.nanmax(metres):.4g}. Choose a depth= within the data."
             )
-        number = int(depth or 0) if size > 1 else 0
-        return Level(number, None, f"{dim} number {number}")
-    axis = ds.variables[dim]
+        number = int(np.nanargmin(np.abs(metres - abs(depth or 0))))
+        record = f"{name} = {values[number]:.6g} {units or ''}".strip()
+        return Level(number, None if units == "dbar" else float(metres[number]), record)
+    if _follows_floor(name, axis) and depth:
+        raise InputError(
+            f"{name!r} follows the sea floor, so no level lies at {depth} m. Interpolate to that "
+            f"depth first, or choose a level with ds.isel({(*axis.dims, name)[0]}=...)."
+        )
+    if size == 1:
+        number = 0
+    elif not depth and positive in ("up", "down") and (values >= 0).all():
+        number = int(values.argmax() if positive == "up" else values.argmin())
+    elif not depth and (_follows_floor(name, axis) or positive in ("up", "down") or units):
+        number = int(np.abs(values).argmin())
+    elif depth is not None and depth in range(size):
+        number = int(depth)
+    else:
+        raise InputError(
+            f"The {size} levels of {name!r} have no depths, so the surface cannot be known. "
+            f"Choose one by its place, as in depth=0 or ds.isel({axis.dims[0]}=0)."
+        )
+    if units or positive in ("up", "down") or _follows_floor(name, axis):
+        return Level(number, None, f"{name} = {values[number]:.6g} {units or ''}".strip())
+    return Level(number, None, f"{name} number {number}")
+
+
+def _depth_coordinate(ds: xr.Dataset, dim: str, names: Names | None) -> str:
+    """A coordinate of depths along `dim` outranks the numbers of its levels."""
+    dims = ds[dim].dims
+    beside = [name for name in find_within(ds, "depth", dims, names) if ds[name].dims == dims]
+    given = [name for name in beside if name in given_roles(ds, names)]
+    found = (name for name in (*given, dim, *beside) if _metres(ds, name) is not None)
+    return next(found, dim)
+
+
+def _metres(ds: xr.Dataset, name: str) -> np.ndarray | None:
+    """Each level's depth below the surface, or None if that is not what `name` holds."""
+    if name not in ds.variables or ds[name].dtype.kind not in "fiu":
+        return None
+    axis = ds.variables[name]
     values, units = np.atleast_1d(axis.values).astype(float), stated_units(axis.attrs)
-    stretched = dim == "s_rho" or "_coordinate" in str(axis.attrs.get("standard_name"))
-    if stretched and depth:
-        raise InputError(
-            f"{dim!r} follows the sea floor, so no level lies at {depth} m. Interpolate to that "
-            f"depth first, or choose a level with ds.isel({dim}=...)."
-        )
-    in_metres = not stretched and units not in ("1", "level", "layer", "dbar")
-    below = np.abs(values) * (conversion_to("m", units, dim).scale if in_metres else 1)
-    if depth and abs(depth) > 1.5 * below.max() + 1:
-        raise InputError(
-            f"depth={depth} is far below the deepest level of {dim!r}, {below.max():.4g}. "
-            f"Choose a depth= within the data."
-        )
-    number = int(np.nanargmin(np.abs(below - abs(depth or 0))))
-    record = f"{dim} = {values[number]:.6g} {units or ''}".strip()
-    return Level(number, float(below[number]) if in_metres else None, record)
+    said = f"{name} {axis.attrs.get('standard_name')}".lower()
+    counts = values.size > 1 and (np.abs(np.diff(values)) == 1).all()
+    if _follows_floor(name, axis) or units in ("1", "level", "layer"):
+        return None
+    if counts and not units and not re.match("depth|elev|z", said):
+        return None
+    # Heights above the sea floor; a "depth" that says so is only mislabelled.
+    up = str(axis.attrs.get("positive")).lower() == "up" and "depth" not in said
+    if up and values.size > 1 and (values >= 0).all():
+        return None
+    try:
+        scale = 1 if units == "dbar" else conversion_to("m", units, name).scale
+    except InputError:
+        return None
+    return np.abs(values) * scale
 
 
-def _merely_numbered(dim: str, axis: xr.Variable) -> bool:
-    """Some models count levels from the surface and others from the floor."""
-    if re.match("depth|elev|z", dim.lower()) or stated_units(axis.attrs) or axis.size < 2:
-        return False
-    return "positive" not in axis.attrs and bool((np.abs(np.diff(axis.values)) == 1).all())
+def _follows_floor(name: str, axis: xr.Variable) -> bool:
+    return name == "s_rho" or "_coordinate" in str(axis.attrs.get("standard_name"))
+
+
+def several(depth: Depth) -> bool:
+    """Whether `depth=` asks for a depth axis, and not for one level."""
+    return depth == "all" if isinstance(depth, str) else np.ndim(depth) == 1  # type: ignore[arg-type]
+
+
+def over_levels(
+    function: Callable[..., xr.Dataset],
+    ds: xr.Dataset,
+    depth: Depth,
+    variables: str | Iterable[str] | None = None,
+    names: Names | None = None,
+) -> xr.Dataset:
+    """`function(depth=, variables=)` at each level asked for, joined along the user's depth axis.
+
+    Fields without depth are done once. A level that is all sea floor comes out as NaN, and
+    coordinates named `*_hash` cover all levels. Results stay as lazy as they are. For a number or
+    None, this is one plain call.
+    """
+    if not several(depth):
+        return function(depth=depth, variables=variables)
+    dim, levels, deep, flat = find_levels(ds, depth, variables, names)
+    if not deep:
+        return function(depth=None, variables=variables)
+    results, floor = {}, None
+    for number, at in levels.items():
+        try:
+            results[number] = function(depth=at, variables=deep)
+        except NoSeaError as error:
+            floor = floor or error
+    if floor and not results:
+        raise floor
+    parts = [part.drop_vars(["depth", dim], errors="ignore") for part in results.values()]
+    joined = _stacked(parts, dim, deep).assign_coords({dim: list(results)})
+    if floor:
+        counts = {name: 0 for name, item in joined.items() if item.dtype.kind in "iub"}
+        joined = joined.reindex({dim: list(levels)}, fill_value=counts)
+    axis = {
+        name: xr.Variable(dim, item.values[list(levels)], lasting(item.attrs))
+        for name, item in ds.coords.variables.items()
+        if item.dims == (dim,)
+    }
+    joined = (joined.drop_vars(dim) if dim in axis else joined).assign_coords(axis)
+    if flat:
+        rest = function(depth=None, variables=flat).drop_vars("depth", errors="ignore")
+        parts.append(rest)
+        joined = joined.assign({n: v for n, v in rest.variables.items() if n not in joined})
+    hashes = [name for name in joined.coords if str(name).endswith("_hash")]
+    return joined.assign_coords({name: _rehashed([p[name] for p in parts]) for name in hashes})
+
+
+class Levels(NamedTuple):
+    """What `depth=[...]` or "all" asks of a Dataset."""
+
+    dim: str
+    depths: dict[int, float]
+    """The `depth=` that selects each level, by its place on the axis."""
+    deep: list[str]
+    """The variables that have levels."""
+    flat: list[str]
+    """Those that have none."""
+
+
+def find_levels(
+    ds: xr.Dataset, depth: Any, variables: str | Iterable[str] | None, names: Names | None
+) -> Levels:
+    """The levels of a `depth=` that is `several`, in the order of the user's axis."""
+    fields = find_fields(ds, variables, names)
+    dims = {field: find_axes(ds, field.names[0], names).depth for field in fields}
+    deep, flat = (names_of(f for f in fields if bool(dims[f]) == has) for has in (True, False))
+    if not deep:
+        if isinstance(depth, str):
+            return Levels("", {}, deep, flat)
+        raise _no_vertical_axis(depth, flat)
+    dim = next(dim for dim in dims.values() if dim)
+    metres = _metres(ds, _depth_coordinate(ds, dim, names))
+    if isinstance(depth, str):
+        depth = range(ds.sizes[dim]) if metres is None else metres
+    wanted = [_checked(each) for each in np.asarray(depth).tolist()]
+    if not wanted:
+        raise InputError('depth= is empty. Give metres, such as [0, 50], or "all".')
+    numbers = [choose_level(ds, dim, each, names).number for each in wanted]
+    return Levels(dim, dict(sorted(zip(numbers, wanted, strict=True))), deep, flat)
+
+
+def _stacked(parts: Sequence[xr.Dataset], dim: str, fields: Sequence[str]) -> xr.Dataset:
+    """Each variable with `dim` in front of the grid, or last if it has no grid."""
+    first = parts[0]
+    plane = next((first[name].dims[-2:] for name in fields if name in first), ())
+    stacked = {}
+    for name in first.data_vars:
+        item = xr.Variable.concat([part.variables[name] for part in parts], dim)
+        item = item.transpose(..., dim, *(own for own in plane if own in item.dims))
+        item.attrs = {key: value for key, value in item.attrs.items() if key != "source_level"}
+        stacked[name] = item
+    return xr.Dataset(stacked, first.coords, first.attrs)
+
+
+def _rehashed(hashes: Sequence[xr.DataArray]) -> xr.Variable:
+    def one(*texts: str) -> str:
+        return hashlib.sha256("".join(texts).encode()).hexdigest()[: len(texts[0])]
+
+    return xr.apply_ufunc(
+        np.vectorize(one, [object]),
+        *(each.variable for each in hashes),
+        dask="parallelized",
+        output_dtypes=[object],
+        keep_attrs="override",
+    )
+
+
+def _checked(depth: Any) -> float:
+    if not (isinstance(depth, Real) and np.isfinite(float(depth))):
+        hint = " This call takes one level at a time." if several(depth) else ""
+        raise InputError(f"depth={depth!r} is not a number of metres, such as 50.{hint}")
+    return float(depth)
+
+
+def _no_vertical_axis(depth: Any, names: list[str]) -> InputError:
+    return InputError(
+        f"depth={depth} was asked for, but none of {names} has a vertical axis. Leave it out, or "
+        f"point to the axis with names={{'depth': ...}}."
+    )
 
 
 @dataclass(frozen=True, eq=False)
@@ -90,8 +255,8 @@ def surfaces(
     ds: xr.Dataset, fields: Iterable[Field], names: Names | None, depth: float | None
 ) -> dict[str, Surface]:
     """Every variable of the fields, once they are known to share their times and tasks."""
-    if depth is not None and not (isinstance(depth, Real) and np.isfinite(depth)):
-        raise InputError(f"depth={depth!r} is not a number of metres, such as 50.")
+    if depth is not None:
+        _checked(depth)
     found = {name: surface(ds, name, names, depth) for name in names_of(fields)}
     (first, lead), *rest = found.items()
     for name, source in rest:
@@ -102,10 +267,7 @@ def surfaces(
                 f"as in variables=[{first!r}]."
             )
     if depth and not any(source.level for source in found.values()):
-        raise InputError(
-            f"depth={depth} was asked for, but none of {list(found)} has a vertical axis. Leave it "
-            f"out, or point to the axis with names={{'depth': ...}}."
-        )
+        raise _no_vertical_axis(depth, list(found))
     return found
 
 
@@ -125,8 +287,8 @@ def surface(ds: xr.Dataset, name: str, names: Names | None, depth: float | None)
             )
     selection = dict.fromkeys(axes.others, 0)
     level = None
-    if vertical := _along(ds, "depth", axes.depth, names) or axes.depth:
-        level = choose_level(ds, vertical, depth)
+    if vertical := axes.depth or _along(ds, "depth", None, names):
+        level = choose_level(ds, vertical, depth, names)
         selection[axes.depth or vertical] = level.number
     variable = variable.isel(selection, missing_dims="ignore")
     variable = renamed(variable, {axes.time: "time", axes.task: "task"})

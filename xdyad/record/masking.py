@@ -35,8 +35,11 @@ class LandMarks(NamedTuple):
 def fill_size(kind: str, scale: float = 1.0) -> float:
     """The size from which a value is no measurement, for units `scale` times the standard."""
     traits = KINDS[kind]
-    measured = 1.5 * traits.plausible / scale if np.isfinite(traits.plausible) else 0
-    return max(traits.fill * (10 if scale < 0.01 else 1), measured)
+    return max(
+        traits.possible[1] / scale,
+        900 if traits.units == "degC" else 0,
+        100 * traits.plausible if traits.plausible < 20 else 0,
+    )
 
 
 def holds_fills(values: np.ndarray, limit: float) -> bool:
@@ -207,9 +210,7 @@ def cleaned(
     kind = kind if geographic else "scalar"
     limit = fill_size(kind, min(each.scale for each in stated))
     frame = [dim for dim in dims if dim != "time"]
-    seen = find_land_marks(
-        list(components.values()), frame, limit, KINDS[kind].zero_can_be_land, sea
-    )
+    seen = find_land_marks(list(components.values()), frame, limit, KINDS[kind].flat_is_land, sea)
     if KINDS[kind].converted:
         # Components in different units cannot be judged as one.
         trusted = (trust_units and kind != "temperature") or stated[0].scale != stated[-1].scale
@@ -219,7 +220,7 @@ def cleaned(
             for name, unit in zip(components, units, strict=True)
         ]
     return [
-        (_converted(item, dims, each, limit, KINDS[kind].bounds, seen, sea), each)
+        (_converted(item, dims, each, limit, None, seen, sea), each)
         for item, each in zip(components.values(), stated, strict=True)
     ]
 

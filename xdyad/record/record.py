@@ -44,6 +44,8 @@ class Origin:
     """The user's horizontal coordinates, and the level."""
     conversions: dict[str, Conversion]
     attrs: dict[str, dict[Hashable, Any]]
+    bounds: dict[str, tuple[float, float]]
+    """Of each variable, in standard units."""
 
     def restore(self, result: xr.Dataset) -> xr.Dataset:
         places = {dim: index for dim, index in self.places.items() if dim in result.dims}
@@ -122,6 +124,14 @@ class Record:
     def years(self, positions: ArrayLike) -> np.ndarray:
         """Times as years, such as 2003.25; NaN for numbered steps."""
         return self.clock.years(positions)
+
+    def bounds(self, field: Field) -> tuple[float, float]:
+        """The least and greatest value that a result may hold, in standard units, or infinity.
+
+        They follow from the kind, the CF standard name and the valid range.
+        """
+        lows, highs = zip(*(self.origin.bounds[name] for name in field.names), strict=True)
+        return min(lows), max(highs)
 
     def read(
         self,

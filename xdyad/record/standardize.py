@@ -2,13 +2,14 @@
 
 import re
 from collections.abc import Hashable, Iterable, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
 import xarray as xr
 
-from xdyad.cf.detect import Field, find_fields, find_grid
+from xdyad.cf.bounds import physical_bounds
+from xdyad.cf.detect import Field, find_fields, find_grid, given_units
 from xdyad.cf.grid import AXIS_ATTRS, Grid, as_slice
 from xdyad.cf.names import (
     ALONG_COMPASS,
@@ -22,8 +23,8 @@ from xdyad.cf.names import (
     given_roles,
     quantity,
 )
-from xdyad.cf.time import Clock
-from xdyad.cf.units import Conversion, Units, cf_spelling, given_units, stated_units
+from xdyad.cf.time import LAST_ANALYSIS, Clock, last_analysed, record_end
+from xdyad.cf.units import Conversion, Units, cf_spelling, stated_units
 from xdyad.errors import InputError
 from xdyad.record.lazy import renamed
 from xdyad.record.levels import Surface, masked_sea, surfaces
@@ -74,7 +75,8 @@ def user_attrs(
 
 def standard_attrs(attrs: Attrs, field: Field, conversion: Conversion, vouched: bool) -> Attrs:
     """The same in standard units."""
-    if not field.traits.converted or conversion.units in (None, "1", "-"):
+    respelt_only = field.traits.secondary and not conversion.changes_values
+    if not field.traits.converted or respelt_only or conversion.units in (None, "1", "-"):
         return dict(attrs)
     return attrs | {"units": field.traits.units} | ({UNITS_ATTRIBUTE: "given"} if vouched else {})
 
@@ -101,8 +103,12 @@ def admit(
     centre_globe: bool = False,
     resolution: float | None = None,
     like: Mesh | None = None,
+    whole: bool = False,
 ) -> Record:
-    """Recognise, order in time, clean, average to days, and place on one regular grid."""
+    """Recognise, order in time, clean, average to days, and place on one regular grid.
+
+    Unless `whole`, the record ends where its provider's forecast begins.
+    """
     fields = find_fields(ds, hints.variables, hints.names)
     sources = surfaces(ds, fields, hints.names, hints.depth)
     first = next(iter(sources.values()))
@@ -112,12 +118,16 @@ def admit(
     told = given_units(ds, fields, hints.units)
 
     values = {name: source.variable for name, source in sources.items()}
-    values, stamps, cut = in_order(values, first.dates(mesh.geographic), until)
+    stamps = first.dates(mesh.geographic)
+    own_forecast = {START, LEAD} <= set(ds.coords)
+    analysed = None if whole or own_forecast else last_analysed(stamps, first.stamps.attrs)
+    end = record_end(until, analysed)
+    values, stamps, cut = in_order(values, stamps, end)
     values, conversions = _cleaned(ds, values, sources, placer, told)
     values, labels, averaged = daily_means(values, stamps)
     values = placer.placed(values, mesh)
 
-    given, attrs = given_roles(ds, hints.names), {}
+    given, attrs, bounds = given_roles(ds, hints.names), {}, {}
     for field in fields:
         for name, role in zip(field.names, field.roles, strict=True):
             attrs[name] = user_attrs(
@@ -131,17 +141,27 @@ def admit(
             )
             values[name].attrs = standard_attrs(attrs[name], field, conversions[name], name in told)
             values[name].encoding = {}
+            level = sources[name].level
+            bounds[name] = physical_bounds(
+                field.kind if mesh.geographic else "scalar",
+                ds.variables[name],
+                conversions[name],
+                level.metres if level else None,
+            )
 
-    level = _level_coordinate(sources.values())
+    depth = _level_coordinate(sources.values())
     time = xr.Variable("time", labels, _TIME_ATTRS if labels.dtype.kind in "MO" else {})
-    coords = {"time": time, **_axis_coordinates(mesh), **level}
+    if LAST_ANALYSIS in first.stamps.attrs:
+        time.attrs[LAST_ANALYSIS] = first.stamps.attrs[LAST_ANALYSIS]
+    coords = {"time": time, **_axis_coordinates(mesh), **depth}
     data = _with_labels(xr.Dataset(values, coords, ds.attrs), ds, first.axes.task)
     dims = dict(zip(mesh.standard_dims, mesh.dims, strict=True))
     dims |= {"time": first.time, "task": first.axes.task or "task"}
     places = dict(zip(mesh.standard_dims, map(as_slice, mesh.places), strict=True))
-    origin = Origin(dims, places, mesh.coords | level, conversions, attrs)
+    origin = Origin(dims, places, mesh.coords | depth, conversions, attrs, bounds)
     grid = Grid.of(mesh.y, mesh.x, mesh.geographic)
-    clock = Clock.of(labels, until if cut else None, closing_second(stamps) if averaged else 0)
+    clock = Clock.of(labels, end if cut else None, closing_second(stamps) if averaged else 0)
+    clock = replace(clock, forecast_follows=end is analysed is not None)
     return Record(data, fields, grid, clock, origin)
 
 
@@ -209,7 +229,7 @@ def standardize(
     depth: float | None = None,
 ) -> xr.Dataset:
     """See `DyadAccessor.standardize`."""
-    return _handed_back(ds, admit(ds, Hints(variables, names, units, depth)))
+    return _handed_back(ds, admit(ds, Hints(variables, names, units, depth), whole=True))
 
 
 def regrid(
@@ -226,7 +246,9 @@ def regrid(
     if like is not None and resolution is not None:
         raise InputError("regrid takes resolution= or like=, not both.")
     target = None if like is None else _mesh_of(like)
-    record = admit(ds, Hints(variables, names, units, depth), resolution=resolution, like=target)
+    record = admit(
+        ds, Hints(variables, names, units, depth), resolution=resolution, like=target, whole=True
+    )
     return _handed_back(ds, record)
 
 
@@ -238,13 +260,17 @@ def as_record(
     units: Units | None = None,
     depth: float | None = None,
     until: Any = None,
+    resolution: float | None = None,
+    like: Mesh | None = None,
 ) -> Record:
-    """Like `standardize`, with the means to read windows and to restore results.
+    """Like `standardize` or `regrid`, with the means to read windows and to restore results.
 
-    `until` cuts the record after that date before any value is looked at. A whole globe always
-    starts at 180 W here, so that its tiles do not depend on the longitude convention.
+    `until` cuts the record after that date before any value is looked at, and a provider's
+    forecast is left out (`cf.time.record_end`). A whole globe always starts at 180 W here, so that
+    its tiles do not depend on the longitude convention.
     """
-    return admit(ds, Hints(variables, names, units, depth), until=until, centre_globe=True)
+    hints = Hints(variables, names, units, depth)
+    return admit(ds, hints, until=until, centre_globe=True, resolution=resolution, like=like)
 
 
 def _mesh_of(like: xr.Dataset | xr.DataArray) -> Mesh:
