@@ -25,6 +25,7 @@ from xdyad.cf.names import (
     by_name,
     given_roles,
     quantities,
+    quantity,
     role_called,
 )
 from xdyad.cf.units import Units
@@ -177,6 +178,27 @@ def position_kind(name: Hashable, attrs: Mapping[Any, Any]) -> str | None:
             if find({name: attrs}, role):
                 return role
     return None
+
+
+def quality_flags(ds: xr.Dataset, name: str) -> list[str]:
+    """The variables that grade a field's values: its ancillary flags, or GHRSST's usual one."""
+    variable = ds.variables[name]
+    stated = str({**variable.encoding, **variable.attrs}.get("ancillary_variables", "")).split()
+    usual = [f"{name}_qc", f"{name}_QC"]
+    usual += ["quality_level"] * (quantity(name, variable.attrs) == "temperature")
+    return [
+        other
+        for other in dict.fromkeys([*stated, *usual])
+        if other in ds.variables
+        and set(ds.variables[other].dims) <= set(variable.dims)
+        and ("flag_meanings" in ds.variables[other].attrs or other == "quality_level")
+    ]
+
+
+def companions(ds: xr.Dataset, names: Iterable[str]) -> set[str]:
+    """The gridded variables that these fields need beside them: masks, angles and flags."""
+    beside = {name for role in ("mask", "angle") for name in find_within(ds, role, ds.dims)}
+    return beside | {other for name in names for other in quality_flags(ds, name)}
 
 
 def _attributes(variables: Mapping[Any, Any]) -> dict[str, Any]:

@@ -167,8 +167,16 @@ def _fits(role: str, attrs: Mapping[Any, Any]) -> bool:
 # cf-xarray's own keys for our roles, and the attributes that it judges by.
 _CF_KEYS = {"time": ("T",), "depth": ("Z", "vertical"), "y": ("Y",), "x": ("X",)}
 _CF_KEYS |= {"latitude": ("latitude",), "longitude": ("longitude",)}
-_CF_ATTRIBUTES = ("standard_name", "long_name", "units", "axis", "positive")
-_CF_ATTRIBUTES += ("_CoordinateAxisType", "cartesian_axis", "grads_dim")
+_CF_ATTRIBUTES = (
+    "standard_name",
+    "long_name",
+    "units",
+    "axis",
+    "positive",
+    "_CoordinateAxisType",
+    "cartesian_axis",
+    "grads_dim",
+)
 _CRITERIA = {
     key: {attribute: rf"(?i)(?:{pattern})$"}
     for key, attribute, pattern in (

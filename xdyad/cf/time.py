@@ -103,7 +103,7 @@ class Calendar:
     def _moment(self, date: Any) -> np.ndarray:
         text = iso_date(date)
         given = [int(part) for part in re.findall(r"\d+", text)]
-        parts = [*given, *(1, 1, 1, 0, 0, 0)[len(given) :]]
+        parts: Any = [*given, *(1, 1, 1, 0, 0, 0)[len(given) :]]
         if "Q" in text:
             parts[1] = 3 * parts[1] - 2
         try:
@@ -154,7 +154,10 @@ def iso_date(date: Any) -> str:
         timed = ":" in date
         spelt = re.search(r"[A-Za-z]{3}", date) and re.search(r"\d{4}", date)
         if not (re.match(r"\d{4}-?(0\d|1[0-2])", date) or (spelt and _MONTH.search(date))):
-            raise InputError(f"Write the date {date!r} with its year first, such as 2020-06-30.")
+            raise InputError(
+                f"{date} is not a date that can be read in one way only. Write it with its year "
+                "first, such as '2020-06-30'."
+            )
         with suppress(ValueError):
             if pd.Period(date).freqstr == "M":
                 return str(pd.Period(date))

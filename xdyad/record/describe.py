@@ -80,7 +80,7 @@ def _record(ds: xr.Dataset, field: Field, names: Names | None, depth: float | No
         yield "level", source.level.record
     if source.axes.task:
         yield "tasks", str(ds.sizes[source.axes.task])
-    _, labels, _ = in_order({}, source.dates(source.axes.geographic))
+    _, labels, _ = in_order({}, source.stamps.values)
     _, labels, averaged = daily_means({}, labels)
     clock = Clock.of(labels)
     notes = [f"{show_time(labels[0])} to {show_time(labels[-1])}", _count(len(labels), "frame")]

@@ -1,117 +1,29 @@
 """Take fields' variables out of a Dataset: one level each, with their time and their mask."""
 
 import hashlib
-import re
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
-from numbers import Real
-from typing import Any, NamedTuple
 
 import numpy as np
 import xarray as xr
 
-from xdyad.cf.detect import Axes, Field, find_axes, find_beside, find_fields, find_within, names_of
-from xdyad.cf.names import Depth, Names, given_roles
-from xdyad.cf.units import conversion_to, stated_units
+from xdyad.cf.detect import Axes, Field, find_axes, find_beside, find_within, names_of
+from xdyad.cf.frames import frame_dates, frame_time
+from xdyad.cf.names import Depth, Names
+from xdyad.cf.vertical import (
+    Level,
+    checked_depth,
+    choose_level,
+    find_levels,
+    no_vertical_axis,
+    several,
+)
 from xdyad.errors import InputError
 from xdyad.record.gaps import NoSeaError
 from xdyad.record.lazy import renamed
 from xdyad.record.masking import sea_cells, unpacked
 from xdyad.record.record import lasting
-from xdyad.record.resample import no_time, time_labels
-
-
-class Level(NamedTuple):
-    """The level that was chosen."""
-
-    number: int
-    metres: float | None
-    """Below the surface; None on a terrain-following or merely numbered axis."""
-    record: str
-
-
-def choose_level(
-    ds: xr.Dataset, dim: str, depth: float | None, names: Names | None = None
-) -> Level:
-    """The level of `dim` nearest `depth` metres below the surface, or nearest the surface.
-
-    Where the levels have no depths, `depth` counts them from 0.
-    """
-    name = _depth_coordinate(ds, dim, names)
-    axis, size = ds[name].variable, ds[name].size
-    values, units = np.atleast_1d(axis.values), stated_units(axis.attrs)
-    positive = str(axis.attrs.get("positive")).lower()
-    if (metres := _metres(ds, name)) is not None:
-        if depth and abs(depth) > 1.5 * np.nanmax(metres) + 1:
-            raise InputError(
-                f"depth={depth} is far below the deepest level of {name!r}, "
-                f"{np.nanmax(metres):.4g}. Choose a depth= within the data."
-            )
-        number = int(np.nanargmin(np.abs(metres - abs(depth or 0))))
-        record = f"{name} = {values[number]:.6g} {units or ''}".strip()
-        return Level(number, None if units == "dbar" else float(metres[number]), record)
-    if _follows_floor(name, axis) and depth:
-        raise InputError(
-            f"{name!r} follows the sea floor, so no level lies at {depth} m. Interpolate to that "
-            f"depth first, or choose a level with ds.isel({(*axis.dims, name)[0]}=...)."
-        )
-    if size == 1:
-        number = 0
-    elif not depth and positive in ("up", "down") and (values >= 0).all():
-        number = int(values.argmax() if positive == "up" else values.argmin())
-    elif not depth and (_follows_floor(name, axis) or positive in ("up", "down") or units):
-        number = int(np.abs(values).argmin())
-    elif depth is not None and depth in range(size):
-        number = int(depth)
-    else:
-        raise InputError(
-            f"The {size} levels of {name!r} have no depths, so the surface cannot be known. "
-            f"Choose one by its place, as in depth=0 or ds.isel({axis.dims[0]}=0)."
-        )
-    if units or positive in ("up", "down") or _follows_floor(name, axis):
-        return Level(number, None, f"{name} = {values[number]:.6g} {units or ''}".strip())
-    return Level(number, None, f"{name} number {number}")
-
-
-def _depth_coordinate(ds: xr.Dataset, dim: str, names: Names | None) -> str:
-    """A coordinate of depths along `dim` outranks the numbers of its levels."""
-    dims = ds[dim].dims
-    beside = [name for name in find_within(ds, "depth", dims, names) if ds[name].dims == dims]
-    given = [name for name in beside if name in given_roles(ds, names)]
-    found = (name for name in (*given, dim, *beside) if _metres(ds, name) is not None)
-    return next(found, dim)
-
-
-def _metres(ds: xr.Dataset, name: str) -> np.ndarray | None:
-    """Each level's depth below the surface, or None if that is not what `name` holds."""
-    if name not in ds.variables or ds[name].dtype.kind not in "fiu":
-        return None
-    axis = ds.variables[name]
-    values, units = np.atleast_1d(axis.values).astype(float), stated_units(axis.attrs)
-    said = f"{name} {axis.attrs.get('standard_name')}".lower()
-    counts = values.size > 1 and (np.abs(np.diff(values)) == 1).all()
-    if _follows_floor(name, axis) or units in ("1", "level", "layer"):
-        return None
-    if counts and not units and not re.match("depth|elev|z", said):
-        return None
-    # Heights above the sea floor; a "depth" that says so is only mislabelled.
-    up = str(axis.attrs.get("positive")).lower() == "up" and "depth" not in said
-    if up and values.size > 1 and (values >= 0).all():
-        return None
-    try:
-        scale = 1 if units == "dbar" else conversion_to("m", units, name).scale
-    except InputError:
-        return None
-    return np.abs(values) * scale
-
-
-def _follows_floor(name: str, axis: xr.Variable) -> bool:
-    return name == "s_rho" or "_coordinate" in str(axis.attrs.get("standard_name"))
-
-
-def several(depth: Depth) -> bool:
-    """Whether `depth=` asks for a depth axis, and not for one level."""
-    return depth == "all" if isinstance(depth, str) else np.ndim(depth) == 1  # type: ignore[arg-type]
+from xdyad.record.resample import no_time
 
 
 def over_levels(
@@ -159,40 +71,6 @@ def over_levels(
     return joined.assign_coords({name: _rehashed([p[name] for p in parts]) for name in hashes})
 
 
-class Levels(NamedTuple):
-    """What `depth=[...]` or "all" asks of a Dataset."""
-
-    dim: str
-    depths: dict[int, float]
-    """The `depth=` that selects each level, by its place on the axis."""
-    deep: list[str]
-    """The variables that have levels."""
-    flat: list[str]
-    """Those that have none."""
-
-
-def find_levels(
-    ds: xr.Dataset, depth: Any, variables: str | Iterable[str] | None, names: Names | None
-) -> Levels:
-    """The levels of a `depth=` that is `several`, in the order of the user's axis."""
-    fields = find_fields(ds, variables, names)
-    dims = {field: find_axes(ds, field.names[0], names).depth for field in fields}
-    deep, flat = (names_of(f for f in fields if bool(dims[f]) == has) for has in (True, False))
-    if not deep:
-        if isinstance(depth, str):
-            return Levels("", {}, deep, flat)
-        raise _no_vertical_axis(depth, flat)
-    dim = next(dim for dim in dims.values() if dim)
-    metres = _metres(ds, _depth_coordinate(ds, dim, names))
-    if isinstance(depth, str):
-        depth = range(ds.sizes[dim]) if metres is None else metres
-    wanted = [_checked(each) for each in np.asarray(depth).tolist()]
-    if not wanted:
-        raise InputError('depth= is empty. Give metres, such as [0, 50], or "all".')
-    numbers = [choose_level(ds, dim, each, names).number for each in wanted]
-    return Levels(dim, dict(sorted(zip(numbers, wanted, strict=True))), deep, flat)
-
-
 def _stacked(parts: Sequence[xr.Dataset], dim: str, fields: Sequence[str]) -> xr.Dataset:
     """Each variable with `dim` in front of the grid, or last if it has no grid."""
     first = parts[0]
@@ -219,20 +97,6 @@ def _rehashed(hashes: Sequence[xr.DataArray]) -> xr.Variable:
     )
 
 
-def _checked(depth: Any) -> float:
-    if not (isinstance(depth, Real) and np.isfinite(float(depth))):
-        hint = " This call takes one level at a time." if several(depth) else ""
-        raise InputError(f"depth={depth!r} is not a number of metres, such as 50.{hint}")
-    return float(depth)
-
-
-def _no_vertical_axis(depth: Any, names: list[str]) -> InputError:
-    return InputError(
-        f"depth={depth} was asked for, but none of {names} has a vertical axis. Leave it out, or "
-        f"point to the axis with names={{'depth': ...}}."
-    )
-
-
 @dataclass(frozen=True, eq=False)
 class Surface:
     """One variable at one level, its values untouched."""
@@ -243,12 +107,9 @@ class Surface:
     time: str
     """The user's name for time."""
     stamps: xr.Variable
+    """When each frame is: dates or, on a plain grid, perhaps step numbers."""
     level: Level | None
     mask: xr.DataArray | None
-
-    def dates(self, geographic: bool) -> np.ndarray:
-        """The time labels, decoded; only a plain grid may number its steps."""
-        return time_labels(self.stamps, self.time, geographic)
 
 
 def surfaces(
@@ -256,7 +117,7 @@ def surfaces(
 ) -> dict[str, Surface]:
     """Every variable of the fields, once they are known to share their times and tasks."""
     if depth is not None:
-        _checked(depth)
+        checked_depth(depth)
     found = {name: surface(ds, name, names, depth) for name in names_of(fields)}
     (first, lead), *rest = found.items()
     for name, source in rest:
@@ -267,7 +128,7 @@ def surfaces(
                 f"as in variables=[{first!r}]."
             )
     if depth and not any(source.level for source in found.values()):
-        raise _no_vertical_axis(depth, list(found))
+        raise no_vertical_axis(depth, list(found))
     return found
 
 
@@ -275,7 +136,7 @@ def surface(ds: xr.Dataset, name: str, names: Names | None, depth: float | None)
     """Select a variable's level and name its time, or refuse what cannot be explained."""
     axes = find_axes(ds, name, names)
     variable = unpacked(ds.variables[name].to_base_variable())
-    time = axes.time or _along(ds, "time", None, names)
+    time = axes.time or frame_time(ds, None, names)
     if time is None:
         raise no_time(name, variable.dims)
     for dim in axes.others:
@@ -287,7 +148,7 @@ def surface(ds: xr.Dataset, name: str, names: Names | None, depth: float | None)
             )
     selection = dict.fromkeys(axes.others, 0)
     level = None
-    if vertical := axes.depth or _along(ds, "depth", None, names):
+    if vertical := axes.depth or _lone_level(ds, names):
         level = choose_level(ds, vertical, depth, names)
         selection[axes.depth or vertical] = level.number
     variable = variable.isel(selection, missing_dims="ignore")
@@ -295,8 +156,8 @@ def surface(ds: xr.Dataset, name: str, names: Names | None, depth: float | None)
     if axes.time is None:
         variable = variable.compute().set_dims(("time", *variable.dims))
 
-    stamped = _along(ds, "time", axes.time, names)
-    stamps = ds.variables[stamped] if stamped else xr.Variable(time, np.arange(ds.sizes[time]))
+    stamped = frame_time(ds, axes.time, names) or time
+    stamps = xr.Variable("time", frame_dates(ds, stamped, axes.geographic), ds[stamped].attrs)
     mask = None
     if (found := find_beside(ds, name, "mask", names)) and {axes.y, axes.x} <= set(ds[found].dims):
         mask = ds[found].isel(selection, missing_dims="ignore")
@@ -320,12 +181,6 @@ def masked_sea(
     return sea_cells(str(mask.name), flags, first.transpose(*plane).values)
 
 
-def _along(ds: xr.Dataset, role: str, dim: str | None, names: Names | None) -> str | None:
-    """The variable that holds the times or depths along `dim`, or the one value without it."""
-    if dim in ds.variables and (role == "depth" or ds.variables[dim].dtype.kind in "MO"):
-        return dim
-    dims = (dim,) if dim else ()
-    for found in find_within(ds, role, dims, names):
-        if found in (ds.variables if dim else ds.coords) and ds.variables[found].dims == dims:
-            return found
-    return dim if dim in ds.variables else None
+def _lone_level(ds: xr.Dataset, names: Names | None) -> str | None:
+    """The scalar coordinate that is left of a vertical axis."""
+    return next((name for name in find_within(ds, "depth", (), names) if name in ds.coords), None)

@@ -3,9 +3,7 @@
 from collections.abc import Mapping
 from typing import Any
 
-import cftime
 import numpy as np
-import pandas as pd
 import xarray as xr
 
 from xdyad.cf.grid import as_slice
@@ -19,36 +17,10 @@ from xdyad.cf.time import (
     step_number,
     ticks_of,
 )
-from xdyad.cf.units import stated_units
 from xdyad.errors import InputError
 from xdyad.record.lazy import lazily, loaded
 
 Variables = dict[str, xr.Variable]
-
-_MEND = "ds.assign_coords({0}=xr.date_range('2024-01-01', periods=ds.sizes[{0!r}]))"
-
-
-def time_labels(time: xr.Variable, name: str, geographic: bool) -> np.ndarray:
-    """Dates in any calendar or, on a plain grid, step numbers."""
-    labels, units = np.atleast_1d(time.values), stated_units(time.attrs)
-    if not labels.size:
-        raise InputError(f"The record has no frames: {name!r} is empty. Check the dates selected.")
-    try:
-        if labels.dtype.kind in "fiu" and units and " since " in units:
-            attrs = {"units": units, "calendar": time.attrs.get("calendar", "standard")}
-            labels = xr.decode_cf(xr.Dataset({name: (name, labels, attrs)}))[name].values
-        elif labels.dtype.kind in "OU" and not isinstance(labels[0], cftime.datetime):
-            labels = pd.to_datetime(labels, utc=True).tz_convert(None).values
-    except (ValueError, TypeError, OverflowError) as error:
-        raise _undecodable(name, labels, units) from error
-    if labels.dtype.kind not in ("MO" if geographic else "MOfiu"):
-        raise _undecodable(name, labels, units)
-    if pd.isna(labels).any():
-        raise InputError(
-            f"{name!r} has {pd.isna(labels).sum()} missing values. Drop those frames with "
-            f"ds.isel({name}=ds[{name!r}].notnull())."
-        )
-    return labels
 
 
 def in_order(
@@ -127,14 +99,6 @@ def no_time(name: str, dims: tuple[Any, ...]) -> InputError:
         f"with xdyad.open_dataset(path, date_format='%Y-%m-%d'); if one of these dimensions is "
         f"time, say so with names={{'time': ...}}; else add the date with "
         f"ds.expand_dims(time=[np.datetime64('2024-01-01')])."
-    )
-
-
-def _undecodable(name: str, labels: np.ndarray, units: str | None) -> InputError:
-    return InputError(
-        f"The time {name!r} cannot be decoded into dates: it starts at {labels[0]} and its units "
-        f"are {units!r}. Set units with an origin, such as 'seconds since 2000-01-01', or give "
-        f"the dates with {_MEND.format(name)}."
     )
 
 

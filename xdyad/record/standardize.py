@@ -118,7 +118,7 @@ def admit(
     told = given_units(ds, fields, hints.units)
 
     values = {name: source.variable for name, source in sources.items()}
-    stamps = first.dates(mesh.geographic)
+    stamps = first.stamps.values
     own_forecast = {START, LEAD} <= set(ds.coords)
     analysed = None if whole or own_forecast else last_analysed(stamps, first.stamps.attrs)
     end = record_end(until, analysed)

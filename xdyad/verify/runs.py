@@ -11,9 +11,9 @@ from xdyad._arguments import listed
 from xdyad.cf.detect import Field, Names, find_axes, find_beside, find_fields, names_of
 from xdyad.cf.leads import is_dated, many_starts, periods
 from xdyad.cf.names import INITIAL, LEAD, MEMBER, START, VALID
+from xdyad.cf.vertical import choose_level
 from xdyad.errors import InputError
 from xdyad.record.lazy import renamed
-from xdyad.record.levels import choose_level
 from xdyad.record.masking import unpacked
 from xdyad.record.mesh import Mesh, find_mesh
 
