@@ -11,14 +11,232 @@ from xdyad.accessor.base import Accessor, as_dataset
 if TYPE_CHECKING:
     from collections.abc import Iterable
 
+    import pandas as pd
     from matplotlib.figure import Figure
 
-    from xdyad.cf.names import Names
+    from xdyad._files import PathLike
+    from xdyad.cf.names import Depth, Names
     from xdyad.cf.units import Units
+    from xdyad.diagnostics.probability import Threshold
+    from xdyad.diagnostics.stations import Positions
     from xdyad.plot.choice import Kind
 
 
 class ProductMethods(Accessor):
+    def at(
+        self,
+        positions: Positions,
+        *,
+        within_km: float | None = None,
+        variables: str | Iterable[str] | None = None,
+        names: Names | None = None,
+        units: Units | None = None,
+        depth: Depth = None,
+    ) -> xr.Dataset:
+        """Series at named positions, interpolated over sea only.
+
+        A position in a land cell takes the nearest sea cell. One outside the grid, or further
+        inland than `within_km`, is refused.
+
+        Args:
+            positions: `{"Olbia": (9.55, 40.92)}` as (longitude, latitude), or a DataFrame or CSV
+                file with a name, a latitude and a longitude.
+            within_km: How far a position may move to the centre of a sea cell. By default 25 km
+                or, on a coarse grid, a cell and a half.
+            variables: The fields to take. By default, all.
+            names: Roles that recognition would miss, as for `standardize`.
+            units: The record's real units, as for `standardize`.
+            depth: Metres below the surface, or a list of them. By default, every level.
+
+        Returns:
+            The fields and their spreads over `station`. `distance_moved` (km),
+            `sampled_longitude` and `sampled_latitude` say where each was taken.
+        """
+        from xdyad.diagnostics.stations import at
+
+        return at(
+            self._ds,
+            positions,
+            within_km=within_km,
+            variables=variables,
+            names=names,
+            units=units,
+            depth=depth,
+        )
+
+    def area_mean(
+        self,
+        regions: Any,
+        *,
+        variables: str | Iterable[str] | None = None,
+        names: Names | None = None,
+        units: Units | None = None,
+        depth: Depth = None,
+    ) -> xr.Dataset:
+        """Means over the sea in regions, weighted by the area of each cell that they cover.
+
+        Args:
+            regions: A mapping of names to regions, a list of regions, or one. Each is a shapely
+                polygon, GeoJSON or its file, a box (west, east, south, north) or a catalog's name.
+            variables: The fields to average. By default, all.
+            names: Roles that recognition would miss, as for `standardize`.
+            units: The record's real units, as for `standardize`.
+            depth: Metres below the surface, or a list of them. By default, every level.
+
+        Returns:
+            The fields over `region`, with the share of each region that the grid covers as
+            `coverage`. An ensemble gives each member's mean, and their `<name>_spread`.
+        """
+        from xdyad.diagnostics.areas import area_mean
+
+        return area_mean(
+            self._ds, regions, variables=variables, names=names, units=units, depth=depth
+        )
+
+    def probability(
+        self,
+        *,
+        above: Threshold | None = None,
+        below: Threshold | None = None,
+        variables: str | Iterable[str] | None = None,
+        names: Names | None = None,
+        units: Units | None = None,
+        depth: Depth = None,
+    ) -> xr.Dataset:
+        """The chance that a field lies above a threshold, below one, or between two.
+
+        It comes from the forecast's `<name>_spread`, or else from its members, smoothed. Data
+        with neither gives 0 or 1.
+
+        Args:
+            above: A number in the field's units, a DataArray over any of its cells and days, or
+                a mapping of variables to either.
+            below: The same.
+            variables: The fields to judge. By default the first, which is temperature if any is.
+            names: Roles that recognition would miss, as for `standardize`.
+            units: The record's real units, as for `standardize`.
+            depth: Metres below the surface, or a list of them. By default, every level.
+
+        Returns:
+            `<name>_probability`, from 0 to 1, over the field's dimensions less the members.
+        """
+        from xdyad.diagnostics.probability import probability
+
+        return probability(
+            self._ds,
+            above=above,
+            below=below,
+            variables=variables,
+            names=names,
+            units=units,
+            depth=depth,
+        )
+
+    def heatwaves(
+        self,
+        *,
+        history: xr.Dataset | xr.DataArray | None = None,
+        baseline: slice | None = None,
+        thresholds: xr.Dataset | PathLike | None = None,
+        percentile: float = 90,
+        min_days: int = 5,
+        max_gap: int = 2,
+        cold: bool = False,
+        variables: str | Iterable[str] | None = None,
+        names: Names | None = None,
+        units: Units | None = None,
+        depth: Depth = None,
+    ) -> xr.Dataset:
+        """Marine heatwaves or cold spells in daily data, by Hobday's definition.
+
+        Args:
+            history: The record behind a forecast. Its last days up to each start are joined to
+                the forecast, and it gives the thresholds.
+            baseline: The years that define the normal, such as `slice("1991", "2020")`; at least
+                three. By default the whole record, up to a forecast's first start.
+            thresholds: A result of `heatwave_thresholds`, or its file, in place of a baseline.
+            percentile: Of the threshold. For cold spells, 90 and 10 both mean the coldest tenth.
+            min_days: The shortest run beyond the threshold that is an event.
+            max_gap: Events this many days apart, or fewer, are joined.
+            cold: Find cold spells instead.
+            variables: The variable to judge. By default, the temperature.
+            names: Roles that recognition would miss, as for `standardize`.
+            units: The record's real units, as for `standardize`.
+            depth: Metres below the surface, or a list of them. By default, every level.
+
+        Returns:
+            Over the input's times and cells: `heatwave_normal`, `heatwave_threshold`,
+            `heatwave_intensity` (the departure from the normal), `heatwave_category` (0 outside
+            an event, 1 to 4 inside) and `heatwave_undecided` (1 where days after the last could
+            still make an event). A forecast with members or a spread also gives
+            `heatwave_probability`. `events` lists the events.
+        """
+        from xdyad.diagnostics.heatwaves import heatwaves
+
+        return heatwaves(
+            self._ds,
+            history=None if history is None else as_dataset(history, "history"),
+            baseline=baseline,
+            thresholds=thresholds,
+            percentile=percentile,
+            min_days=min_days,
+            max_gap=max_gap,
+            cold=cold,
+            variables=variables,
+            names=names,
+            units=units,
+            depth=depth,
+        )
+
+    def heatwave_thresholds(
+        self,
+        *,
+        baseline: slice | None = None,
+        percentile: float = 90,
+        cold: bool = False,
+        variables: str | Iterable[str] | None = None,
+        names: Names | None = None,
+        units: Units | None = None,
+        depth: Depth = None,
+    ) -> xr.Dataset:
+        """The seasonal normal and threshold of a record, to store and pass to `heatwaves`.
+
+        Args:
+            baseline: The years that define the normal; at least three. By default, all.
+            percentile: Of the threshold.
+            cold: Make them for cold spells.
+            variables: The variable to judge. By default, the temperature.
+            names: Roles that recognition would miss, as for `standardize`.
+            units: The record's real units, as for `standardize`.
+            depth: Metres below the surface, or a list of them. By default, every level.
+
+        Returns:
+            `heatwave_normal` and `heatwave_threshold` over `dayofyear`, counted in a leap year.
+        """
+        from xdyad.diagnostics.thresholds import heatwave_thresholds
+
+        return heatwave_thresholds(
+            self._ds,
+            baseline=baseline,
+            percentile=percentile,
+            cold=cold,
+            variables=variables,
+            names=names,
+            units=units,
+            depth=depth,
+        )
+
+    def events(self) -> pd.DataFrame:
+        """The events in a result of `heatwaves`, a row for each in each cell or station.
+
+        Returns:
+            The place, `date_start`, `date_peak`, `date_end`, `duration` in days, the highest
+            `category`, and `intensity_max`, `intensity_mean` and `intensity_cumulative`.
+        """
+        from xdyad.diagnostics.events import events
+
+        return events(self._ds)
+
     def plot(
         self,
         kind: Kind | None = None,

@@ -1,0 +1,249 @@
+"""Means over regions, weighted by the area of each cell that a region covers."""
+
+import json
+from collections.abc import Iterable, Mapping
+from numbers import Real
+from os import PathLike
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import shapely
+import xarray as xr
+from scipy import ndimage, sparse
+from shapely.affinity import translate
+from shapely.errors import ShapelyError
+from shapely.geometry import shape
+
+from xdyad.cf.grid import EARTH_RADIUS_KM
+from xdyad.cf.names import Depth, Names
+from xdyad.cf.units import Units
+from xdyad.diagnostics.fields import (
+    CENTRED,
+    CLEAR_FRAMES,
+    SPREAD,
+    Fields,
+    derived,
+    difference_units,
+    read_fields,
+)
+from xdyad.diagnostics.table import station_name
+from xdyad.errors import InputError
+from xdyad.record.mesh import Mesh
+from xdyad.sources.catalog import load_catalog
+from xdyad.sources.subset import Box
+
+REGION = "region"
+_NAME_KEYS = ("name", "title", "label", "region", "id")
+
+
+def area_mean(
+    ds: xr.Dataset,
+    regions: Any,
+    *,
+    variables: str | Iterable[str] | None = None,
+    names: Names | None = None,
+    units: Units | None = None,
+    depth: Depth = None,
+) -> xr.Dataset:
+    """See `DyadAccessor.area_mean`."""
+    shapes = read_regions(regions)
+    found = read_fields(ds, variables, names, units, depth)
+    weights = sparse.vstack([area_weights(found.mesh, each) for each in shapes.values()], "csr")
+    _refuse_empty(found, list(shapes), weights)
+    means = {}
+    for name in found.names:
+        item = found.data.variables[name]
+        if "flag_values" in item.attrs:  # categories cannot be averaged
+            means[f"{name}_share"] = found.mean(weights, item.clip(max=1), REGION)
+            words = f"share of the sea where {name} is not 0"
+            means[f"{name}_share"].attrs = derived("probability", words)
+            continue
+        means[name] = found.mean(weights, item, REGION)
+        methods = f"{item.attrs.get('cell_methods', '')} area: mean where sea".strip()
+        means[name].attrs = item.attrs | {"cell_methods": methods}
+        # Errors partly cancel over an area, so only members can tell the spread of its mean.
+        if (member := found.member(name)) and item.sizes[member] > 1:
+            centred = found.data[member].attrs.get(CENTRED)
+            means[name + SPREAD] = means[name].std(member, ddof=0 if centred else 1, skipna=False)
+            words = f"standard deviation of the area mean of {name}"
+            means[name + SPREAD].attrs = {"long_name": words} | difference_units(item.attrs)
+
+    whole = [_equal_area(each, 0.25).area for each in shapes.values()]
+    covered = np.minimum(weights.sum(1) / whole, 1).round(4)
+    coords = {
+        REGION: xr.Variable(REGION, np.array(list(shapes), object)),
+        "coverage": xr.Variable(
+            REGION, covered, {"long_name": "share of the region that the grid covers", "units": "1"}
+        ),
+    }
+    return found.finished(means, "Means over regions", {**found.data.coords.variables} | coords)
+
+
+def area_weights(mesh: Mesh, region: shapely.Geometry) -> sparse.csr_array:
+    """(1, y * x): the km² of each cell that lie in a region of longitudes and latitudes."""
+    y, x = np.clip(_edges(mesh.y), -90, 90), _edges(mesh.x)
+    step = float(min(np.diff(y).min(), np.diff(x).min()))
+    cells, areas = [np.empty(0, int)], [np.empty(0)]
+    for turn in (-720, -360, 0, 360, 720):
+        turned = translate(region, turn)
+        part = shapely.intersection(turned, shapely.box(x[0], y[0], x[-1], y[-1]))
+        if part.area > 0:
+            part = shapely.union_all([each for each in shapely.get_parts(part) if each.area > 0])
+            rows, cols, area = _overlaps(_equal_area(part, step / 2), *_on_cylinder(x, y))
+            cells.append(rows * mesh.shape[1] + cols)
+            areas.append(area)
+    flat = np.concatenate(cells)
+    return sparse.csr_array((np.concatenate(areas), (0 * flat, flat)), (1, np.prod(mesh.shape)))
+
+
+def read_regions(regions: Any) -> dict[str, shapely.Geometry]:
+    """Valid polygons by name, with longitudes that do not jump at 180 degrees."""
+    if isinstance(regions, Mapping) and not _is_geojson(regions):
+        named = [(name, part) for name, own in regions.items() for _, part in _named(own, name)]
+    else:
+        several = isinstance(regions, list | tuple) and not _is_box(regions)
+        each = enumerate(regions, 1) if several else [("", regions)]
+        named = [part for number, own in each for part in _named(own, f"{REGION} {number}")]
+    if not named:
+        raise InputError("There is no region. Give one, as in {'bay': (west, east, south, north)}.")
+    parts: dict[str, list[shapely.Geometry]] = {}
+    for name, part in named:
+        parts.setdefault(station_name(name), []).append(part)
+    return {name: shapely.union_all(own) for name, own in parts.items()}
+
+
+def _is_geojson(value: Any) -> bool:
+    return isinstance(value, Mapping) and isinstance(value.get("type"), str) and len(value) > 1
+
+
+def _is_box(value: Any) -> bool:
+    return isinstance(value, list | tuple | np.ndarray) and all(isinstance(v, Real) for v in value)
+
+
+def _named(region: Any, name: str) -> list[tuple[str, shapely.Geometry]]:
+    """The polygons of anything that describes regions, each under its own name or else `name`."""
+    if isinstance(region, str | PathLike):
+        path = Path(region).expanduser()
+        if path.suffix or path.is_file():
+            return _named(_read_geojson(path), path.stem)
+        return _named(load_catalog().region(str(region)).box, str(region))
+    if _is_box(region):
+        west, east, south, north = Box.of(region)
+        return [(name, shapely.box(west, south, east, north))]
+    geojson = getattr(region, "__geo_interface__", region)
+    try:
+        if geojson["type"] == "FeatureCollection":
+            features = geojson["features"]
+            numbered = (
+                f"{name} {n}" if features[1:] else name for n in range(1, len(features) + 1)
+            )
+            return [part for pair in zip(features, numbered, strict=True) for part in _named(*pair)]
+        if geojson["type"] == "Feature":
+            stated = {str(k).lower(): v for k, v in (geojson.get("properties") or {}).items()}
+            name = next((stated[key] for key in _NAME_KEYS if stated.get(key) is not None), name)
+        outline = shape(geojson)
+    except (AttributeError, IndexError, KeyError, TypeError, ValueError, ShapelyError) as error:
+        raise InputError(
+            f"{name!r} is no region ({error}). Give a polygon, GeoJSON, a catalog's name or a box "
+            "(west, east, south, north)."
+        ) from None
+    polygons = [
+        p for p in shapely.get_parts(shapely.get_parts(outline)) if p.geom_type == "Polygon"
+    ]
+    whole = shapely.union_all([_unwrapped(each, name) for each in polygons if not each.is_empty])
+    if not whole.area > 0:
+        raise InputError(f"The region {name!r} has no area. For series at points, use at().")
+    return [(name, whole)]
+
+
+def _read_geojson(path: Path) -> Any:
+    try:
+        return json.loads(path.read_bytes())
+    except (OSError, ValueError) as error:
+        raise InputError(f"{path} cannot be read as GeoJSON: {error}") from None
+
+
+def _unwrapped(polygon: shapely.Polygon, name: str) -> shapely.Geometry:
+    """A side from 170 to -170 crosses 180 degrees; one from -180 to 180 goes round the globe."""
+    filled: list[shapely.Geometry] = []
+    for ring in (polygon.exterior, *polygon.interiors):
+        x, y = shapely.get_coordinates(ring).T
+        if not (np.abs(y).max() <= 90 and np.abs(x).max() <= 720):
+            raise InputError(
+                f"The region {name!r} is not in degrees of longitude, then latitude. If it is "
+                "projected, save it in WGS 84 (EPSG:4326)."
+            )
+        jumps = np.diff(x)
+        on_seam = (np.abs(x[1:]) == 180) | (np.abs(x[:-1]) == 180)
+        if x.max() <= 180 and ((np.abs(jumps) > 180) & (np.abs(jumps) <= 270) & ~on_seam).any():
+            raise InputError(
+                f"A side of {name!r} could go either way round the globe. Add a point along it, "
+                "or give a box (west, east, south, north)."
+            )
+        crosses = (np.abs(jumps) > 270) & (np.abs(jumps) != 360)
+        x = x - 360 * np.cumsum(np.append(0, np.sign(jumps) * crosses))
+        if abs(x[-1] - x[0]) > 180:  # it rings a pole
+            x, y = np.append(x, x[[-1, 0]]), np.append(y, [np.copysign(90, y.mean())] * 2)
+        if filled:
+            x = x - 360 * np.round((x.mean() - filled[0].centroid.x) / 360)
+        filled.append(shapely.make_valid(shapely.Polygon(np.c_[x, y])))
+    return shapely.difference(filled[0], shapely.union_all(filled[1:])) if filled[1:] else filled[0]
+
+
+def _edges(axis: np.ndarray) -> np.ndarray:
+    padded = np.pad(axis, 1, "reflect", reflect_type="odd")
+    return (padded[1:] + padded[:-1]) / 2
+
+
+def _on_cylinder(longitude: np.ndarray, latitude: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """Lambert's equal-area projection in km, on which cells stay rectangles."""
+    return EARTH_RADIUS_KM * np.radians(longitude), EARTH_RADIUS_KM * np.sin(np.radians(latitude))
+
+
+def _equal_area(region: shapely.Geometry, step: float) -> shapely.Geometry:
+    fine = shapely.segmentize(region, step)
+    flat = shapely.transform(fine, lambda points: np.column_stack(_on_cylinder(*points.T)))
+    return shapely.make_valid(flat)
+
+
+def _overlaps(region: shapely.Geometry, x: np.ndarray, y: np.ndarray) -> tuple[np.ndarray, ...]:
+    """The row, column and shared area of the cells between these edges that a region touches.
+
+    Only the cells along its outline, whose points are under a cell apart, are intersected.
+    """
+    points = shapely.get_coordinates(region)
+    row, col = (
+        np.searchsorted(edges, values).clip(1, len(edges) - 1) - 1
+        for edges, values in ((y, points[:, 1]), (x, points[:, 0]))
+    )
+    top, left = row.min(), col.min()
+    y, x = y[top : row.max() + 2], x[left : col.max() + 2]
+    outline = np.zeros((len(y) - 1, len(x) - 1), bool)
+    outline[row - top, col - left] = True
+    outline = ndimage.binary_dilation(outline)
+    shapely.prepare(region)
+    inside = shapely.contains_xy(region, (x[1:] + x[:-1]) / 2, (y[1:, None] + y[:-1, None]) / 2)
+    area = inside * np.diff(y)[:, None] * np.diff(x)
+    for index, cut in enumerate(map(np.flatnonzero, outline)):
+        low, high = y[index : index + 2]
+        band = shapely.intersection(region, shapely.box(x[0], low, x[-1], high))
+        cells = shapely.box(x[cut], low, x[cut + 1], high)
+        area[index, cut] = shapely.area(shapely.intersection(band, cells))
+    rows, cols = np.nonzero(area > 1e-9 * area.max())
+    return rows + top, cols + left, area[rows, cols]
+
+
+def _refuse_empty(found: Fields, regions: list[str], weights: sparse.csr_array) -> None:
+    if outside := [name for name, area in zip(regions, weights.sum(1), strict=True) if not area]:
+        raise InputError(
+            f"The region {outside[0]!r} lies outside the data, which covers {found.mesh.extent}. "
+            "A box is (west, east, south, north), and a polygon's points (longitude, latitude)."
+        )
+    dry = np.ones(len(regions), bool)
+    for frames in (1, CLEAR_FRAMES):
+        for field in found.fields:
+            if dry.any():
+                dry[dry] = ~found.has_sea(field.names[0], weights[np.flatnonzero(dry)], frames)
+    if dry.any():
+        raise InputError(f"The region {regions[dry.argmax()]!r} holds only land. Widen it.")

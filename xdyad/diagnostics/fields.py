@@ -1,0 +1,405 @@
+"""What the products share: the fields of any Dataset, and weighted means over their cells."""
+
+from collections.abc import Hashable, Iterable, Mapping
+from contextlib import suppress
+from dataclasses import dataclass
+from functools import cached_property, partial
+from itertools import pairwise, product
+from typing import Any
+
+import numpy as np
+import xarray as xr
+from scipy import sparse
+
+from xdyad._arguments import listed
+from xdyad._files import with_sources
+from xdyad.cf.detect import (
+    Axes,
+    Field,
+    find_axes,
+    find_fields,
+    find_within,
+    given_units,
+    names_of,
+    recognised_fields,
+)
+from xdyad.cf.grid import SAME_PLACE, as_slice, wrap_longitude
+from xdyad.cf.leads import COMPLETE, is_forecast, many_starts, run_names
+from xdyad.cf.names import INITIAL, ROLE_ATTRIBUTE, Depth, Names
+from xdyad.cf.units import Units, conversion_to, stated_units
+from xdyad.errors import InputError
+from xdyad.record.levels import choose_level, over_levels
+from xdyad.record.masking import unpacked
+from xdyad.record.mesh import Mesh, find_mesh
+from xdyad.record.record import lasting
+from xdyad.record.standardize import as_record
+
+SPREAD = "_spread"
+"""The suffix of a forecast's predicted standard deviation."""
+CENTRED = "xdyad_centred"
+"""The attribute of `realization` that marks members whose mean is the plain forecast."""
+CLEAR_FRAMES = 20
+"""How many frames must lack a value before a cell counts as land, and not as cloud or ice."""
+PRODUCT = "xdyad_product"
+"""The attribute that says what a derived variable is, such as "probability"."""
+
+
+@dataclass(frozen=True, eq=False)
+class Fields:
+    """Fields in the user's names, units and layout, with NaN on land."""
+
+    data: xr.Dataset
+    """The fields and their spreads, in memory or as Dask arrays."""
+    fields: tuple[Field, ...]
+    axes: Axes | None
+    """None for series at stations or over regions."""
+    source: xr.Dataset
+
+    @property
+    def names(self) -> list[str]:
+        return names_of(self.fields)
+
+    @cached_property
+    def mesh(self) -> Mesh:
+        """The grid, which must have latitudes along one axis and longitudes along the other."""
+        if self.axes is None or not self.axes.geographic:
+            raise InputError(
+                f"{self.names[0]!r} lies over {self.data[self.names[0]].dims}, and this needs a "
+                "grid of latitudes and longitudes. Point to them with names={'latitude': ..., "
+                "'longitude': ...}."
+            )
+        mesh = find_mesh(self.data, self.axes)
+        if mesh.curved:
+            raise InputError("This grid is curved. Put the data on a regular one with regrid().")
+        return mesh
+
+    @property
+    def times(self) -> xr.Variable:
+        """The time that each frame is for: over (time,), or (lead, start) in a hindcast."""
+        dims = self.data[self.names[0]].dims
+        found = (run_names(self.data).valid, self.axes and self.axes.time)
+        for name in (*found, *find_within(self.data, "time", dims)):
+            if name in self.data.coords:
+                return self.data.variables[name].to_base_variable()
+        raise InputError(
+            f"This needs a time axis of dates, and {self.names[0]!r} lies over {dims}."
+        )
+
+    @property
+    def metres(self) -> float | None:
+        """The depth, if there is one level and it is stated."""
+        name = _vertical(self.data)
+        lone = name is not None and self.data[name].size == 1
+        return choose_level(self.data, str(name), None).metres if lone else None
+
+    def member(self, name: str) -> str | None:
+        """The dimension of a variable's members."""
+        member = run_names(self.data).member
+        return member if member in self.data[name].dims else None
+
+    def levels(self, other: xr.Dataset) -> Depth:
+        """The `depth=` that takes these fields' levels out of another Dataset."""
+        own, theirs = (_vertical(ds) for ds in (self.data, other))
+        if theirs not in other.dims:
+            return None
+        return np.abs(self.data[own].values).tolist() if own else 0
+
+    def mean(
+        self, weights: sparse.csr_array, variable: xr.Variable, dim: str, least: float = 0
+    ) -> xr.Variable:
+        """`weighted_mean` with weights over the cells of `mesh`, whose axes ascend."""
+        mesh = self.mesh
+        rows, cols = (np.unique(place, return_index=True)[1] for place in mesh.places)
+        row, col = np.divmod(weights.indices, mesh.shape[1])
+        height, width = map(len, mesh.places)
+        own = (weights.data, rows[row] * width + cols[col], weights.indptr)
+        weights = sparse.csr_array(own, (weights.shape[0], height * width))
+        return weighted_mean(weights, variable.transpose(..., *mesh.dims), dim, least)
+
+    def has_sea(self, name: str, weights: sparse.csr_array, frames: int = 1) -> np.ndarray:
+        """Whether each row of weights meets a value, in any of some frames. No others are read."""
+        variable, depth = self.data.variables[name], self.axes and self.axes.depth
+        others = [dim for dim in variable.dims if dim not in (*self.mesh.dims, depth)]
+        chosen: dict[Hashable, Any] = dict.fromkeys(others, -1)
+        if others:
+            longest = max(others, key=variable.sizes.__getitem__)
+            chosen[longest] = np.unique(
+                np.linspace(variable.sizes[longest] - 1, 0, frames, dtype=int)
+            )
+        values = self.mean(weights, variable[chosen], "place").values
+        return np.isfinite(values).reshape(-1, weights.shape[0]).any(0)
+
+    def finished(
+        self,
+        variables: Mapping[str, xr.Variable],
+        title: str,
+        coords: Mapping[Any, Any] | None = None,
+    ) -> xr.Dataset:
+        """A CF Dataset with `coords`, or the input's that apply. It is lazy if the input was."""
+        dims = {dim for item in variables.values() for dim in item.dims}
+        coords = self.data.coords.variables if coords is None else coords
+        kept = {name: item.copy(deep=False) for name, item in coords.items()}
+        kept = {name: item for name, item in kept.items() if dims >= set(item.dims)}
+        for name, item in kept.items():
+            item.attrs.pop("bounds", None)
+            item.attrs.setdefault("long_name", str(name).replace("_", " "))
+            if item.dtype.kind in "fMm":
+                item.encoding = {"dtype": "float64"} | item.encoding | {"_FillValue": None}
+            if item.dtype.kind == "M":
+                item.attrs.setdefault("units_metadata", "leap_seconds: none")
+        credits = {key: self.source.attrs[key] for key in _CREDITS if key in self.source.attrs}
+        attrs = credits | {"Conventions": "CF-1.11", "title": title, "history": "Made by xdyad"}
+        result = with_sources(xr.Dataset(variables, kept, attrs), self.source)
+        lazy = any(item.chunks for item in self.source.variables.values())
+        return result if lazy else result.compute()
+
+    def on_own_cells(self, other: xr.Dataset, what: str) -> xr.Dataset:
+        """Another Dataset's values at these cells and levels, under these dimensions' names."""
+        first = str(next(iter(other.data_vars)))
+        if self.axes and (axes := _axes(other, first, None)):
+            other = _on_grid(other, axes, self.data, self.axes, what)
+        own, theirs = _vertical(self.data), _vertical(other)
+        if theirs in other.dims:
+            other = _at_depth(other, str(theirs), self.levels(other))
+        if own and theirs:
+            wanted, held = np.abs(self.data[own].values), np.abs(other[theirs].values)
+            if wanted.max() > _SURFACE_METRES and not np.allclose(held, wanted, 0.05, 0.5):
+                raise InputError(f"{what} is at {held} m, and the data at {wanted} m.")
+            other = other.drop_vars(theirs)
+            other = other.rename_dims({theirs: own}) if held.ndim and own != theirs else other
+        for dim in {"station", "region", "task"} & set(other.indexes) & set(self.data.indexes):
+            places = other.indexes[dim].get_indexer(self.data.indexes[dim])
+            if (places < 0).any():
+                raise InputError(
+                    f"{what} lacks the {dim} {self.data[dim].values[places < 0][0]!r}."
+                )
+            other = other.isel({dim: places})
+        return other
+
+
+_SURFACE_METRES = 10
+_CREDITS = ("institution", "source", "credit", "license", "acknowledgement", "references")
+
+
+def read_fields(
+    ds: xr.Dataset,
+    variables: str | Iterable[str] | None = None,
+    names: Names | None = None,
+    units: Units | None = None,
+    depth: Depth = None,
+    first: bool = False,
+) -> Fields:
+    """Recognise a record, a forecast in any layout, or a product; by default at all its levels.
+
+    A gridded record is read as `standardize` reads it. All else is taken as it stands. With
+    `first`, only the first field is taken unless `variables` names others.
+    """
+    source = ds
+    if COMPLETE in ds.coords and ds[COMPLETE].ndim:
+        ds = many_starts(ds)
+    fields = find_any_fields(ds, variables, names)
+    fields = fields[:1] if first and variables is None else fields
+    chosen = names_of(fields)
+    if not all(ds.variables[name]._in_memory or ds[name].chunks for name in chosen):
+        ds = ds.assign({name: _chunked(ds.variables[name]) for name in ds.data_vars})
+    each = [_axes(ds, name, names) for name in chosen]
+    axes = next((one for one in each if one and one.depth), each[0])
+    if axes and _is_record(ds, axes, chosen):
+
+        def level(**which: Any) -> xr.Dataset:
+            record = as_record(ds, names=names, units=units, **which)
+            return record.restore(record.data)
+
+        layered = axes.depth is not None and ds.sizes[axes.depth] > 1
+        data = over_levels(level, ds, "all" if depth is None and layered else depth, chosen, names)
+        data = data[chosen]
+        if axes.time in data.coords:
+            data[axes.time].attrs |= {"standard_name": "time"} if axes.geographic else {}
+        each = [_axes(data, name, names_within(data, names)) for name in chosen]
+        return Fields(
+            data, fields, next((one for one in each if one and one.depth), each[0]), source
+        )
+
+    data = ds[[*chosen, *(name + SPREAD for name in chosen if name + SPREAD in ds)]]
+    if axes:
+        places = (axes.latitude, axes.longitude, axes.projection)
+        data = data.assign_coords({name: ds.variables[name] for name in places if name})
+    told = given_units(ds, fields, units)
+    for name in data.data_vars:
+        item = unpacked(ds.variables[name])
+        own = {"units": told[str(name)]} if name in told else {}
+        data[name] = xr.Variable(item.dims, item.data, lasting(ds[name].attrs) | own)
+    if depth is not None and not isinstance(depth, str):
+        if not (levels := find_within(data, "depth", data.dims, names_within(data, names))):
+            raise InputError(f"depth={depth} was asked for, but {chosen} have no vertical axis.")
+        data = _at_depth(data, levels[0], depth)
+    return Fields(data, fields, axes, source)
+
+
+def find_any_fields(
+    ds: xr.Dataset, variables: str | Iterable[str] | None, names: Names | None
+) -> tuple[Field, ...]:
+    """Like `find_fields`, also for series that lie on no grid. All that was forecast is a field."""
+
+    def find(within: xr.Dataset, names: Names | None) -> tuple[Field, ...]:
+        every = variables is None and is_forecast(ds) and recognised_fields(within, names)
+        return every or find_fields(within, variables, names)
+
+    with suppress(InputError):
+        return find(ds, names)
+    stand_ins = xr.Dataset(
+        {
+            name: xr.Variable(("y", "x"), np.zeros((1, 1)), item.attrs)
+            for name, item in ds.data_vars.items()
+            if item.dtype.kind in "fiu"
+            and "wavenumber" not in item.dims
+            and not str(name).endswith(INITIAL)
+        }
+    )
+    return find(stand_ins, names_within(stand_ins, names))
+
+
+def has_grid(
+    ds: xr.Dataset, variables: str | Iterable[str] | None = None, names: Names | None = None
+) -> bool:
+    """Whether the fields are maps, and not series at places."""
+    return _axes(ds, find_any_fields(ds, variables, names)[0].names[0], names) is not None
+
+
+def names_within(ds: xr.Dataset, names: Names | None) -> Names:
+    """The entries of `names=` that concern this Dataset."""
+    present = {*ds.variables, *ds.dims}
+    return {key: value for key, value in (names or {}).items() if present & {key, *listed(value)}}
+
+
+def derived(kind: str, long_name: str, units: str | None = "1", **more: Any) -> dict[str, Any]:
+    """The attributes of a product's variable, by which other calls take it for a field."""
+    stated = {"long_name": long_name} | ({"units": units} if units else {})
+    return stated | more | {ROLE_ATTRIBUTE: "scalar", PRODUCT: kind}
+
+
+def in_units(variable: xr.Variable, units: str | None, name: str) -> xr.Variable:
+    """A variable in other units, where both are stated."""
+    own = stated_units(variable.attrs)
+    if None in (own, units) or own == units:
+        return variable
+    return variable.copy(data=conversion_to(str(units), own, name).to_standard(variable.data))
+
+
+def difference_units(attrs: Mapping[Any, Any]) -> dict[str, str]:
+    """The attributes that give the units of an anomaly or a spread of a field with these."""
+    kept = {"units": attrs["units"]} if "units" in attrs else {}
+    return kept | (
+        {"units_metadata": "temperature: difference"} if "units_metadata" in attrs else {}
+    )
+
+
+def weighted_mean(
+    weights: sparse.csr_array, variable: xr.Variable, dim: str, least: float = 0
+) -> xr.Variable:
+    """Means over the last two dimensions that leave NaN out, as float32 (..., dim).
+
+    Only the Dask chunks that carry weight are read.
+
+    Args:
+        weights: (dim, y * x).
+        variable: (..., y, x).
+        dim: The name of the new dimension.
+        least: The mean is NaN unless the weights of its values sum to more than this.
+    """
+    entries, data = weights.tocoo(), variable.data
+    rows, cols = np.divmod(entries.col, variable.shape[-1])
+    chunks = variable.chunks or [(size,) for size in variable.shape]
+    sums: Any = 0
+    for (top, bottom), (left, right) in product(
+        *(pairwise(np.cumsum((0, *c))) for c in chunks[-2:])
+    ):
+        here = (rows >= top) & (rows < bottom) & (cols >= left) & (cols < right)
+        if not here.any() and (entries.nnz or top or left):
+            continue
+        flat = (rows[here] - top) * (right - left) + cols[here] - left
+        cells, columns = np.unique(flat, return_inverse=True)
+        own = (entries.data[here], (entries.row[here], columns))
+        add = partial(
+            _sums,
+            sparse.csr_array(own, (weights.shape[0], len(cells))),
+            np.divmod(cells, right - left),
+        )
+        block = data[..., top:bottom, left:right]
+        if variable.chunks:
+            shape = (*chunks[:-2], (2,), (weights.shape[0],))
+            sums = sums + block.map_blocks(add, chunks=shape, meta=np.empty((0,) * block.ndim))
+        else:
+            sums = add(block)
+    share = np.where(sums[..., 1, :] > least, sums[..., 1, :], np.nan)
+    return xr.Variable((*variable.dims[:-2], dim), (sums[..., 0, :] / share).astype(np.float32))
+
+
+def _sums(weights: sparse.csr_array, cells: tuple[np.ndarray, ...], block: Any) -> np.ndarray:
+    """(..., 2, mean): the weighted sum of a block's values, and the sum of their weights."""
+    outer = block.shape[:-2]
+    sums = np.empty((*outer, 2, weights.shape[0]))
+    frames, flat = block.reshape(-1, *block.shape[-2:]), sums.reshape(-1, *sums.shape[-2:])
+    step = max(2**20 // max(weights.shape[1], 1), 1)
+    for first in range(0, len(frames), step):
+        values = frames[first : first + step, cells[0], cells[1]].T
+        held = np.isfinite(values)
+        flat[first : first + step, 0] = (weights @ np.where(held, values, 0)).T
+        flat[first : first + step, 1] = (weights @ held).T
+    return sums
+
+
+def _axes(ds: xr.Dataset, name: str, names: Names | None) -> Axes | None:
+    with suppress(InputError):
+        return find_axes(ds, name, names)
+    return None
+
+
+def _vertical(ds: xr.Dataset) -> str | None:
+    return next((at for at in find_within(ds, "depth", ds.dims) if at in ds.coords), None)
+
+
+def _is_record(ds: xr.Dataset, axes: Axes, chosen: list[str]) -> bool:
+    if axes.time is None or is_forecast(ds) or any(PRODUCT in ds[name].attrs for name in chosen):
+        return False
+    lone = all(ds.sizes[dim] == 1 for dim in axes.others)
+    return lone and min(ds.sizes[axes.y], ds.sizes[axes.x]) > 1
+
+
+def _chunked(variable: xr.Variable) -> xr.Variable:
+    """A variable of an open file as a Dask array, so that only the parts that are used are read."""
+    if variable.ndim < 2 or variable.dtype.kind not in "fiu":
+        return variable
+    stored = variable.encoding.get("preferred_chunks", {})
+    chunks = {dim: stored.get(dim, -1) for dim in variable.dims[1:]}
+    return variable.chunk({variable.dims[0]: "auto", **chunks})
+
+
+def _at_depth(ds: xr.Dataset, name: str, depth: Any) -> xr.Dataset:
+    """One level or a list of them."""
+    if not ds[name].ndim:
+        return ds
+    each = [choose_level(ds, name, metres).number for metres in np.ravel(depth).tolist()]
+    return ds.isel({ds[name].dims[0]: each if np.ndim(depth) else each[0]})
+
+
+def _on_grid(other: xr.Dataset, theirs: Axes, ds: xr.Dataset, own: Axes, what: str) -> xr.Dataset:
+    places = {}
+    for dim, wanted, held, turns in (
+        (theirs.y, own.latitude or own.y, theirs.latitude or theirs.y, False),
+        (theirs.x, own.longitude or own.x, theirs.longitude or theirs.x, own.geographic),
+    ):
+        new, old = ds[wanted].values.astype(float), other[held].values.astype(float)
+        if new.ndim > 1 or old.ndim > 1:
+            continue
+        apart = np.abs(wrap_longitude(new[:, None] - old) if turns else new[:, None] - old)
+        cell = np.abs(np.diff(old)).min() if len(old) > 1 else 0.1
+        if apart.min(1).max() > SAME_PLACE * cell:
+            raise InputError(
+                f"{what} has no cell at {wanted} {new[apart.min(1).argmax()]:.6g}. Put it on the "
+                "same grid first, with regrid(like=...)."
+            )
+        places[dim] = as_slice(apart.argmin(1))
+    labels = [name for name in other.coords if {theirs.y, theirs.x} & set(other[name].dims)]
+    other = other.isel(places).drop_vars(labels)
+    return other.rename_dims({a: b for a, b in ((theirs.y, own.y), (theirs.x, own.x)) if a != b})

@@ -1,0 +1,313 @@
+"""Marine heatwaves and cold spells in a record or a forecast, after Hobday et al. (2016, 2018)."""
+
+from collections.abc import Callable, Iterable
+from dataclasses import dataclass, replace
+from functools import partial
+from typing import Any
+
+import numpy as np
+import pandas as pd
+import xarray as xr
+
+from xdyad._arguments import check_whole
+from xdyad._files import PathLike, with_sources
+from xdyad.cf.grid import as_slice
+from xdyad.cf.leads import is_dated, is_forecast, many_starts, single_start
+from xdyad.cf.names import LEAD, MEMBER, START, VALID, Depth, Names
+from xdyad.cf.time import DAY, Calendar, show_time
+from xdyad.cf.units import Units
+from xdyad.diagnostics import spells
+from xdyad.diagnostics.fields import (
+    SPREAD,
+    Fields,
+    derived,
+    difference_units,
+    names_within,
+)
+from xdyad.diagnostics.stations import same_places
+from xdyad.diagnostics.thresholds import (
+    DAY_OF_YEAR,
+    NORMAL,
+    THRESHOLD,
+    USUAL_PERCENTILE,
+    daily,
+    days_of_year,
+    fitted_thresholds,
+    one_field,
+    stored_thresholds,
+)
+from xdyad.errors import InputError, LateDataError
+
+CATEGORY, INTENSITY = "heatwave_category", "heatwave_intensity"
+UNDECIDED, PROBABILITY = "heatwave_undecided", "heatwave_probability"
+CATEGORIES = ("none", "moderate", "strong", "severe", "extreme")
+_CHUNK_VALUES = 2**22
+
+
+def heatwaves(
+    ds: xr.Dataset,
+    *,
+    history: xr.Dataset | None = None,
+    baseline: slice | None = None,
+    thresholds: xr.Dataset | PathLike | None = None,
+    percentile: float = USUAL_PERCENTILE,
+    min_days: int = 5,
+    max_gap: int = 2,
+    cold: bool = False,
+    variables: str | Iterable[str] | None = None,
+    names: Names | None = None,
+    units: Units | None = None,
+    depth: Depth = None,
+) -> xr.Dataset:
+    """See `DyadAccessor.heatwaves`."""
+    check_whole(1, 366, min_days=min_days)
+    check_whole(0, 366, max_gap=max_gap)
+    ahead = is_forecast(ds)
+    if ahead and history is None:
+        raise InputError(
+            "A heatwave may have begun before the forecast. Pass the record, as in "
+            "forecast.dyad.heatwaves(history=ds)."
+        )
+    source = many_starts(ds) if ahead else ds
+    found = one_field(
+        source, variables, names_within(source, names), None if ahead else units, depth
+    )
+    past = None if history is None else same_places(found, found.names[0], history, names, units)
+    if thresholds is None:
+        record = past or found
+        if ahead and baseline is None:
+            calendar = Calendar.of(record.times.values)
+            known = daily(record.times) <= calendar.days(found.data[START].values).min()
+            record = (
+                replace(record, data=record.data.isel(time=as_slice(np.flatnonzero(known))))
+                if known.any()
+                else record
+            )
+        attrs, table = fitted_thresholds(record, baseline, percentile, cold)
+    elif baseline is not None:
+        raise InputError("Stored thresholds have their own baseline. Give one of the two.")
+    else:
+        attrs, table = stored_thresholds(found, thresholds, percentile, cold)
+    rule = _Rule(table, min_days, max_gap, attrs["percentile"], bool(attrs["cold"]))
+    states = _of_forecast(found, past, rule) if past and ahead else _of_record(found, past, rule)
+    title = "Marine cold spells" if rule.cold else "Marine heatwaves"
+    result = with_sources(found.finished(states, title), history, thresholds)
+    result.attrs |= attrs | {"min_days": min_days, "max_gap": max_gap}
+    single = ahead and source.sizes[START] == 1 and not {START, LEAD} <= set(ds.dims)
+    return single_start(result) if single else result
+
+
+@dataclass(frozen=True, eq=False)
+class _Rule:
+    """What counts as an event."""
+
+    table: dict[str, xr.Variable]
+    """The normal and the threshold over (day of year, ...)."""
+    min_days: int
+    max_gap: int
+    percentile: float
+    cold: bool
+
+    @property
+    def reach(self) -> int:
+        """No day further off than this changes a day's state."""
+        return self.min_days + self.max_gap
+
+    @property
+    def sign(self) -> int:
+        return -1 if self.cold else 1
+
+    def on(self, name: str, times: xr.Variable, like: xr.Variable) -> xr.Variable:
+        """The normal or the threshold at some times, chunked along them as `like` is."""
+        table, days = self.table[name], days_of_year(times)
+        dims = (*days.dims, *table.dims[1:])
+        if not (table.chunks or like.chunks):
+            return xr.Variable(dims, table.values[days.values], table.attrs)
+        import dask.array
+
+        def chunked(item: xr.Variable) -> Any:
+            return item.chunk({dim: like.chunksizes.get(dim, -1) for dim in item.dims}).data
+
+        whole = table.chunk({DAY_OF_YEAR: -1}).data if table.chunks else chunked(table)
+        parts = whole, table.dims, chunked(days), days.dims
+        values = dask.array.blockwise(_on_days, dims, *parts, concatenate=True, dtype=np.float32)
+        return xr.Variable(dims, values, table.attrs)
+
+    def exceeds(self, values: xr.Variable, threshold: xr.Variable) -> xr.Variable:
+        return values < threshold if self.cold else values > threshold
+
+    def states(
+        self,
+        values: xr.Variable,
+        times: xr.Variable,
+        judge: Callable[[Callable[..., np.ndarray], xr.Variable], xr.Variable],
+    ) -> dict[str, xr.Variable]:
+        """The result's variables. `judge` runs a rule of `spells` over the days that exceed."""
+        normal, threshold = (self.on(name, times, values) for name in (NORMAL, THRESHOLD))
+        exceeds, intensity = self.exceeds(values, threshold), values - normal
+        inside, open_ended = (
+            judge(partial(rule, min_days=self.min_days, max_gap=self.max_gap), exceeds)
+            for rule in (spells.in_event, spells.undecided)
+        )
+        each = partial(xr.apply_ufunc, dask="parallelized", output_dtypes=[np.float32])
+        what = "cold spell" if self.cold else "heatwave"
+        found = {
+            NORMAL: normal,
+            THRESHOLD: threshold,
+            INTENSITY: intensity.astype(np.float32, copy=False),
+            CATEGORY: each(_category, inside, intensity, normal, threshold),
+            UNDECIDED: each(_flag, open_ended, intensity),
+        }
+        found[INTENSITY].attrs = derived("anomaly", "departure from the normal", None)
+        found[INTENSITY].attrs |= difference_units(normal.attrs)
+        for name, words, meanings in (
+            (CATEGORY, f"{what} category", CATEGORIES),
+            (UNDECIDED, f"whether a {what} depends on days after the last", ("no", "yes")),
+        ):
+            flags = {"flag_values": np.arange(len(meanings), dtype="int8")}
+            flags |= {"flag_meanings": " ".join(meanings)}  # type: ignore[dict-item]
+            found[name].attrs = derived(name.removeprefix("heatwave_"), words, None, **flags)
+            found[name].encoding = {"dtype": "int8", "_FillValue": -1}
+        return found
+
+
+def _on_days(table: np.ndarray, days: np.ndarray) -> np.ndarray:
+    return table[days]
+
+
+def _category(inside: Any, intensity: Any, normal: Any, threshold: Any) -> np.ndarray:
+    """Whole multiples of the threshold's distance from the normal; at least 1 inside an event."""
+    result = np.asarray(intensity * 0, np.float32)
+    own, low, high = (
+        np.broadcast_to(a, result.shape)[inside] for a in (intensity, normal, threshold)
+    )
+    with np.errstate(divide="ignore", invalid="ignore"):
+        result[inside] = np.fmin(np.fmax(np.floor(own / (high - low)), 1), 4)
+    return np.abs(result, out=result)
+
+
+def _flag(flag: np.ndarray, intensity: np.ndarray) -> np.ndarray:
+    return np.add(intensity * 0, flag, dtype=np.float32)
+
+
+def _of_record(found: Fields, past: Fields | None, rule: _Rule) -> dict[str, xr.Variable]:
+    values, times = found.data.variables[found.names[0]], found.times
+    days, (time,) = daily(times), times.dims
+    # Frames in date order, with the days that are missing or lie just before the first.
+    frames = np.full(days.max() - days.min() + 1, -1)
+    frames[days - days.min()] = np.arange(len(days))
+    whole = np.array_equal(frames, np.arange(len(days)))
+    if values.chunks:  # a file for each day would make a task for each day
+        longest = max(values.chunksizes[time])
+        joined = max(_CHUNK_VALUES // int(np.prod(values.data.chunksize)), 1)
+        values = values.chunk({time: longest * joined}) if joined > 1 else values
+
+    def judge(function: Callable[..., np.ndarray], exceeds: xr.Variable) -> xr.Variable:
+        series = exceeds.transpose(time, ...)
+        if not whole:
+            series = series[frames] & xr.Variable(time, frames >= 0)
+        if past:
+            before = _past(past, rule, xr.Variable((), days.min()), time, needed=False)
+            series = _joined(before, series, time)
+        result = _along_time(function, series, rule.reach)[rule.reach if past else 0 :]
+        return (result if whole else result[days - days.min()]).transpose(*exceeds.dims)
+
+    states = rule.states(values, times, judge)
+    return {name: _ordered(item, values) for name, item in states.items()}
+
+
+def _along_time(function: Any, series: xr.Variable, reach: int) -> xr.Variable:
+    """A rule over the first axis. A chunk needs only `reach` days of its neighbours."""
+    if not series.chunks:
+        return series.copy(data=function(series.values))
+    if len(series.chunks[0]) == 1 or len(series) <= 2 * reach:
+        return series.copy(data=series.data.rechunk({0: -1}).map_blocks(function, dtype=bool))
+    # Twice the reach, so that the end of an overlap is never taken for the end of the record.
+    overlap = {"depth": {0: 2 * reach}, "boundary": "none", "dtype": bool}
+    return series.copy(data=series.data.map_overlap(function, **overlap).rechunk(series.chunks))
+
+
+def _of_forecast(found: Fields, past: Fields, rule: _Rule) -> dict[str, xr.Variable]:
+    runs, name = found.data, found.names[0]
+    values, times = runs.variables[name], runs.variables[VALID]
+    days = daily(times, distinct=False).reshape(times.shape) if is_dated(runs) else daily(times)
+    starts = Calendar.of(runs[START].values).days(runs[START].values)
+    if (np.diff(days, axis=0) != 1).any() or (days[0] - starts > 1).any():
+        raise InputError(
+            "Heatwaves need a forecast of every day from the start on. Pass all its leads, as "
+            "daily means, and select from the result."
+        )
+    values = values.chunk({LEAD: -1}) if values.chunks else values
+    before = _past(past, rule, xr.Variable(START, days[0]), LEAD, needed=True)
+
+    def judge(function: Callable[..., np.ndarray], exceeds: xr.Variable) -> xr.Variable:
+        series = _joined(before, exceeds.transpose(LEAD, ...), LEAD)
+        series = series.chunk({LEAD: -1}) if series.chunks else series
+        return _along_time(function, series, rule.reach)[rule.reach :].transpose(*exceeds.dims)
+
+    states = rule.states(values, times, judge)
+    spread, members = runs.variables.get(name + SPREAD), MEMBER in values.dims
+    if spread is not None or members:
+        anomaly, margin = states[INTENSITY], states[THRESHOLD] - states[NORMAL]
+        if spread is None:
+            spread = xr.zeros_like(margin)
+        elif members:
+            anomaly = anomaly.mean(MEMBER, skipna=False)
+        parts = [before, rule.sign * anomaly, spread, rule.sign * margin]
+        parts = [part.chunk({LEAD: -1}) if part.chunks else part for part in parts]
+        parts[0] = xr.Variable(["day" if d == LEAD else d for d in before.dims], parts[0].data)
+        chance = xr.apply_ufunc(
+            partial(_event_probability, rule.min_days, rule.max_gap, rule.percentile),
+            *parts,
+            input_core_dims=[["day"], [LEAD], [LEAD], [LEAD]],
+            output_core_dims=[[LEAD]],
+            dask="parallelized",
+            output_dtypes=[np.float32],
+        )
+        states[PROBABILITY] = chance.mean(MEMBER, skipna=False) if MEMBER in chance.dims else chance
+        what = "cold spell" if rule.cold else "heatwave"
+        states[PROBABILITY].attrs = derived("probability", f"probability of a {what}")
+    return {name: _ordered(item, values) for name, item in states.items()}
+
+
+def _event_probability(min_days: int, max_gap: int, percentile: float, *parts: Any) -> np.ndarray:
+    cells = np.broadcast_shapes(*(part.shape[:-1] for part in parts))
+    past, anomaly, spread, margin = (
+        np.moveaxis(np.broadcast_to(part, (*cells, part.shape[-1])), -1, 0) for part in parts
+    )
+    chance = spells.event_probability(past, anomaly, spread, margin, min_days, max_gap, percentile)
+    return np.moveaxis(chance, 0, -1)
+
+
+def _past(past: Fields, rule: _Rule, first: xr.Variable, dim: Any, needed: bool) -> xr.Variable:
+    """(dim, ...) whether each of the last days before `first` exceeded. Later days are not read."""
+    times = past.times
+    days, calendar = daily(times), Calendar.of(times.values)
+    wanted = xr.Variable(dim, np.arange(-rule.reach, 0)) + first
+    if needed and (wanted.values[-1].max() > days.max() or wanted.values[-1].min() < days.min()):
+        late = wanted.values[-1].max() > days.max()
+        day = wanted.values[-1].max() if late else wanted.values[-1].min()
+        lacking, begins, ends = map(
+            show_time, calendar.labels(np.array([day, days.min(), days.max()]) * DAY)
+        )
+        raise (LateDataError if late else InputError)(
+            f"The history runs from {begins} to {ends}, and must hold {lacking}, the day before "
+            "the first that is forecast. Pass the record that the forecast was made from."
+        )
+    frames = pd.Index(days).get_indexer(np.ravel(wanted.values)).reshape(wanted.shape)
+    held = np.where(frames < 0, max(frames.max(), 0), frames)
+    read, places = np.unique(held, return_inverse=True)
+    values = past.data.variables[past.names[0]][{times.dims[0]: read}]
+    exceeds = rule.exceeds(values, rule.on(THRESHOLD, times[read], values))
+    series = exceeds.transpose(times.dims[0], ...)
+    data = series.data[np.ravel(places)].reshape(*wanted.shape, *series.shape[1:])
+    return xr.Variable((*wanted.dims, *series.dims[1:]), data) & wanted.copy(data=frames >= 0)
+
+
+def _joined(before: xr.Variable, series: xr.Variable, dim: Any) -> xr.Variable:
+    sizes = {**series.sizes, dim: before.sizes[dim]}
+    return xr.Variable.concat([before.set_dims(sizes), series], dim)
+
+
+def _ordered(item: xr.Variable, like: xr.Variable) -> xr.Variable:
+    return item.transpose(*like.dims, missing_dims="ignore")
