@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, Literal
 
 import xarray as xr
 
@@ -10,6 +10,7 @@ from xdyad.accessor.base import Accessor, as_dataset
 
 if TYPE_CHECKING:
     from collections.abc import Iterable
+    from pathlib import Path
 
     import pandas as pd
     from matplotlib.figure import Figure
@@ -19,7 +20,7 @@ if TYPE_CHECKING:
     from xdyad.cf.units import Units
     from xdyad.diagnostics.probability import Threshold
     from xdyad.diagnostics.stations import Positions
-    from xdyad.plot.choice import Kind
+    from xdyad.plot.api import Kind
 
 
 class ProductMethods(Accessor):
@@ -242,43 +243,121 @@ class ProductMethods(Accessor):
         kind: Kind | None = None,
         *,
         truth: xr.Dataset | xr.DataArray | None = None,
+        history: xr.Dataset | xr.DataArray | None = None,
         variables: str | Iterable[str] | None = None,
         init: Any = None,
         lead: Any = None,
         metric: str = "rmse",
+        limits: Any = None,
+        cmap: Any = None,
+        extent: Any = None,
+        title: str | None = None,
         names: Names | None = None,
         units: Units | None = None,
-        depth: float | None = None,
+        depth: Depth = None,
     ) -> Figure:
-        """Draw a forecast, a record, scores, spectra or tiles.
+        """Draw a forecast, a record, a product, scores, spectra or tiles.
 
         Args:
-            kind: "map", "scores" (a metric against lead), "spectra" or "tiles". By default, the one
-                that suits `ds`. The map of scores shows each cell's skill.
+            kind: "map", "anomaly", "spread", "series" (fan charts at stations or over regions),
+                "scores" (a metric against lead), "spectra" or "tiles". By default, the one that
+                suits `ds`. The map of scores shows each cell's skill, and that of heatwaves their
+                category and probability.
             truth: The record to set beside a forecast, with the error.
+            history: The record that gives an anomaly its normal, and a series its last two weeks.
             variables: The fields to show. By default, all.
-            init: The start to map, or the day of a record. By default, the last.
-            lead: The days or steps ahead to show, or a duration such as "2D". By default the last,
-                or for maps without a truth the first, middle and last.
+            init: The start to show, or the day of a record. By default, the last.
+            lead: The days or steps ahead to show: a number, a duration such as "2D", or a list.
+                By default the last, or for maps without a truth the first, middle and last.
             metric: The score to draw against lead.
+            limits: The (low, high) of the first field's colours, or a mapping of variables to them.
+            cmap: Its colour map from Matplotlib or cmocean, or a mapping of variables to them.
+            extent: The box (west, east, south, north) to show, or a catalog's named region.
+            title: In place of the usual one.
             names: Roles that recognition would miss, as for `standardize`.
-            units: The real units of a record or the truth, as for `standardize`.
-            depth: Metres below the surface.
+            units: The real units of a record, as for `standardize`.
+            depth: Metres below the surface, a list of them or "all". By default the top level, or
+                all of a forecast's if it has up to four.
 
         Returns:
             A Matplotlib figure that needs no display. It shows in a notebook; keep it with
             `savefig`.
         """
-        from xdyad.plot.choice import plot
+        from xdyad.plot.api import plot
 
         return plot(
             self._ds,
             kind,
             truth=None if truth is None else as_dataset(truth, "truth"),
+            metric=metric,
+            history=None if history is None else as_dataset(history, "history"),
             variables=variables,
             init=init,
             lead=lead,
-            metric=metric,
+            limits=limits,
+            cmap=cmap,
+            extent=extent,
+            title=title,
+            names=names,
+            units=units,
+            depth=depth,
+        )
+
+    def animate(
+        self,
+        path: PathLike,
+        kind: Literal["map", "anomaly", "spread"] = "map",
+        *,
+        history: xr.Dataset | xr.DataArray | None = None,
+        variables: str | Iterable[str] | None = None,
+        init: Any = None,
+        lead: Any = None,
+        seconds: float = 0.5,
+        limits: Any = None,
+        cmap: Any = None,
+        extent: Any = None,
+        title: str | None = None,
+        names: Names | None = None,
+        units: Units | None = None,
+        depth: Depth = None,
+    ) -> Path:
+        """Write the maps of a forecast's leads, or of a record's last 30 days, as an animation.
+
+        Args:
+            path: A .gif or .webp file.
+            kind: "map", "anomaly" or "spread".
+            history: The record that gives an anomaly its normal.
+            variables: The fields to show. By default, all.
+            init: The start to show, or the last day of a record. By default, the last.
+            lead: The days or steps ahead to show. By default, all.
+            seconds: How long each frame stays.
+            limits: The (low, high) of the first field's colours, or a mapping of variables to them.
+            cmap: Its colour map from Matplotlib or cmocean, or a mapping of variables to them.
+            extent: The box (west, east, south, north) to show, or a catalog's named region.
+            title: In place of the usual one.
+            names: Roles that recognition would miss, as for `standardize`.
+            units: The real units of a record, as for `standardize`.
+            depth: Metres below the surface, a list of them or "all". By default the top level, or
+                all of a forecast's if it has up to four.
+
+        Returns:
+            The path that was written.
+        """
+        from xdyad.plot.api import animate
+
+        return animate(
+            self._ds,
+            path,
+            kind,
+            seconds=seconds,
+            history=None if history is None else as_dataset(history, "history"),
+            variables=variables,
+            init=init,
+            lead=lead,
+            limits=limits,
+            cmap=cmap,
+            extent=extent,
+            title=title,
             names=names,
             units=units,
             depth=depth,

@@ -1,5 +1,5 @@
-"""Pictures of forecasts, records, scores, spectra and tiles."""
+"""Pictures of forecasts, records, products and scores, and the pages that hold them."""
 
-from xdyad.plot.choice import plot
+from xdyad.plot.api import plot
 
 __all__ = ["plot"]

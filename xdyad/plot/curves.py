@@ -1,6 +1,7 @@
-"""Scores against lead, and spectra."""
+"""Scores against lead, spectra, and fan charts."""
 
 from collections.abc import Iterable
+from textwrap import fill
 from typing import Any
 
 import numpy as np
@@ -10,7 +11,9 @@ from matplotlib.ticker import LogLocator, MaxNLocator, NullFormatter
 
 from xdyad._arguments import listed
 from xdyad.cf.names import LEAD
+from xdyad.cf.time import DAY
 from xdyad.errors import InputError
+from xdyad.plot.series import Series
 from xdyad.plot.style import (
     INK,
     MUTED,
@@ -21,12 +24,19 @@ from xdyad.plot.style import (
     captioned,
     finished,
     heading,
+    lead_indices,
     picture,
+    spoken_time,
 )
 from xdyad.verify.metrics import FORECAST, METRICS
-from xdyad.verify.verdict import spoken
 
 _COLUMNS = 3
+_MOST_FANS = 12
+_OTHER_LINES: dict[str, dict[str, Any]] = {
+    "observed": {"color": INK, "linewidth": 1.2, "marker": "o", "markersize": 2.5, "zorder": 5},
+    "normal": SYSTEM_LINES["climatology"],
+    "threshold": {"color": "#c0392b", "linewidth": 1.2, "linestyle": (0, (4, 2))},
+}
 _CURVES = [name for name in METRICS if "spectrum" not in name]
 
 
@@ -50,14 +60,6 @@ def chosen_fields(scores: xr.Dataset, variables: str | Iterable[str] | None) -> 
     return scores.sel(field=wanted)
 
 
-def lead_index(leads: np.ndarray, lead: float | None) -> int:
-    """Where `lead` lies among the days or steps ahead; the longest if it is None."""
-    found = np.flatnonzero(np.isclose(leads, leads.max() if lead is None else lead, 1e-3))
-    if not found.size:
-        raise InputError(f"There is no lead {lead}. Choose lead= from {leads.round(2).tolist()}.")
-    return int(found[0])
-
-
 def against_lead(scores: xr.Dataset, metric: str) -> Picture:
     """One panel for each field, with the forecast's interval where there is one."""
     if metric not in _CURVES or metric not in scores or LEAD not in scores.dims:
@@ -69,12 +71,13 @@ def against_lead(scores: xr.Dataset, metric: str) -> Picture:
     figure, panels = _panels(scores.sizes["field"])
     for index, axes in enumerate(panels):
         own = scores.isel(field=index)
-        for system in own.system.values:
+        for place, system in enumerate(own.system.values):
+            line = SYSTEM_LINES.get(system, {"color": f"C{place}", "linewidth": 2.2, "zorder": 4})
             values = _finite(own[metric].sel(system=system))
             marks: dict[str, Any] = (
                 {"marker": "o", "markersize": 4} if system == FORECAST or len(values) < 2 else {}
             )
-            axes.plot(own.lead, values, label=spoken(system), **SYSTEM_LINES[system], **marks)
+            axes.plot(own.lead, values, label=str(system).replace("-", " "), **line, **marks)
         if f"{metric}_interval" in own and FORECAST in own.system:
             low, high = _finite(own[f"{metric}_interval"].sel(system=FORECAST)).T
             band = {"color": SYSTEM_LINES[FORECAST]["color"], "alpha": 0.14, "linewidth": 0}
@@ -92,12 +95,12 @@ def against_lead(scores: xr.Dataset, metric: str) -> Picture:
     return _with_legend(figure, panels[0])
 
 
-def scored_spectra(scores: xr.Dataset, lead: float | None) -> Picture:
+def scored_spectra(scores: xr.Dataset, lead: Any) -> Picture:
     """The spectra of truth, forecast and error at one lead. Blur shows as a gap below the truth."""
     if "true_spectrum" not in scores or LEAD not in scores.dims or scores.sizes["system"] < 2:
         raise InputError("This needs all of the scores, from verify(..., spectra=True).")
     scored = scores.isel({LEAD: scores.starts.values.any(axis=0)})
-    scores = scored.isel({LEAD: lead_index(scored.lead.values, lead)})
+    scores = scored.isel({LEAD: lead_indices(scored.lead.values, lead)[-1]})
     figure, panels = _panels(scores.sizes["field"])
     for index, axes in enumerate(panels):
         own = scores.isel(field=index)
@@ -116,7 +119,7 @@ def scored_spectra(scores: xr.Dataset, lead: float | None) -> Picture:
     return _with_legend(figure, panels[0])
 
 
-def spectra(ds: xr.Dataset, lead: float | None) -> Picture:
+def spectra(ds: xr.Dataset, lead: Any) -> Picture:
     """The mean of each spectrum; for a forecast, at the first, middle and last lead."""
     names = [str(name) for name in ds.data_vars if "wavenumber" in ds[name].dims]
     ds = ds[names]
@@ -124,10 +127,9 @@ def spectra(ds: xr.Dataset, lead: float | None) -> Picture:
     if LEAD in ds.coords and ds[LEAD].ndim == 1:
         dated = ds[LEAD].dtype.kind == "m"
         leads = ds[LEAD].values / (np.timedelta64(1, "D") if dated else 1)
-        shown = np.unique([0, (len(leads) - 1) // 2, len(leads) - 1]).tolist()
         curves = {
             f"{'day' if dated else 'step'} {leads[index]:.4g}": {str(ds[LEAD].dims[0]): index}
-            for index in (shown if lead is None else [lead_index(leads, lead)])
+            for index in lead_indices(leads, lead)
         }
     kept = {"wavenumber", *(dim for chosen in curves.values() for dim in chosen)}
     ds = ds.mean([dim for dim in ds.dims if dim not in kept], keep_attrs=True).compute()
@@ -141,6 +143,47 @@ def spectra(ds: xr.Dataset, lead: float | None) -> Picture:
         axes.set_ylabel(captioned("Variance density", ds[name].attrs.get("units")))
         heading(axes, name.removesuffix("_spectrum").replace("kinetic_", "kinetic "))
     return _with_legend(figure, panels[0])
+
+
+def series(found: Series) -> Picture:
+    """A panel for each place and variable: the line, its likely ranges, and what was observed."""
+    fans = found.fans[:_MOST_FANS]
+    figure, panels = _panels(len(fans))
+    line = SYSTEM_LINES[FORECAST]
+    for axes, fan in zip(panels, fans, strict=True):
+        if fan.ranges is not None:
+            for low, high, alpha, label in ((0, 3, 0.13, "90% range"), (1, 2, 0.24, "50% range")):
+                band = {"color": line["color"], "alpha": alpha, "linewidth": 0, "label": label}
+                axes.fill_between(fan.times, fan.ranges[low], fan.ranges[high], **band)
+        thin = (
+            {"linewidth": 0.9}
+            if len(fan.times) > 200
+            else {"marker": "o"}
+            if len(fan.times) < 2
+            else {}
+        )
+        axes.plot(fan.times, fan.middle, label=found.subject, **line | thin)
+        for label, (times, values) in fan.others.items():
+            axes.plot(times, values, label=label, **_OTHER_LINES[label])
+        if "threshold" in fan.others:
+            limit, normal = (fan.others[key][1] for key in ("threshold", "normal"))
+            beyond = (fan.middle - limit) * (limit - normal) > 0
+            axes.fill_between(
+                fan.times, limit, fan.middle, beyond, True, color="#ffc866", linewidth=0
+            )
+        if fan.caption.startswith("Probability"):
+            axes.set_ylim(-0.02, 1.02)
+        axes.xaxis.set_major_locator(MaxNLocator(4, integer=True, min_n_ticks=1))
+        if calendar := found.calendar:
+            axes.xaxis.set_major_formatter(
+                lambda day, _: spoken_time(calendar.labels(np.array([round(day * DAY)]))[0])
+            )
+        axes.set_ylabel(fill(captioned(fan.caption, fan.units, 70), 40))
+        heading(axes, fan.place or fan.name)
+    more = f"the first {len(fans)} of {len(found.fans)} series" * (len(fans) < len(found.fans))
+    return _with_legend(
+        figure, panels[0], ": ".join(filter(None, (found.title, more))), found.credit
+    )
 
 
 def _finite(values: xr.DataArray) -> np.ndarray:
@@ -175,12 +218,16 @@ def _spectral_axes(axes: Axes, wavenumber: xr.DataArray, why_empty: str) -> None
         axis.set_minor_formatter(NullFormatter())
 
 
-def _with_legend(figure: Picture, axes: Axes) -> Picture:
+def _with_legend(figure: Picture, axes: Axes, title: str = "", footer: str = "") -> Picture:
     style: dict[str, Any] = {
         "frameon": False,
         "fontsize": 8.5,
         "labelcolor": INK,
         "columnspacing": 1.3,
     }
-    figure.legend(*axes.get_legend_handles_labels(), loc="outside lower center", ncols=5, **style)
-    return finished(figure)
+    # A legend and a footer cannot share the lower margin, so the legend's title stands in for it.
+    note = {"title": fill(footer, int(17 * figure.get_figwidth())), "title_fontsize": 7.5}
+    handles = axes.get_legend_handles_labels()
+    legend = figure.legend(*handles, loc="outside lower center", ncols=5, **style | note)
+    legend.get_title().set_color(MUTED)
+    return finished(figure, title)

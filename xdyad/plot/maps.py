@@ -1,231 +1,327 @@
-"""Maps of a record, of a forecast, of its error and of its skill: one row for each field."""
+"""Maps of a record, a forecast, its error, its skill and tiles; and their animation."""
 
-from contextlib import suppress
-from dataclasses import replace
+from collections.abc import Iterable, Iterator, Mapping
+from dataclasses import dataclass, replace
+from textwrap import fill
 from typing import Any
 
 import numpy as np
 import xarray as xr
 from matplotlib.axes import Axes
-from matplotlib.image import AxesImage
+from matplotlib.backends.backend_agg import FigureCanvasAgg
+from PIL import Image
 
-from xdyad.cf.detect import Field, find_axes, find_beside, find_fields
-from xdyad.cf.kinds import NO_MEASUREMENT
-from xdyad.cf.time import show_time, starting_on
-from xdyad.cf.units import stated_units
+from xdyad.cf.detect import find_fields
+from xdyad.cf.grid import Grid
+from xdyad.diagnostics.labels import labels
 from xdyad.errors import InputError
-from xdyad.plot.chart import Chart, Shading, shown
-from xdyad.plot.curves import lead_index
+from xdyad.plot.chart import Chart, Shading, colour_map, shown
+from xdyad.plot.scenes import Layer, Scene, of_task
 from xdyad.plot.style import (
+    MUTED,
     OCEAN_COLOURS,
     Picture,
     captioned,
+    credit_line,
     finished,
     heading,
     picture,
     spoken_units,
 )
-from xdyad.record.record import Record
-from xdyad.record.standardize import as_record
-from xdyad.verify.align import OUTSIDE, Alignment, align
-from xdyad.verify.metrics import FORECAST
-from xdyad.verify.runs import Runs, read_runs, stacked
+from xdyad.sources.catalog import load_catalog
+from xdyad.sources.subset import Box
 
 _PANEL_INCHES = 3.7
+_MOST_COLUMNS = 5
+_MOST_TILES, _TILE_COLUMNS = 24, 6
+_HATCHED = "Hatched sea has no value."
 
 
-def record(ds: xr.Dataset, day: Any, **reading: Any) -> Picture:
-    """Each field on one day, side by side. A mean or a climatology has no day, and needs none."""
-    name, names = (
-        find_fields(ds, reading["variables"], reading["names"])[0].names[0],
-        reading["names"],
-    )
-    timed = find_axes(ds, name, names).time or find_beside(ds, name, "time", names)
-    record = as_record(ds if timed else ds.expand_dims(time=[np.datetime64(0, "s")]), **reading)
-    position, chart = record.position(day), _chart(record)
-    figure, grid = _panels(chart, 1, len(record.fields), bars=len(record.fields))
-    for axes, field in zip(grid[0], record.fields, strict=True):
-        own = record.origin.conversions[field.names[0]]
-        frame = own.from_standard(record.read(field, position, position + 1, tasks=slice(1))[0, 0])
-        land = np.isnan(frame[0]) & ~record.mask(field)[0]  # the rest is cloud
-        image = chart.draw(axes, frame, Shading.of(field.kind, [frame]), land)
-        _bar(figure, image, axes, _caption(field, own.units))
-        heading(axes, " and ".join(field.names))
-    title = _time(record.times(position)) if timed else ""
-    return finished(figure, _of_task(title, record.tasks, record.data.get("task")))
+@dataclass(frozen=True)
+class Look:
+    """What the user chose of a map's appearance; the keywords of `plot`."""
+
+    limits: Any = None
+    cmap: Any = None
+    extent: Any = None
+
+    def box(self, chart: Chart) -> Box | None:
+        if isinstance(self.extent, str):
+            return load_catalog().region(self.extent).box
+        if self.extent is None or chart.geographic:
+            return None if self.extent is None else Box.of(self.extent)
+        return Box(*self.extent)
+
+    def shading(self, usual: Shading, names: tuple[str, ...], first: tuple[str, ...]) -> Shading:
+        """A choice that names no variable is for the `first` field."""
+
+        def own(choice: Any) -> Any:
+            if isinstance(choice, Mapping):
+                return next((choice[name] for name in names if name in choice), None)
+            return choice if names == first else None
+
+        if (limits := own(self.limits)) is not None:
+            try:
+                low, high = map(float, limits)
+            except (TypeError, ValueError):
+                low = high = np.nan
+            if not low < high:
+                raise InputError(f"limits={limits!r} must be a low and a high value, as (18, 28).")
+            usual = replace(usual, low=low, high=high)
+        return (
+            usual if own(self.cmap) is None else replace(usual, colours=colour_map(own(self.cmap)))
+        )
 
 
-def forecast(ds: xr.Dataset, init: Any, lead: float | None, **reading: Any) -> Picture:
-    """Each field at the first, middle and last lead of one start."""
-    runs = read_runs(ds, init=init, **reading)
-    if not runs.mesh.regular:
-        raise InputError("The forecast's grid is not regular. Map forecast.dyad.regrid() instead.")
-    start, periods = _start_index(runs, init), runs.times.periods
-    leads = np.argsort(periods)[np.unique([0, (len(periods) - 1) // 2, len(periods) - 1])].tolist()
-    leads = leads if lead is None else [lead_index(periods, lead)]
-    chart = Chart(runs.mesh.y, runs.mesh.x, runs.mesh.geographic)
-    figure, grid = _panels(chart, len(runs.fields), len(leads), bars=1)
-    for row, field in zip(grid, runs.fields, strict=True):
-        variables = [runs.variables[name] for name in field.names]
-        frames = list(_mean_frames(variables, start, leads))
-        shading = Shading.of(field.kind, frames)
-        for axes, frame, index in zip(row, frames, leads, strict=True):
-            image = chart.draw(axes, frame, shading)
-            heading(axes, _ahead(runs, index), _time(runs.times.valid(start, index)))
-        _bar(figure, image, row[-1], _caption(field, stated_units(variables[0].attrs)))
-    title = f"{_subject(runs)} from {_time(runs.times.starts[start])}"
-    return finished(figure, _of_task(title, runs.size("task"), runs.tasks))
+def of_scene(scene: Scene, look: Look) -> Picture:
+    """A row for each layer and a column for each day; the layers of one day lie side by side."""
+    scene, shadings = _framed(scene, look)
+    days, count = len(scene.days), len(scene.layers)
+    if days == 1:
+        return _one_day(scene, shadings, 0)[0]
+    lines = -(-days // _MOST_COLUMNS)
+    columns = -(-days // lines)
+    figure, grid = _panels(scene.chart, count * lines, columns, bars=1)
+    for panels, layer, shading in zip(np.split(grid, count), scene.layers, shadings, strict=True):
+        for axes, frame, day in zip(panels.flat, layer.frames, scene.days, strict=False):
+            image = scene.chart.draw(axes, frame, shading, layer.land)[0]
+            heading(axes, *day)
+        for axes in panels.flat[days:]:
+            axes.set_visible(False)
+        _bar(figure, image, list(panels[:, -1]), layer.caption, shading)
+    return finished(figure, scene.title, _footer(scene))
 
 
-def against_truth(
-    ds: xr.Dataset, truth: xr.Dataset, init: Any, lead: float | None, units: Any, **reading: Any
-) -> Picture:
-    """Forecast, truth and error at one lead."""
-    runs = read_runs(ds, init=init, **reading)
-    alignment = align(runs, truth, reading["names"], units, reading["depth"])
-    start, index, position = _latest_with_truth(alignment, init, lead)
-    record, chart = alignment.record, _chart(alignment.record)
-    figure, grid = _panels(chart, len(alignment.pairings), 3, bars=2)
-    for row, pairing in zip(grid, alignment.pairings, strict=True):
-        variables = [alignment.variable(name) for name in pairing.forecast.names]
-        (made,) = _mean_frames(variables, start, [index])
-        initial, actual = (
-            pairing.units.from_standard(
-                record.read(pairing.truth, at, at + 1, tasks=slice(1))[0, 0]
+def film(scene: Scene, look: Look, bare: bool = False, marks: Any = None) -> Iterator[Image.Image]:
+    """An image for each day. Only the fields are drawn anew; axes and coasts are laid out once.
+
+    Args:
+        scene: What to show.
+        look: How.
+        bare: Leave out all headings, for a page that has its own.
+        marks: A function that draws on each panel, given its axes and the chart.
+    """
+    scene, shadings = _framed(scene, look)
+    figure, panels, painted = _one_day(scene, shadings, 0, bare)
+    for axes in panels if marks else ():
+        marks(axes, scene.chart)
+    canvas = FigureCanvasAgg(figure)
+    for index, (lead, date) in enumerate(scene.days):
+        for at, layer in enumerate(scene.layers if index else ()):
+            for artist in painted[at]:
+                artist.remove()
+            painted[at] = scene.chart.paint(
+                panels[at], layer.frames[index], shadings[at], layer.land
             )
-            for at in (position - int(alignment.leads[index]), position)
-        )
-        land = np.isnan(actual[0]) & np.isnan(made[0])
-        shading, error = Shading.of(pairing.truth.kind, [made, actual]), made - actual
+            if not bare:
+                heading(panels[at], lead or " and ".join(layer.names), date)
+        canvas.draw()
+        figure.set_layout_engine("none")
+        yield Image.fromarray(np.asarray(canvas.buffer_rgba())).convert("RGB")
+
+
+def _framed(scene: Scene, look: Look) -> tuple[Scene, list[Shading]]:
+    chart, cells = scene.chart.within(look.box(scene.chart))
+    layers = [one._replace(frames=one.frames[cells], land=one.land[cells]) for one in scene.layers]
+    shadings = [
+        look.shading(Shading.of(one.kind, one.frames), one.names, layers[0].names) for one in layers
+    ]
+    return replace(scene, chart=chart, layers=layers), shadings
+
+
+def _one_day(
+    scene: Scene, shadings: list[Shading], index: int, bare: bool = False
+) -> tuple[Picture, list[Axes], list[list[Any]]]:
+    count, (lead, date) = len(scene.layers), scene.days[index]
+    columns = count if count < 4 else 2 if count == 4 else 3
+    figure, grid = _panels(scene.chart, -(-count // columns), columns, columns, below=bare)
+    painted = []
+    for axes, layer, shading in zip(grid.flat, scene.layers, shadings, strict=False):
+        painted.append(scene.chart.draw(axes, layer.frames[index], shading, layer.land))
+        _bar(figure, painted[-1][0], axes, layer.caption, shading, below=bare)
+        if not bare:
+            heading(axes, lead or " and ".join(layer.names), date)
+    for axes in grid.flat[count:]:
+        axes.set_visible(False)
+    finished(figure, *(() if bare else (scene.title, _footer(scene))))
+    return figure, list(grid.flat[:count]), painted
+
+
+def has_gaps(layer: Layer) -> bool:
+    return bool((np.isnan(layer.frames[:, 0]) & ~layer.land).any())
+
+
+def _footer(scene: Scene) -> str:
+    return " ".join(filter(None, (scene.credit, _HATCHED * any(map(has_gaps, scene.layers)))))
+
+
+def against_truth(scene: Scene, look: Look) -> Picture:
+    """Forecast, truth and error. The scene's three frames are the first two and the start."""
+    scene, shadings = _framed(scene, look)
+    chart = scene.chart
+    figure, grid = _panels(chart, len(scene.layers), 3, bars=2)
+    for row, layer, shading in zip(grid, scene.layers, shadings, strict=True):
+        made, actual, initial = layer.frames
+        error = made - actual
         # On the scale of the change that was to be forecast, a good forecast looks pale.
-        change = Shading.of_error(initial - actual, 0).high
-        chart.draw(row[0], made, shading, land)
-        image = chart.draw(row[1], actual, shading, land)
-        errors = chart.draw(row[2], error, Shading.of_error(error, change), land, arrows=False)
-        _bar(figure, image, row[1], _caption(pairing.forecast, pairing.units.units))
+        scale = Shading.of_error(error, Shading.of_error(initial - actual, 0).high)
+        chart.draw(row[0], made, shading, layer.land)
+        image = chart.draw(row[1], actual, shading, layer.land)[0]
+        errors = chart.draw(row[2], error, scale, layer.land, arrows=False)[0]
+        _bar(figure, image, row[1], layer.caption)
         what = "Vector error" if len(error) == 2 else "Forecast minus truth"
-        _bar(figure, errors, row[2], captioned(what, pairing.units.units))
-        heading(row[0], _subject(runs), _time(record.times(position)))
-        heading(row[1], "Truth", _time(record.times(position)))
-        heading(row[2], "Error", _summary(record, made, initial, actual, pairing.units.units))
-    ahead = _ahead(runs, int(alignment.lead_index[index]))
-    title = f"{ahead} of the forecast from {_time(runs.times.starts[start])}"
-    return finished(figure, _of_task(title, runs.size("task"), runs.tasks))
+        _bar(figure, errors, row[2], captioned(what, layer.units))
+        heading(row[0], *scene.days[0])
+        heading(row[1], *scene.days[1])
+        heading(row[2], "Error", _summary(chart, layer))
+    drawn = replace(scene, layers=[one._replace(frames=one.frames[:2]) for one in scene.layers])
+    return finished(figure, scene.title, _footer(drawn))
 
 
-def skill(scores: xr.Dataset) -> Picture:
-    """Each cell's RMSE and skill over all leads."""
-    if not {"rmse_map", "skill_map"} <= set(scores):
-        raise InputError("The map of scores needs rmse_map and skill_map. Pass all of the scores.")
-    title = _of_task("", scores.sizes.get("task", 1), scores.get("task"))
-    scores = scores.sel(system=FORECAST).isel(task=0, missing_dims="ignore")
-    y, x = scores.rmse_map.dims[-2:]
-    chart = Chart(scores[y].values, scores[x].values, y == "latitude")
-    figure, grid = _panels(chart, scores.sizes["field"], 2, bars=2)
-    for index, (left, right) in enumerate(grid):
-        own = scores.isel(field=index)
-        rmse, gain = own.rmse_map.values[None], own.skill_map.values[None]
-        shading = replace(Shading.of("scalar", [rmse]), colours=OCEAN_COLOURS.amp)
-        _bar(figure, chart.draw(left, rmse, shading), left, captioned("RMSE", own["units"].item()))
-        size = min(Shading.of_error(gain, 0.1).high, 1)
-        image = chart.draw(
-            right, gain, Shading(OCEAN_COLOURS.curl_r, -size, size), np.isnan(rmse[0])
-        )
-        _bar(figure, image, right, "Skill; above 0 is better")
-        heading(left, f"Error of {own.field.item()}", "all leads")
-        heading(right, "Skill", "against each cell's best baseline")
-    return finished(figure, title)
-
-
-def _chart(record: Record) -> Chart:
-    y, x = (record.data[dim].values for dim in record.grid.dims)
-    return Chart(y, x, record.grid.geographic)
-
-
-def _panels(chart: Chart, rows: int, columns: int, bars: int) -> tuple[Picture, np.ndarray]:
-    width = _PANEL_INCHES * min(1.3 if columns < 3 else 1, 1.3 / chart.shape)
-    height = max(width * chart.shape, 1.3) + 0.42
-    figure = picture(max(columns * width + 0.95 * bars + 0.8, 6), rows * height + 0.6)
-    return figure, figure.subplots(rows, columns, sharex=True, sharey=True, squeeze=False)
-
-
-def _bar(figure: Picture, image: AxesImage, beside: Axes, label: str) -> None:
-    bar = figure.colorbar(image, ax=beside, label=label, pad=0.02, aspect=24)
-    bar.formatter.set_useOffset(False)  # type: ignore[attr-defined]
-
-
-def _mean_frames(variables: list[xr.Variable], start: int, leads: list[int]) -> np.ndarray:
-    """(lead, component, y, x) of the first task, computing each chunk once."""
-    chosen = {"start": [start], "lead": leads, "task": [0]}
-    parts = {n: item.isel(chosen, missing_dims="ignore") for n, item in enumerate(variables)}
-    members = stacked(list(xr.Dataset(parts).compute().variables.values()))[:, 0, :, :, 0]
-    return np.where(np.abs(members) < NO_MEASUREMENT, members, np.nan).mean(axis=0)
-
-
-def _start_index(runs: Runs, init: Any) -> int:
-    starts = runs.times.starts
-    return int(starts.argmax() if init is None else starting_on(starts, init)[0])
-
-
-def _latest_with_truth(alignment: Alignment, init: Any, lead: float | None) -> tuple[int, int, int]:
-    """The indices of a start and of the longest lead that has truth, and the truth's position."""
-    times, record = alignment.runs.times, alignment.record
-    periods = times.periods[alignment.lead_index]
-    leads = range(len(periods))[::-1] if lead is None else [lead_index(periods, lead)]
-    starts = (
-        np.argsort(times.starts)[::-1] if init is None else [_start_index(alignment.runs, init)]
-    )
-    held = set(record.positions.tolist())
-    for index in leads:
-        for start in starts:
-            position = int(alignment.starts[start] + alignment.leads[index])
-            with suppress(InputError):
-                if alignment.starts[start] == OUTSIDE:
-                    position = record.position(times.valid(start, alignment.lead_index[index]))
-                if position in held:
-                    return int(start), index, position
-    raise alignment.without_truth("a day that is forecast")
-
-
-def _summary(
-    record: Record, made: np.ndarray, initial: np.ndarray, actual: np.ndarray, units: Any
-) -> str:
+def _summary(chart: Chart, layer: Layer) -> str:
     """The frame's RMSE, and persistence's on the same cells."""
+    made, actual, initial = layer.frames
     persists = bool(np.isfinite(initial - actual).any())
     cells = np.isfinite(shown(initial - actual if persists else actual))
     if not cells.any():
         return ""
     if holes := int(np.isnan(shown(made)[cells]).sum()):
         return f"{holes} sea cells have no forecast"
-    area = np.broadcast_to(record.grid.area[:, None], cells.shape)[cells]
+    area = np.broadcast_to(Grid.of(chart.y, chart.x, chart.geographic).area[:, None], cells.shape)
     own, other = (
-        np.sqrt(np.average(np.square(each - actual)[:, cells].mean(axis=0), weights=area))
+        np.sqrt(np.average(np.square(each - actual)[:, cells].mean(axis=0), weights=area[cells]))
         for each in (made, initial)
     )
-    return f"RMSE {own:.3g} {spoken_units(units)}".strip() + f", persistence {other:.3g}" * persists
+    said = f"RMSE {own:.3g} {spoken_units(layer.units)}".strip()
+    return said + f", persistence {other:.3g}" * persists
 
 
-def _caption(field: Field, units: Any) -> str:
-    plain = {"currents": "Current speed", "scalar": field.names[0]}
-    return captioned(plain.get(field.kind, field.kind.replace("_", " ").capitalize()), units)
+def skill(scores: xr.Dataset, look: Look) -> Picture:
+    """Each cell's RMSE and skill over all leads, of the first system."""
+    if not {"rmse_map", "skill_map"} <= set(scores):
+        raise InputError(
+            "The map of scores needs rmse_map and skill_map. Pass all of the scores against a grid."
+        )
+    title = of_task("", scores)
+    scores = scores.isel(system=0, task=0, missing_dims="ignore")
+    y, x = scores.rmse_map.dims[-2:]
+    whole = Chart(scores[y].values, scores[x].values, y == "latitude")
+    chart, cells = whole.within(look.box(whole))
+    figure, grid = _panels(chart, scores.sizes["field"], 2, bars=2)
+    fields = [(str(name),) for name in scores.field.values]
+    for index, (left, right) in enumerate(grid):
+        own = scores.isel(field=index)
+        rmse, gain = own.rmse_map.values[None][cells], own.skill_map.values[None][cells]
+        land = np.isnan(rmse[0])
+        usual = replace(Shading.of("scalar", [rmse]), colours=OCEAN_COLOURS.amp)
+        image = chart.draw(left, rmse, look.shading(usual, fields[index], fields[0]), land)[0]
+        _bar(figure, image, left, captioned("RMSE", own["units"].item()))
+        size = min(Shading.of_error(gain, 0.1).high, 1)
+        image = chart.draw(right, gain, Shading(OCEAN_COLOURS.curl_r, -size, size), land)[0]
+        _bar(figure, image, right, "Skill; above 0 is better")
+        heading(left, f"Error of {own.field.item()}", "all leads")
+        heading(right, "Skill", "against each cell's best baseline")
+    return finished(figure, title, credit_line(scores))
 
 
-def _subject(runs: Runs) -> str:
-    return "Forecast" if runs.size("member") == 1 else f"Mean of {runs.size('member')} forecasts"
+def tiles(ds: xr.Dataset, variables: str | Iterable[str] | None) -> Picture:
+    """The last frame of the first field in each tile, or in an even sample of very many."""
+    if not {"y", "x"} <= set(ds.dims):
+        return _label_maps(ds)
+    total = ds.sizes["tile"]
+    ds = ds.isel(tile=np.linspace(0, total - 1, min(total, _MOST_TILES)).round().astype(int))
+    ds = ds if "time" in ds.dims else ds.expand_dims("time")
+    each = [_unpadded(ds.isel(tile=index)) for index in range(ds.sizes["tile"])]
+    field = find_fields(each[0], variables)[0]
+    frames = [tile[list(field.names)].isel(time=[-1, 0]).to_dataarray().values for tile in each]
+    shading = Shading.of(field.kind, [own[:, 0] for own in frames])
+    rows = -(-len(each) // _TILE_COLUMNS)
+    columns = -(-len(each) // rows)
+    figure = picture(max(2.5 * columns + 1.1, 5), 3.05 * rows + 0.5)
+    for index, (tile, own) in enumerate(zip(each, frames, strict=True)):
+        axes = figure.add_subplot(rows, columns, index + 1)
+        geographic = "latitude" in tile.coords
+        y, x = (tile[dim].values for dim in (("latitude", "longitude") if geographic else "yx"))
+        chart = Chart(y, np.unwrap(x, period=360) if geographic else x, geographic)
+        image = chart.draw(axes, own[:, 0], shading, np.isnan(own[0]).all(0))[0]
+        axes.locator_params(nbins=3)
+        heading(axes, f"Tile {tile.tile.item()}")
+        axes.set_xlabel(_label_text(tile))
+    units = ds[field.names[0]].attrs.get("units")
+    figure.colorbar(image, ax=figure.axes, label=captioned(" and ".join(field.names), units))
+    return finished(figure, f"{len(each)} of {total} tiles" * (len(each) < total), credit_line(ds))
 
 
-def _of_task(title: str, tasks: int, labels: Any) -> str:
-    """The title, saying which task is drawn if there are several."""
-    if tasks == 1:
-        return title
-    task = f"task {0 if labels is None else np.asarray(labels)[0]}, the first of {tasks}"
-    return f"{title}: {task}" if title else task
+def _unpadded(tile: xr.Dataset) -> xr.Dataset:
+    tile = tile.assign_coords(tile=tile["tile"] if "tile" in tile.coords else 0)
+    if "latitude" not in tile.coords:
+        return tile
+    return tile.isel(y=tile.latitude.notnull().values, x=tile.longitude.notnull().values)
 
 
-def _ahead(runs: Runs, lead: int) -> str:
-    return f"{'Day' if runs.times.dated else 'Step'} {runs.times.periods[lead]:.4g}"
+def _label_text(tile: xr.Dataset) -> str:
+    found = labels(tile, size=max(tile.sizes["y"], tile.sizes["x"])).isel(tile=0)
+    return "\n".join(
+        f"{str(name).replace('_', ' ')} {item.item():.3g} {spoken_units(item.attrs.get('units'))}"
+        for name, item in found.data_vars.items()
+        if not item.ndim
+    )
 
 
-def _time(label: Any) -> str:
-    label = np.asarray(label)
-    return f"step {label:g}" if label.dtype.kind in "fiu" else show_time(label)
+def _label_maps(ds: xr.Dataset) -> Picture:
+    """Each number that a tile has, at the tile's place."""
+    names = [name for name, item in ds.data_vars.items() if item.dims == ("tile",)]
+    if not names:
+        raise InputError("There is no value over `tile` alone to draw. Plot ds.dyad.tiles().")
+    across, up = ("longitude", "latitude") if "latitude" in ds.coords else ("column", "row")
+    figure = picture(4.8 * len(names), 3.6)
+    for index, name in enumerate(names):
+        axes = figure.add_subplot(1, len(names), index + 1)
+        size = float(np.clip(2e4 / ds.sizes["tile"], 4, 900))
+        style = {"s": size, "marker": "s", "cmap": OCEAN_COLOURS.matter, "linewidths": 0.4}
+        if "task" in ds.coords:
+            axes.plot(ds[name].values, "o", color=MUTED)
+            axes.set(xlabel="tile", ylabel=spoken_units(ds[name].attrs.get("units")))
+        else:
+            dots = axes.scatter(ds[across], ds[up], c=ds[name], edgecolors=MUTED, **style)
+            figure.colorbar(dots, label=spoken_units(ds[name].attrs.get("units")))
+            axes.set(xlabel=across, ylabel=up)
+            axes.margins(0.2)
+        heading(axes, str(name).replace("_", " "))
+    return finished(figure)
+
+
+def _panels(
+    chart: Chart, rows: int, columns: int, bars: int, below: bool = False
+) -> tuple[Picture, np.ndarray]:
+    """Panels of the chart's shape, with room for `bars` colour bars beside a row, or one below."""
+    width = _PANEL_INCHES * min(
+        1.3 if columns < 3 else 1 if columns < 4 else 0.8, 1.3 / chart.shape
+    )
+    height = max(width * chart.shape, 1.3) + 0.42
+    if below:
+        figure = picture(max(width + 0.55, 4.2), height + 0.55)
+        figure.set_dpi(190)
+    else:
+        figure = picture(max(columns * width + 1.05 * bars + 0.8, 6), rows * height + 0.75)
+    return figure, figure.subplots(rows, columns, sharex=True, sharey=True, squeeze=False)
+
+
+def _bar(
+    figure: Picture,
+    image: Any,
+    beside: Any,
+    label: str,
+    shading: Shading | None = None,
+    below: bool = False,
+) -> None:
+    place = {"location": "bottom", "aspect": 36} if below else {"aspect": 24}
+    bar = figure.colorbar(
+        image, ax=beside, label=fill(label, 70 if below else 34), pad=0.02, **place
+    )
+    if shading and shading.words:
+        bar.set_ticks(range(len(shading.words)), labels=shading.words)
+    elif hasattr(bar.formatter, "set_useOffset"):
+        bar.formatter.set_useOffset(False)
+    else:
+        bar.formatter = "{x:g}"  # type: ignore[assignment]

@@ -1,21 +1,35 @@
-"""The look that all pictures share."""
+"""The look and the words that all pictures share."""
 
 import io
 import warnings
+from collections.abc import Mapping
+from textwrap import fill
 from typing import Any
 
+import numpy as np
+import xarray as xr
 from matplotlib import MatplotlibDeprecationWarning
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from matplotlib.layout_engine import ConstrainedLayoutEngine
 from matplotlib.text import Text
 
+from xdyad.cf.detect import Field
+from xdyad.cf.time import duration_days, show_time
+from xdyad.diagnostics.fields import PRODUCT
+from xdyad.errors import InputError, redact
+
 with warnings.catch_warnings(action="ignore", category=MatplotlibDeprecationWarning):
     import cmocean  # it builds its maps with an argument that Matplotlib 3.11 deprecates
 
 OCEAN_COLOURS = cmocean.cm
 INK, MUTED, RULE = "#1d2733", "#5f6b78", "#dfe4e9"
-LAND, COAST = "#e9e4d8", "#6f6a5e"
+LAND, COAST, MISSING = "#e9e4d8", "#6f6a5e", "#d3d9df"
+# Those of Hobday et al. (2018) for heatwaves, and blues for cold spells.
+CATEGORY_COLOURS = {
+    "heatwave": ("#e3eff6", "#ffc866", "#ff6900", "#9e0000", "#2d0000"),
+    "cold spell": ("#fbfbf8", "#a9dbee", "#5ba0cf", "#2f5a9e", "#111433"),
+}
 # Told apart by line as well as by hue, for readers who see few colours.
 SYSTEM_LINES: dict[str, dict[str, Any]] = {
     "forecast": {"color": "#0b6fa4", "linewidth": 2.4, "zorder": 4},
@@ -24,7 +38,8 @@ SYSTEM_LINES: dict[str, dict[str, Any]] = {
     "damped-persistence": {"color": "#d9730d", "linewidth": 1.4},
 }
 _SPOKEN_UNITS = {"degC": "°C", "degrees_C": "°C", "degree_C": "°C", "kelvin": "K", "1": ""}
-_SPOKEN_UNITS |= {"m s-1": "m/s", "cm s-1": "cm/s"}
+_SPOKEN_UNITS |= {"m s-1": "m/s", "cm s-1": "cm/s", "mg m-3": "mg/m³", "1e-3": "", "degF": "°F"}
+_SURFACE_METRES = 2
 
 
 class Picture(Figure):
@@ -46,10 +61,12 @@ def picture(width: float, height: float) -> Picture:
     return Picture((width, height), dpi=130, facecolor="white", layout=layout)
 
 
-def finished(figure: Picture, title: str = "") -> Picture:
+def finished(figure: Picture, title: str = "", footer: str = "") -> Picture:
     """Style every axis, and keep all text literal: a user's `$` is no formula."""
-    if title:
-        figure.suptitle(title, color=INK, fontsize=13, fontweight="bold")
+    titled(figure, title)
+    if footer:
+        lines = fill(footer, int(17 * figure.get_figwidth()))
+        figure.supxlabel(lines, x=0.008, ha="left", color=MUTED, fontsize=7.5)
     for axes in figure.axes:
         axes.tick_params(which="both", color=RULE, labelcolor=MUTED, labelsize=8, length=2.5)
         for axis in (axes.xaxis, axes.yaxis):
@@ -61,9 +78,17 @@ def finished(figure: Picture, title: str = "") -> Picture:
     return figure
 
 
+def titled(figure: Any, title: str) -> Any:
+    if title or figure.get_suptitle():
+        lines = fill(str(title), int(9 * figure.get_figwidth()))
+        figure.suptitle(lines, color=INK, fontsize=13, fontweight="bold", parse_math=False)
+    return figure
+
+
 def heading(axes: Axes, title: str, aside: str = "") -> None:
     """A panel's title, and a quieter remark at its right."""
-    axes.set_title(short(title), loc="left", color=INK, fontsize=10.5, fontweight="bold")
+    bold: dict[str, Any] = {"fontsize": 10.5, "fontweight": "bold", "parse_math": False}
+    axes.set_title(short(title), loc="left", color=INK, **bold)
     axes.set_title(aside, loc="right", color=MUTED, fontsize=8.5)
 
 
@@ -82,3 +107,75 @@ def captioned(name: str, units: object, width: int = 30) -> str:
     """A name with its units in brackets."""
     spoken = spoken_units(units)
     return f"{short(name, width)} ({spoken})" if spoken else short(name, width)
+
+
+def caption(
+    field: Field, attrs: Mapping[Any, Any], metres: float | None = None, name: str | None = None
+) -> str:
+    """What a field is, in words; with `name`, one component of a current."""
+    if field.kind == "currents":
+        parts = dict(zip(field.names, ("Eastward current", "Northward current"), strict=True))
+        words = parts.get(str(name), "Current speed")
+    elif PRODUCT in attrs:
+        words = " ".join(spoken_units(word) or word for word in str(attrs["long_name"]).split())
+        words = words[0].upper() + words[1:]
+    else:
+        words = (
+            field.names[0] if field.kind == "scalar" else field.kind.replace("_", " ").capitalize()
+        )
+    return f"{words} at {metres:.3g} m" if metres and metres > _SURFACE_METRES else words
+
+
+def spoken_time(label: Any) -> str:
+    """A date, a step number, or "" for None."""
+    if label is None:
+        return ""
+    label = np.asarray(label)
+    return f"step {label:g}" if label.dtype.kind in "fiu" else show_time(label)
+
+
+def lead_indices(leads: np.ndarray, lead: Any, every: bool = False) -> list[int]:
+    """Where the leads asked for lie among the days or steps ahead, which ascend.
+
+    By default they are the first, middle and last, or with `every` all.
+    """
+    if lead is None:
+        few = np.unique([0, (len(leads) - 1) // 2, len(leads) - 1]).tolist()
+        return list(range(len(leads))) if every else few
+    found = []
+    for each in np.ravel(lead) if np.size(lead) else [np.nan]:
+        days = each if np.asarray(each).dtype.kind in "iuf" else duration_days("lead=", each)
+        if not (close := np.isclose(leads, days, 1e-3)).any():
+            raise InputError(
+                f"There is no lead {each}. Choose lead= from {leads.round(2).tolist()}."
+            )
+        found.append(int(close.argmax()))
+    return found
+
+
+def provenance(ds: xr.Dataset, *records: xr.Dataset | None) -> dict[str, str]:
+    """The model, the weather and the data behind a result, where it says. Each is in words."""
+
+    def stated(name: str) -> str:
+        values = np.ravel(ds[name].values) if name in ds.variables else ()
+        return ", ".join(dict.fromkeys(filter(None, map(str, values))))
+
+    weather = stated("weather_source")
+    if weather and stated("weather_kind") == "analysis":
+        weather += " (analysed, not forecast)"
+    elif weather and stated("weather_issued"):
+        weather += f", issued {stated('weather_issued')}"
+    attrs = [each.attrs for each in (ds, *records) if each is not None]
+    credits = (
+        own[key] for key in ("credit", "institution", "source") for own in attrs if own.get(key)
+    )
+    said = {
+        "Model": stated("model_id") or ds.attrs.get("models", ""),
+        "Weather": weather,
+        "Data": next(credits, ""),
+    }
+    return {key: short(redact(str(words)), 160).rstrip(".") for key, words in said.items() if words}
+
+
+def credit_line(ds: xr.Dataset, *records: xr.Dataset | None) -> str:
+    return " ".join(f"{key}: {words}." for key, words in provenance(ds, *records).items())

@@ -10,7 +10,7 @@ import xarray as xr
 from xdyad._files import PathLike, whole_file
 from xdyad.cf.names import LEAD, START
 from xdyad.cf.time import show_time
-from xdyad.plot.choice import Kind, plot
+from xdyad.plot.api import Kind, plot
 from xdyad.plot.style import as_png, captioned
 from xdyad.verify.metrics import FORECAST, METRICS
 from xdyad.verify.statistics import COASTAL_CELLS
