@@ -30,12 +30,10 @@ import torch
 
 import xdyad
 from xdyad.diagnostics.baselines import BASELINES, persistence
-from xdyad.models.base import Network
-from xdyad.models.registry import PRESETS, Preset
 from xdyad.verify.metrics import METRICS, STATISTICS, Metric
 
 
-class Smoother(Network):
+class Smoother(xdyad.Network):
     def __init__(self, components, labels):
         super().__init__(components)
         self.change = torch.nn.Conv2d(components, components, 3, padding=1)
@@ -45,7 +43,7 @@ class Smoother(Network):
         return (last + 1e-3 * self.change(last))[:, None]
 
 
-PRESETS["smoother"] = Preset(Smoother)
+xdyad.register_model("smoother", Smoother)
 BASELINES["one-more"] = lambda *given: persistence(*given) + 1
 STATISTICS["fourth_power"] = lambda pairs: pairs.error**4
 METRICS["l4"] = Metric(

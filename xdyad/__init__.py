@@ -16,7 +16,9 @@ from xdyad.errors import (
 
 if TYPE_CHECKING:
     from xdyad import samples, validyna
+    from xdyad.models.base import Network
     from xdyad.models.file import Model, load_model
+    from xdyad.models.registry import register_model
     from xdyad.sources import open_dataset
     from xdyad.store.archive import open_archive
     from xdyad.store.prepare import prepare
@@ -29,6 +31,7 @@ __all__ = [
     "MissingDependencyError",
     "Model",
     "ModelError",
+    "Network",
     "SourceError",
     "StoreError",
     "XdyadError",
@@ -36,6 +39,7 @@ __all__ = [
     "open_archive",
     "open_dataset",
     "prepare",
+    "register_model",
     "samples",
     "validyna",
 ]
@@ -43,7 +47,9 @@ __all__ = [
 # Imported on first use, so that `import xdyad` costs no more than `import xarray`.
 _HOMES = {
     "Model": "models.file",
+    "Network": "models.base",
     "load_model": "models.file",
+    "register_model": "models.registry",
     "open_archive": "store.archive",
     "open_dataset": "sources",
     "prepare": "store.prepare",

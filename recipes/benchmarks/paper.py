@@ -11,7 +11,7 @@ from recipes.benchmarks.grids import record
 from xdyad.models.base import predict
 from xdyad.models.card import Architecture
 from xdyad.models.file import build_network
-from xdyad.training.beginning import OCEAN_LABELS
+from xdyad.training.initial import OCEAN_LABELS
 
 
 def cases(folder: Path) -> Iterator[Case]:

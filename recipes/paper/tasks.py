@@ -16,7 +16,7 @@ from xdyad.errors import InputError
 from xdyad.models.base import Batch, Network, Window
 from xdyad.record.record import Record
 from xdyad.record.standardize import as_record
-from xdyad.training.batches import Batches
+from xdyad.training.batches import Batches, climatologies_of
 
 _HELD_OUT = slice(2, None, 5)
 _WINDOWS_AT_ONCE = 100
@@ -148,13 +148,13 @@ class Tasks:
         horizon, waiting = self.split.horizon, []
         for tile in test.tiles.tolist():
             batches = Batches(
-                self.seas[tile],
+                [self.seas[tile]],
                 history=network.history,
                 steps=horizon,
                 batch_size=_WINDOWS_AT_ONCE,
                 lookback=network.lookback,
                 span=(test.first + 1, test.last + horizon + 1),
-                climatology=network.universal,
+                climatologies=climatologies_of([self.seas[tile]]) if network.universal else None,
                 leads=-(-horizon // network.block) * network.block,
                 shuffle=False,
                 stride=every,

@@ -23,9 +23,8 @@ from xdyad.models.device import choose_device
 from xdyad.models.file import Model, build_network
 from xdyad.models.registry import DEFAULT_PRESET
 from xdyad.record.standardize import as_record
-from xdyad.training.beginning import OCEAN_LABELS
-from xdyad.training.loop import History
-from xdyad.training.schedule import Schedule, to_seconds
+from xdyad.training.initial import OCEAN_LABELS
+from xdyad.training.loop import History, Schedule, to_seconds
 
 # Written out, so that a later change of defaults cannot change what the file means.
 ARCHITECTURE = Architecture(

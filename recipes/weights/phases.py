@@ -8,8 +8,7 @@ import torch
 
 from recipes.weights.mixture import Mixture, Shares
 from xdyad.models.base import Network
-from xdyad.training.loop import History, Validate, train
-from xdyad.training.schedule import Schedule
+from xdyad.training.loop import History, Schedule, Validate, train
 
 
 class Phase(NamedTuple):

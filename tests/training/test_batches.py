@@ -6,13 +6,15 @@ import torch
 import xarray as xr
 from hypothesis import given
 from hypothesis import strategies as st
+from torch.utils.data import DataLoader
 
+import xdyad
 from xdyad import XdyadError
 from xdyad.diagnostics.climatology import RunningClimatology
 from xdyad.models.base import CONDITIONING_KINDS
 from xdyad.record.standardize import as_record
-from xdyad.training import blocks
-from xdyad.training.batches import Batches
+from xdyad.training import sampling
+from xdyad.training.batches import Batches, climatologies_of
 
 
 def record(days=60, shape=(10, 12), step=0.25, south=30.0):
@@ -42,9 +44,10 @@ def listed(batches):
     ]
 
 
-def make(ds, **options):
+def make(ds, climatology=False, **options):
+    levels, usual = [as_record(ds)], {"history": 4, "steps": 2, "batch_size": 8, "size": 8}
     return Batches(
-        as_record(ds), **{"history": 4, "steps": 2, "batch_size": 8, "size": 8} | options
+        levels, climatologies=climatologies_of(levels) if climatology else None, **usual | options
     )
 
 
@@ -64,8 +67,8 @@ def test_every_window_comes_once_and_none_crosses_a_gap_or_the_split(
     kept = ds.drop_isel(time=np.array(sorted(missing), int))
     present = set(range(60)) - missing
     with pytest.MonkeyPatch.context() as patch:
-        patch.setattr(blocks, "BLOCK", block)
-        patch.setattr(blocks, "POOL", 60)
+        patch.setattr(sampling, "BLOCK", block)
+        patch.setattr(sampling, "POOL", 60)
         options = {"span": (first, stop), "fewest": fewest, "lookback": lookback}
         batches = make(kept.reindex_like(ds) if blank else kept, **options)
         found = list(batches)
@@ -107,12 +110,35 @@ def test_a_store_gives_the_batches_of_memory(tmp_path, monkeypatch):
 
 
 def test_an_epoch_repeats_resumes_and_differs_from_the_next(monkeypatch):
-    monkeypatch.setattr(blocks, "POOL", 130)
+    monkeypatch.setattr(sampling, "POOL", 130)
     batches = make(record())
     order = listed(batches.epoch(0))
     assert order == listed(make(record())) != listed(make(record(), seed=1))
     assert listed(batches.epoch(0, skip=19)) == order[19 * 8 :]
     assert listed(batches) == order != listed(batches)
+
+
+def test_a_data_loader_gives_the_same_epoch():
+    assert listed(DataLoader(make(record()), batch_size=None)) == listed(make(record()))
+
+
+@pytest.mark.slow
+@pytest.mark.filterwarnings("ignore:This DataLoader will create")
+@pytest.mark.parametrize("store, start", [("zarr", "fork"), ("nc", "fork"), ("zarr", "spawn")])
+def test_a_data_loaders_workers_share_each_epoch_and_shuffle_it_anew(
+    store, start, tmp_path, monkeypatch
+):
+    monkeypatch.setattr("xdyad.training.batches.SMALL_RECORD", 0)
+    path, ds = tmp_path / f"sea.{store}", record()
+    ds.chunk(time=16).to_zarr(path, consolidated=False) if store == "zarr" else ds.to_netcdf(path)
+    batches = xdyad.open_dataset(path).dyad.batches(4, 2, batch_size=8, size=8)
+    every = sorted(listed(batches))
+    workers = {"num_workers": 2, "persistent_workers": start == "spawn", "timeout": 120}
+    loader = DataLoader(batches, batch_size=None, multiprocessing_context=start, **workers)
+    first, second = list(loader), list(loader)
+    assert len(first) == len(loader)
+    assert sorted(listed(first)) == sorted(listed(second)) == every
+    assert listed(first) != listed(second)
 
 
 def test_a_batch_mixes_tiles_and_has_several_windows_of_each():
@@ -167,7 +193,7 @@ def test_each_window_has_the_normals_and_facts_of_its_own_start():
     sea = as_record(record(south=-61))
     normals = RunningClimatology(sea, sea.fields[0])
     options = {"history": 4, "steps": 2, "batch_size": 99, "size": 16, "shuffle": False}
-    (batch,) = Batches(sea, climatology=True, **options)
+    (batch,) = Batches([sea], climatologies=climatologies_of([sea]), **options)
     window = batch.window
     for index, start in enumerate(range(3, 58)):
         expected = normals.at(start, start + np.arange(3))[0]
@@ -176,7 +202,7 @@ def test_each_window_has_the_normals_and_facts_of_its_own_start():
     np.testing.assert_allclose(window.year, (np.arange(3, 58) + 0.5) / 365, rtol=1e-6)
     np.testing.assert_allclose(window.cell[0], [27.8, 14.0], rtol=0.01)
     assert (batch.season == 2).all()  # January and February are summer in the south
-    (bare,) = Batches(sea, **options)
+    (bare,) = Batches([sea], **options)
     assert bare.window.normal.shape == window.normal.shape
     assert bare.window.normal.untyped_storage().nbytes() == 4
 
@@ -199,7 +225,12 @@ def test_dates_choose_the_targets():
 
 @pytest.mark.parametrize(
     "options, cause",
-    [({"history": 59}, "59 \\+ 10 frames"), ({"steps": 0}, "steps=0"), ({"labels": "x"}, "'x'")],
+    [
+        ({"history": 59}, "59 \\+ 10 frames"),
+        ({"steps": 0}, "steps=0"),
+        ({"labels": "x"}, "'x'"),
+        ({"size": 10**6}, "GB of memory"),
+    ],
 )
 def test_refusals_name_the_cause(options, cause):
     with pytest.raises(XdyadError, match=cause):

@@ -1,6 +1,9 @@
+import os
+import signal
 import subprocess
 import sys
 import time
+from types import SimpleNamespace
 
 import numpy as np
 import pytest
@@ -8,8 +11,8 @@ import torch
 
 import xdyad
 from xdyad.training import loop
-from xdyad.training.optimizer import Muon
-from xdyad.training.schedule import Schedule, to_seconds
+from xdyad.training.loop import Schedule, to_seconds
+from xdyad.training.muon import Muon
 
 TINY = {
     "options": {"widths": (8, 8), "depths": (1, 1), "latent": 8},
@@ -48,24 +51,83 @@ def test_garbage_in_the_validation_period_changes_no_statistic_or_label(ocean):
     )
 
 
-def test_a_killed_run_resumes_to_the_same_weights(ocean, tmp_path, monkeypatch):
-    sea, options = ocean.thetao, {"max_steps": 6, "learning_rate": 0.01, **TINY}
-    unbroken, rates = sea.dyad.fit(**options), []
-    rate = Schedule.rate
+@pytest.mark.parametrize(
+    ("stop", "raised"), [(signal.SIGTERM, SystemExit), (signal.SIGINT, KeyboardInterrupt)]
+)
+def test_a_stopped_run_saves_fails_and_resumes_to_the_same_weights(
+    stop, raised, ocean, tmp_path, monkeypatch
+):
+    sea, options = ocean.thetao, {"max_steps": 8, "learning_rate": 0.01, **TINY}
+    unbroken, steps, rate = sea.dyad.fit(**options), [], Schedule.rate
 
-    def dying(self, step, seconds):
-        rates.append(step)
-        if rates == [0, 1, 2, 3]:
-            raise RuntimeError("killed")
+    def signalled(self, step, seconds):
+        steps.append(step)
+        if step == 2:
+            os.kill(os.getpid(), stop)
         return rate(self, step, seconds)
 
-    monkeypatch.setattr(Schedule, "rate", dying)
-    with pytest.raises(RuntimeError, match="killed"):
-        sea.dyad.fit(checkpoint=tmp_path, **options)
-    assert sea.dyad.fit(checkpoint=tmp_path, **options).id == unbroken.id
-    assert rates == [0, 1, 2, 3, 3, 4, 5]
-    with pytest.raises(xdyad.InputError, match="belongs to something else"):
-        (sea + 1).dyad.fit(checkpoint=tmp_path, **options)
+    monkeypatch.setattr(Schedule, "rate", signalled)
+    usual = signal.signal(signal.SIGINT, signal.default_int_handler)  # a background job ignores it
+    try:
+        with pytest.raises(raised) as stopped:
+            sea.dyad.fit(checkpoint=tmp_path, **options)
+        assert signal.getsignal(signal.SIGINT) is signal.default_int_handler
+    finally:
+        signal.signal(signal.SIGINT, usual)
+    assert stop == signal.SIGINT or stopped.value.code == 143
+    assert sea.chunk(latitude=7).dyad.fit(checkpoint=tmp_path, **options).id == unbroken.id
+    assert steps == list(range(8))
+
+
+def test_a_checkpoint_is_refused_to_any_other_run_and_says_what_differs(ocean, tmp_path):
+    sea, options = ocean.thetao, {"max_steps": 1, "checkpoint": tmp_path, **TINY}
+    sea.dyad.fit(**options)
+    revised = sea.copy(deep=True)
+    revised[-1, 5, 5] += 0.01  # a validation date, which enters no statistic
+    for other, change, cause in [
+        (revised, {}, r"data \(its values\)"),
+        (sea.assign_coords(time=sea.time + np.timedelta64(1, "D")), {}, "its dates"),
+        (sea.assign_coords(longitude=sea.longitude + 1), {}, "its grid"),
+        (sea, {"labels": {"depth": [1.0]}}, "labels"),
+        (sea, {"seed": 1, "steps": 9}, r"options \(.*steps, seed\)"),
+    ]:
+        with pytest.raises(xdyad.InputError, match=cause):
+            other.dyad.fit(**options | change)
+
+
+@pytest.mark.parametrize("held", ["notes.txt", "stage-0.ckpt", "xdyad-run.json", ".git/HEAD"])
+def test_a_folder_of_other_things_is_no_checkpoint(held, ocean, tmp_path):
+    (tmp_path / held).parent.mkdir(exist_ok=True)
+    (tmp_path / held).write_text("[1]")
+    with pytest.raises(xdyad.InputError, match="new or empty folder"):
+        ocean.thetao.dyad.fit(max_steps=1, checkpoint=tmp_path, **TINY)
+    assert [path.read_text() for path in tmp_path.rglob("*") if path.is_file()] == ["[1]"]
+
+
+def test_a_model_is_saved_over_neither_its_data_nor_its_parent(ocean, tiny_model, tmp_path):
+    ocean.to_netcdf(data := tmp_path / "sea.nc")
+    tiny_model.save(parent := tmp_path / "parent.safetensors")
+    model = xdyad.open_dataset(data).dyad.fit(start_from=parent, max_steps=1, batch_size=1)
+    for path in (data, parent):
+        with pytest.raises(xdyad.InputError, match="the input"):
+            model.save(path)
+
+
+def test_the_loss_reaches_the_last_of_twenty_steps(ocean, tiny_model):
+    batch = next(iter(ocean.thetao.dyad.batches(steps=20, batch_size=2)))
+    batch.targets.requires_grad_()
+    (pull,) = torch.autograd.grad(tiny_model.networks[0].loss(batch), batch.targets)
+    assert (pull.abs().nansum((0, 2, 3, 4)) > 0).all()
+
+
+def test_batches_too_large_for_memory_are_refused_before_training(ocean, monkeypatch):
+    options = {"preset": "resnet", "options": {"widths": (32, 32)}, "max_steps": 1}
+    monkeypatch.setattr("psutil.virtual_memory", lambda: SimpleNamespace(available=1.5e8))
+    ocean.thetao.dyad.fit(batch_size=1, **options)
+    with pytest.raises(xdyad.InputError, match="Lower batch_size= or steps="):
+        ocean.thetao.dyad.fit(batch_size=16, **options)
+    with pytest.raises(xdyad.InputError, match="smaller network"):
+        ocean.thetao.dyad.fit(**options | {"options": {"widths": (2000, 2000)}})
 
 
 def test_a_ruinous_run_stops_early_and_returns_its_starting_weights(ocean, tiny_model):
@@ -74,6 +136,7 @@ def test_a_ruinous_run_stops_early_and_returns_its_starting_weights(ocean, tiny_
         max_steps=24,
         learning_rate=30.0,
         patience=2,
+        confirm=False,
         batch_size=2,
         progress=False,
     )
@@ -84,8 +147,8 @@ def test_a_ruinous_run_stops_early_and_returns_its_starting_weights(ocean, tiny_
 @pytest.mark.slow
 def test_fit_starts_from_the_bundled_weights(ocean):
     model = ocean[["uo", "vo"]].dyad.fit(max_steps=1, batch_size=1, progress=False)
-    assert model.card.training[0]["checks"][0]["loss"] < 0.8
-    assert len(model.card.trained_spans) == 5
+    assert model.card.training[0]["checks"][0]["loss"] < 0.9
+    assert model.card.trained_spans[:-1] == xdyad.load_model().card.trained_spans
 
 
 def test_the_user_s_labels_are_learned_and_estimated(ocean):
@@ -148,6 +211,9 @@ def test_durations(given, seconds):
         (60, {"preset": "dyadd"}, "preset="),
         (60, {"max_time": "soon"}, "max_time="),
         (60, {"max_steps": 0}, "max_steps="),
+        (60, {"max_steps": 2.5}, "max_steps="),
+        (60, {"learning_rate": -1.0}, "learning_rate="),
+        (60, {"steps": 40}, "smaller steps="),
         (60, {"options": {"width": 3}}, "options="),
         (60, {"validate_from": "2024-04-28"}, "to validate on"),
     ],

@@ -15,7 +15,7 @@ if TYPE_CHECKING:
     from xdyad.diagnostics.labels import OwnLabels
     from xdyad.models.file import Model
     from xdyad.training.batches import Batches
-    from xdyad.training.schedule import Duration
+    from xdyad.training.loop import Duration
 
 
 class TrainingMethods(Accessor):
@@ -58,7 +58,8 @@ class TrainingMethods(Accessor):
             until: The last date to use.
 
         Returns:
-            An iterable of `Batch`, with a length. Each batch holds one field, in standard units.
+            A torch `IterableDataset` of `Batch`, with a length. Each batch holds one field, in
+            standard units. For worker processes, use `DataLoader(batches, batch_size=None)`.
         """
         from xdyad.training.batches import batches
 
@@ -90,6 +91,7 @@ class TrainingMethods(Accessor):
         options: Mapping[str, Any] | None = None,
         start_from: Model | PathLike | None = "bundled",
         validate_from: Any = None,
+        confirm: bool = True,
         labels: OwnLabels | None = None,
         steps: int | None = None,
         batch_size: int | None = None,
@@ -108,19 +110,23 @@ class TrainingMethods(Accessor):
     ) -> Model:
         """Train on the earlier part of a record; keep the weights that do best on the later part.
 
-        The starting weights compete too, so the result is never worse there than they were.
+        Tuned weights are kept only if they also beat the starting ones, beyond chance, on the last
+        dates, which take no part in choosing them. `Model.summary()` gives that result.
 
         Args:
             max_time: A duration such as "10min", or seconds. With no `max_steps` either, five
                 minutes.
             max_steps: Optimiser steps. With a seed, a run on the CPU then repeats exactly.
             seed: Fixes the first weights and the order of batches.
-            preset: The kind of network: "dyad" (the default), "paper", "paper-unet" or a baseline.
+            preset: The kind of network: "dyad" (the default), "paper", "paper-unet", a baseline,
+                or a name from `xdyad.register_model`.
             options: Arguments of the preset's network, such as `{"widths": (16, 32, 48, 64)}`.
             start_from: A model, the path of one, or None for fresh weights. By default the bundled
                 model, unless `preset`, `options` or a time step other than a day rule it out.
-            validate_from: The first date to validate on; by default the last 15%, at most four
-                years.
+            validate_from: The first date to validate on; by default the last quarter when tuning,
+                else the last 15%, and at most four years.
+            confirm: When tuning, hold out the later two thirds of those dates to confirm the gain.
+                With False they all choose the weights, and the choice is kept.
             labels: Weak labels of your own, as for `labels()`.
             steps: The steps that the loss runs over; by default the preset's.
             batch_size: Windows in a batch; by default the preset's.
@@ -130,8 +136,9 @@ class TrainingMethods(Accessor):
             patience: Stop after this many validations with no gain; None for never.
             device: "cpu" or "cuda"; by default a GPU if there is one.
             devices: Train on this many at once. Lightning runs your script again for each.
-            checkpoint: A folder for the run's state. The same call resumes from it after a kill.
-            progress: Show a progress bar.
+            checkpoint: A new or empty folder for the run's state, which is saved every 20 s and on
+                SIGTERM or Ctrl-C. The same call on the same data resumes from it.
+            progress: Show a progress bar, on a terminal or in a notebook.
             variables: The variables or kinds to use; by default all that are recognised.
             names: Roles that recognition would miss, as for `standardize`.
             units: Real units where labels are wrong or absent, as for `standardize`.
@@ -149,6 +156,7 @@ class TrainingMethods(Accessor):
             options=options,
             start_from=start_from,
             validate_from=validate_from,
+            confirm=confirm,
             labels=labels,
             steps=steps,
             batch_size=batch_size,

@@ -5,6 +5,7 @@ from typing import Annotated
 
 import typer
 
+from xdyad._files import refuse_overwrite
 from xdyad.cli import options
 
 
@@ -20,7 +21,12 @@ def train(
         str, typer.Option(help="A model file, 'bundled', or 'scratch' for fresh weights.")
     ] = "bundled",
     validate_from: Annotated[str | None, typer.Option(help="The first validation date.")] = None,
-    seed: int = 0,
+    confirm: Annotated[
+        bool, typer.Option(help="Keep tuned weights only if held-out dates confirm their gain.")
+    ] = True,
+    steps: Annotated[int | None, typer.Option(help="Time steps that the loss runs over.")] = None,
+    batch_size: Annotated[int | None, typer.Option(help="Windows in a batch.")] = None,
+    seed: Annotated[int, typer.Option(help="Fixes the first weights and the batches.")] = 0,
     device: Annotated[str | None, typer.Option(help="cpu or cuda.")] = None,
     devices: Annotated[int, typer.Option(help="How many to train on at once.")] = 1,
     checkpoint: Annotated[
@@ -29,14 +35,19 @@ def train(
     reading: options.Reading,
 ) -> None:
     """Train a model on a record, and write it as one safetensors file."""
-    if output.suffix != ".safetensors" and output.exists():
+    if output.is_dir() or (output.suffix != ".safetensors" and output.exists()):
         raise typer.BadParameter(f"{output} exists and is no model file.", param_hint="--output")
-    model = reading.open(source).dyad.fit(
+    ds = reading.open(source)
+    refuse_overwrite(output, ds, None if start_from in ("bundled", "scratch") else start_from)
+    model = ds.dyad.fit(
         max_time=max_time,
         max_steps=max_steps,
         preset=preset,
         start_from=None if start_from == "scratch" else start_from,
         validate_from=validate_from,
+        confirm=confirm,
+        steps=steps,
+        batch_size=batch_size,
         seed=seed,
         device=device,
         devices=devices,
@@ -44,8 +55,4 @@ def train(
         **reading.hints,
     )
     model.save(output)
-    stage = model.card.training[-1]
-    typer.echo(
-        f"Wrote {output}. Validation RMSE over persistence's: {stage['best_loss']:.3f}, "
-        f"from {stage['checks'][0]['loss']:.3f} at the start."
-    )
+    typer.echo(f"Wrote {output}.\n{model.summary()}")

@@ -1,12 +1,14 @@
 """Networks with their card, and the safetensors file that holds both."""
 
 import hashlib
+import inspect
 import json
 import os
 import reprlib
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from functools import cache, cached_property
 from pathlib import Path
+from typing import Any
 
 import torch
 from pydantic import ValidationError
@@ -14,12 +16,12 @@ from safetensors import SafetensorError, safe_open
 from safetensors.torch import save_file
 from torch import nn
 
-from xdyad._files import PathLike, refuse_later_format, whole_file
+from xdyad._files import PathLike, refuse_later_format, refuse_overwrite, sources_of, whole_file
 from xdyad.diagnostics.baselines import BASELINES
 from xdyad.errors import ModelError
 from xdyad.models.base import Network
 from xdyad.models.card import FORMAT_VERSION, Architecture, Card
-from xdyad.models.registry import PRESETS
+from xdyad.models.registry import BUILT_IN, PRESETS
 from xdyad.record.record import Field
 
 BUNDLED = Path(__file__).with_name("bundled.safetensors")
@@ -33,10 +35,11 @@ class Model:
         card: Its architecture, variables, units, time step, cell size, statistics, training dates
             and sources.
         networks: One network for all fields, or one for each where the preset needs that.
+        read_from: The files that it was loaded or trained from, which `save` will not replace.
     """
 
-    def __init__(self, card: Card, networks: list[Network]) -> None:
-        self.card = card
+    def __init__(self, card: Card, networks: list[Network], read_from: Sequence[str] = ()) -> None:
+        self.card, self.read_from = card, list(read_from)
         self.networks = nn.ModuleList(networks).eval()
 
     def __repr__(self) -> str:
@@ -49,13 +52,23 @@ class Model:
         """The model's name and a hash of its weights, as forecasts record it."""
         digest = hashlib.sha256()
         for tensor in self._tensors().values():
-            digest.update(tensor.numpy().tobytes())
+            digest.update(tensor.flatten().view(torch.uint8).numpy().tobytes())
         return f"{self.card.name}-{digest.hexdigest()[:12]}"
 
     @property
     def is_bundled(self) -> bool:
         """Whether this is the very object that `model=None` stands for."""
         return self.card.name == "bundled" and self is bundled_model()
+
+    def summary(self) -> str:
+        """What the last `fit` gained, for each network, as RMSE over that of persistence."""
+        last = {stage.get("network"): stage for stage in self.card.training}
+        return "\n".join(
+            f"{', '.join(name for v in self.card.variables if v.network == at for name in v.names)}"
+            f": {_gain(stage)}"
+            for at, stage in last.items()
+            if at is not None and (stage["checks"] or "holdout" in stage)
+        )
 
     def network_for(self, field: Field) -> Network:
         """The network that serves this field."""
@@ -69,8 +82,9 @@ class Model:
 
     def save(self, path: PathLike, half: bool = False) -> None:
         """Write one safetensors file; `half` rounds the weights to 16 bits to halve its size."""
-        tensors = {
-            name: tensor.half() if half and tensor.is_floating_point() else tensor
+        refuse_overwrite(path, self.read_from)
+        tensors = {  # copies, since safetensors refuses weights that are tied
+            name: tensor.half() if half and tensor.is_floating_point() else tensor.clone()
             for name, tensor in self._tensors().items()
         }
         with whole_file(path) as scratch:
@@ -90,17 +104,38 @@ class Model:
         }
 
 
-def build_network(architecture: Architecture) -> Network:
-    """An untrained network, laid out for fast convolutions."""
-    make: Callable[..., Network] = PRESETS[architecture.preset].network
-    network = make(
-        components=architecture.components,
-        labels=len(architecture.labels.names),
-        **architecture.options,
+def _gain(stage: dict[str, Any]) -> str:
+    if (holdout := stage.get("holdout")) is None:
+        return (
+            f"RMSE over persistence's is {stage['best_loss']:.3f}, from "
+            f"{stage['checks'][0]['loss']:.3f}, on the validation dates that chose the weights."
+        )
+    if "before" not in holdout:
+        return "the record is too short to confirm a gain, so the starting weights are kept."
+    dates = f"{holdout['first']} to {holdout['last']}, dates that did not choose the weights"
+    if holdout["kept"]:
+        return (
+            f"RMSE over persistence's is {holdout['after']:.3f}, from {holdout['before']:.3f}, "
+            f"on {dates}."
+        )
+    return (
+        f"tuning gained nothing beyond chance, so the starting weights are kept. Their RMSE over "
+        f"persistence's is {holdout['before']:.3f} on {dates}."
     )
-    for layer in network.modules():
-        if isinstance(layer, nn.Conv2d):
-            layer.to(memory_format=torch.channels_last)  # type: ignore[call-overload]
+
+
+def build_network(architecture: Architecture) -> Network:
+    """An untrained network."""
+    make: Callable[..., Network] = PRESETS[architecture.preset].network
+    sizes = {"components": architecture.components, "labels": len(architecture.labels.names)}
+    takes = inspect.signature(make).parameters
+    if all(each.kind is not each.VAR_KEYWORD for each in takes.values()):
+        sizes = {name: size for name, size in sizes.items() if name in takes}
+    network = make(**sizes, **architecture.options)
+    if architecture.preset in BUILT_IN:  # faster, but it would break a `view` in a user's code
+        for layer in network.modules():
+            if isinstance(layer, nn.Conv2d):
+                layer.to(memory_format=torch.channels_last)  # type: ignore[call-overload]
     return network
 
 
@@ -112,15 +147,23 @@ def load_model(path: PathLike | None = None) -> Model:
     path = BUNDLED if path is None else Path(path).expanduser()
     if not path.is_file():
         raise ModelError(f"There is no model file at {path}. Write one with model.save(path).")
+    own: list[str] = []
     try:
         with safe_open(path, "pt") as file:
             card = _read_card(path, (file.metadata() or {})[_CARD_KEY])
             tensors = {name: file.get_tensor(name) for name in file.keys()}  # noqa: SIM118
-        with torch.random.fork_rng([]):
-            model = Model(card, [build_network(each) for each in card.architectures])
-        model.networks.load_state_dict(tensors)
         if not all(tensor.isfinite().all() for tensor in tensors.values()):
             raise ValueError("some weights are not finite")
+        own = [each.preset for each in card.architectures if each.preset not in BUILT_IN]
+        if unknown := [preset for preset in own if preset not in PRESETS]:
+            raise ModelError(
+                f"{path} holds the preset {unknown[0]!r}, which is not registered. Call "
+                f"xdyad.register_model({unknown[0]!r}, ItsNetwork) first; or, if a later release "
+                "wrote it, upgrade xdyad."
+            )
+        with torch.random.fork_rng([]):
+            model = Model(card, [*map(build_network, card.architectures)], sources_of(path))
+        model.networks.load_state_dict(tensors)
     except (
         SafetensorError,
         ValidationError,
@@ -129,6 +172,11 @@ def load_model(path: PathLike | None = None) -> Model:
         ValueError,
         RuntimeError,
     ) as error:
+        if own:
+            raise ModelError(
+                f"{path} does not fit the class that is registered as {own[0]!r}. Register the "
+                f"one that it was trained with. {error}"
+            ) from error
         raise ModelError(
             f"{path} is damaged, or is no xdyad model ({str(error).splitlines()[0]}). Copy it "
             "again, or write a new one with model.save(path)."

@@ -4,6 +4,8 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field
 from typing import Any
 
+from xdyad._arguments import check_whole
+from xdyad.errors import InputError
 from xdyad.models.base import Network
 from xdyad.models.dyad_v1 import DyAdV1
 from xdyad.models.paper.advective import AdvectiveDyAd
@@ -50,3 +52,39 @@ PRESETS = {
     "maml": Preset(MAML),
     "fno": Preset(FNO),
 }
+BUILT_IN = frozenset(PRESETS)
+
+
+def register_model(
+    name: str,
+    network: type[Network],
+    *,
+    options: Mapping[str, Any] | None = None,
+    steps: int = Preset.steps,
+    batch_size: int = Preset.batch_size,
+    learning_rate: float = Preset.learning_rate,
+    weight_decay: float = Preset.weight_decay,
+) -> None:
+    """Add a preset of your own, which `fit(preset=name)` trains and `load_model` opens.
+
+    A model file holds weights and no code, so a program that opens one must register it too.
+
+    Args:
+        name: The preset's name. A second call with it replaces the first.
+        network: A subclass of `xdyad.Network`. It is built with those of the keywords `components`
+            (2 for currents, else 1) and `labels` (how many) that it takes, and with its options.
+        options: Defaults for `fit(options=)`. They are stored with the weights, as JSON.
+        steps: By default, the steps that the training loss runs over.
+        batch_size: By default, the windows in a batch.
+        learning_rate: By default, its peak.
+        weight_decay: AdamW's.
+    """
+    if not isinstance(name, str) or not name or name in {*BUILT_IN, "bundled"}:
+        raise InputError(f"A preset needs a name that xdyad does not use; found {name!r}.")
+    if not (isinstance(network, type) and issubclass(network, Network)):
+        raise InputError(
+            "register_model takes a subclass of xdyad.Network, the class itself. A trained "
+            "torch module needs no registering: pass it as forecast(model=module)."
+        )
+    check_whole(1, steps=steps, batch_size=batch_size)
+    PRESETS[name] = Preset(network, options or {}, steps, batch_size, learning_rate, weight_decay)

@@ -12,8 +12,10 @@ from typing import Any
 import numpy as np
 import torch
 import xarray as xr
+from torch.utils.data import IterableDataset, get_worker_info
 
 from xdyad._arguments import check_whole
+from xdyad._dask import refuse_too_large
 from xdyad._threads import map_ahead
 from xdyad.diagnostics.climatology import RunningClimatology
 from xdyad.diagnostics.labels import OwnLabels, own_labels, seasons
@@ -23,8 +25,15 @@ from xdyad.models.base import Batch
 from xdyad.models.windows import conditioning
 from xdyad.record.record import Field, Record
 from xdyad.record.standardize import as_record
-from xdyad.training.blocks import Blocks, Layout, WindowView
-from xdyad.training.survey import LABEL_NAMES, Moments
+from xdyad.training.sampling import (
+    BLOCK,
+    LABEL_NAMES,
+    POOL,
+    Moments,
+    Sampler,
+    WindowShape,
+    WindowView,
+)
 
 SMALL_RECORD = 2**26
 """Bytes. A record no larger than a pool of blocks is read once, not once an epoch."""
@@ -47,9 +56,10 @@ def batches(
     **reading: Any,
 ) -> Batches:
     """See `DyadAccessor.batches`."""
-    record = as_record(ds, **reading)
+    levels = level_records(ds, **reading)
+    record = levels[0]
     result = Batches(
-        record,
+        levels,
         history=history,
         steps=steps,
         batch_size=batch_size,
@@ -69,13 +79,34 @@ def batches(
     return result
 
 
-class Batches:
-    """The windows of a sea, in batches of one field each. Each `iter()` is the next epoch.
+def level_records(ds: xr.Dataset, **reading: Any) -> list[Record]:
+    """The record at each depth that is asked for. Fields without depth are in the first alone."""
+    levels = [as_record(ds, **reading)]
+    if sum(level.data.nbytes for level in levels) > SMALL_RECORD:
+        return levels
+    return [replace(level, data=level.data.compute()) for level in levels]
+
+
+def fields_of(levels: Sequence[Record]) -> list[Field]:
+    return list(dict.fromkeys(field for level in levels for field in level.fields))
+
+
+def climatologies_of(levels: Sequence[Record]) -> dict[Field, list[RunningClimatology]]:
+    """Of each field, at each level that has it. Nothing is read until they are used."""
+    return {
+        field: [RunningClimatology(level, field) for level in levels if field in level.fields]
+        for field in fields_of(levels)
+    }
+
+
+class Batches(IterableDataset[Batch]):
+    """The windows of a record, in batches of one field each. Each `iter()` is the next epoch.
 
     No window spans a missing frame, or one in which its tile is blank. Cells under cloud stay NaN.
+    In a `DataLoader(batches, batch_size=None)`, the workers share each epoch between them.
 
     Args:
-        record: The record.
+        levels: The record at each depth. A tile is another task at each.
         fields: The fields to use; by default all.
         history: Frames that a window shows.
         steps: Frames that follow it, as targets.
@@ -84,9 +115,8 @@ class Batches:
         fewest: The shortest history allowed where a record begins or resumes; NaN comes before it.
         span: The positions [first, stop) that may be targets. Statistics and labels come from
             these alone, but histories may reach back before them.
-        normals: Whether windows carry the climatology known at their start, or each field's
-            `RunningClimatology`, to share them between spans.
-        leads: Steps that the normals reach ahead; by default `steps`.
+        climatologies: From `climatologies_of`; each window then holds the normal of its start.
+        leads: Steps that the normal reaches ahead; by default `steps`.
         labels: The user's labels, in place of `LABEL_NAMES`.
         shuffle: Mix tiles and dates, keeping a few windows of a tile together.
         seed: With the epoch's number, fixes the order.
@@ -101,7 +131,7 @@ class Batches:
 
     def __init__(
         self,
-        record: Record,
+        levels: Sequence[Record],
         fields: Sequence[Field] | None = None,
         *,
         history: int,
@@ -110,7 +140,7 @@ class Batches:
         lookback: int = 0,
         fewest: int | None = None,
         span: tuple[int, int] | None = None,
-        climatology: bool | Mapping[Field, RunningClimatology] = False,
+        climatologies: Mapping[Field, Sequence[RunningClimatology]] | None = None,
         leads: int | None = None,
         labels: OwnLabels | None = None,
         shuffle: bool = True,
@@ -121,44 +151,50 @@ class Batches:
         check_whole(1, history=history, steps=steps, batch_size=batch_size, stride=stride)
         check_whole(0, lookback=lookback, seed=seed)
         fewest = min(fewest or history, history)
-        self._layout = Layout(history, fewest, lookback, steps, leads or steps, stride, size)
+        self._shape = WindowShape(history, fewest, lookback, steps, leads or steps, size)
         self._batch_size, self._shard = batch_size, (0, 1)
         self._seed, self._epochs = seed if shuffle else None, 0
-        fields = fields or record.fields
-        if record.data.nbytes <= SMALL_RECORD:
-            record = replace(record, data=record.data.compute())
-        if not isinstance(climatology, Mapping):
-            climatology = {
-                field: RunningClimatology(record, field) for field in fields if climatology
-            }
+        record, fields = levels[0], fields or fields_of(levels)
+        span = span or (0, record.position() + 1)
 
-        # Every place is surveyed, because the sea's mask comes from dates outside the span.
+        # Every place is read, because the sea's mask comes from dates outside the span.
         everywhere = np.ones((record.tasks, *record.grid.shape), bool)
         self._corners = tile_corners(everywhere, size, periodic=record.grid.periodic)
+        self._refuse_too_large(fields, len(levels) * len(self._corners), span[1] - span[0])
         named = record_corners(record, size)
         self._tasks = _tile_numbers(self._corners, named)
         own = None if labels is None else own_labels(record, named, labels)
-        span = span or (0, record.position() + 1)
-        self._blocks = [
-            Blocks(record, field, self._corners, self._layout, span, climatology.get(field))
+        self._samplers = [
+            Sampler(
+                [level for level in levels if field in level.fields],
+                field,
+                self._corners,
+                self._shape,
+                span,
+                climatologies[field] if climatologies else (),
+            ).strided(stride)
             for field in fields
         ]
-        self.statistics = {blocks.field: blocks.survey.moments for blocks in self._blocks}
+        self.statistics = {sampler.field: sampler.moments for sampler in self._samplers}
 
         self.label_names = LABEL_NAMES if own is None else tuple(own)
-        self._labels = [blocks.survey.labels for blocks in self._blocks]
         if own is not None:
             table = np.full((len(self._corners), len(own)), np.nan, np.float32)
             table[: len(named)] = np.reshape(list(own.values()), (len(own), len(named))).T
-            self._labels = [table[self._tasks]] * len(fields)
-        self.label_statistics = Moments.of(np.concatenate(self._labels))
+            for sampler in self._samplers:
+                sampler.labels = np.tile(table[self._tasks], (len(sampler.levels), 1))
+        self.label_statistics = Moments.of(np.concatenate([s.labels for s in self._samplers]))
 
     def __len__(self) -> int:
-        return sum(map(self._turns, self._blocks))
+        return sum(map(self._turns, self._samplers))
 
     def __iter__(self) -> Iterator[Batch]:
         self._epochs += 1
-        return self.epoch(self._epochs - 1)
+        if (worker := get_worker_info()) is None:
+            return self.epoch(self._epochs - 1)
+        # A new worker's copy has counted no epochs, but the loader seeds each epoch anew.
+        number = self._epochs + worker.seed - worker.id
+        return self.epoch(number, worker=(worker.id, worker.num_workers))
 
     def __repr__(self) -> str:
         names = ", ".join(field.label for field in self.statistics)
@@ -167,13 +203,7 @@ class Batches:
     @property
     def windows(self) -> int:
         """How many there are in an epoch, over all ranks."""
-        return sum(map(len, self._blocks))
-
-    def strided(self, stride: int) -> Batches:
-        """Every n-th of each tile's windows instead. The record is not read again."""
-        other = copy(self)
-        other._blocks = [blocks.strided(stride) for blocks in self._blocks]
-        return other
+        return sum(map(len, self._samplers))
 
     def sharded(self, rank: int, world: int) -> Batches:
         """One process's share.
@@ -185,51 +215,81 @@ class Batches:
         other._shard = rank, world
         return other
 
-    def epoch(self, number: int, skip: int = 0) -> Iterator[Batch]:
-        """The batches of one epoch, always in the same order, less the first `skip`."""
-        turns = np.repeat(np.arange(len(self._blocks)), list(map(self._turns, self._blocks)))
+    def epoch(
+        self, number: int, skip: int = 0, worker: tuple[int, int] = (0, 1)
+    ) -> Iterator[Batch]:
+        """The batches of one epoch, always in the same order, less the first `skip`.
+
+        With `worker=(i, n)`, only the i-th of n shares that together make the epoch.
+        """
+        counts = np.array(list(map(self._turns, self._samplers)))
+        first, stop = (counts * share // worker[1] for share in (worker[0], worker[0] + 1))
+        turns = np.repeat(np.arange(len(counts)), stop - first)
         if self._seed is not None:
             np.random.default_rng([self._seed, number]).shuffle(turns)
-        done = np.bincount(turns[:skip], minlength=len(self._blocks)).tolist()
-        streams = [self._stream(index, number, first) for index, first in enumerate(done)]
-        chosen = ((index, next(streams[index])) for index in turns[skip:].tolist())
+        first += np.bincount(turns[:skip], minlength=len(counts))
+        streams = [self._stream(index, number, done) for index, done in enumerate(first.tolist())]
+        chosen = ((self._samplers[index], next(streams[index])) for index in turns[skip:].tolist())
         return map_ahead(lambda each: self._batch(*each), chosen, _STACKING_THREADS, ahead=1)
 
-    def _turns(self, blocks: Blocks) -> int:
-        return math.ceil(len(blocks) / (self._batch_size * self._shard[1]))
+    def sample(self, count: int) -> list[tuple[Batch, np.ndarray]]:
+        """A fixed sample of about `count` windows, over all dates and fields.
+
+        Each batch comes with (window, 3): its field's number, the record's task and the start.
+        """
+        sample = []
+        for number, whole in enumerate(self._samplers):
+            sampler = whole.sample(math.ceil(count / len(self._samplers)))
+            windows = sampler.windows(None, 1, 0)
+            while some := list(islice(windows, self._batch_size)):
+                tasks = self._corners[[view.tile % len(self._corners) for view in some], 0]
+                keys = np.broadcast_arrays(number, tasks, [view.start for view in some])
+                sample.append((self._batch(sampler, some), np.stack(keys, 1)))
+        return sample
+
+    def _refuse_too_large(self, fields: Sequence[Field], tiles: int, frames: int) -> None:
+        """Each field holds two pools of blocks, and three batches are in hand at a time."""
+        shape = self._shape
+        window = min(shape.past + shape.steps, shape.past + frames)
+        pools = min(2 * max(POOL, BLOCK + window), tiles * (frames + window))
+        batch = window * min(self._batch_size, tiles * max(frames - window, 1))
+        components = [len(field.names) for field in fields]
+        refuse_too_large(
+            4 * int(shape.size) ** 2 * (pools * sum(components) + 3 * batch * max(components)),
+            "Lower batch_size=, or ask for smaller windows.",
+        )
+
+    def _turns(self, sampler: Sampler) -> int:
+        return math.ceil(len(sampler) / (self._batch_size * self._shard[1]))
 
     def _stream(self, index: int, epoch: int, skip: int) -> Iterator[list[WindowView]]:
         """The windows of each of a field's batches, from this rank's first on, and round again."""
-        blocks = self._blocks[index]
+        sampler = self._samplers[index]
         seed = None if self._seed is None else [self._seed, epoch, index + 1]
-        count = math.ceil(len(blocks) / self._batch_size)
-        first = (self._shard[0] * self._turns(blocks) + skip) % count
+        count = math.ceil(len(sampler) / self._batch_size)
+        first = (self._shard[0] * self._turns(sampler) + skip) % count
         together = min(max(self._batch_size // 4, 2), 4)
         while True:
-            windows = blocks.windows(seed, together, first * self._batch_size)
-            while cuts := list(islice(windows, self._batch_size)):
-                yield cuts
+            windows = sampler.windows(seed, together, first * self._batch_size)
+            while some := list(islice(windows, self._batch_size)):
+                yield some
             first = 0
 
-    def _batch(self, index: int, cuts: list[WindowView]) -> Batch:
-        blocks, labels = self._blocks[index], self._labels[index]
-        tile, start, frames, targets, normal = zip(*cuts, strict=True)
-        tiles, starts, layout = np.array(tile), np.array(start), self._layout
+    def _batch(self, sampler: Sampler, views: list[WindowView]) -> Batch:
+        tile, start, frames, targets, normal = zip(*views, strict=True)
+        tiles, starts, record = np.array(tile), np.array(start), sampler.levels[0]
+        level, place = np.divmod(tiles, len(self._corners))
+        climatology = next(iter(sampler.climatologies), None)
         facts = conditioning(
-            blocks.record,
-            blocks.field,
-            self._corners[tiles],
-            starts,
-            blocks.climatology,
-            layout.size,
+            record, sampler.field, self._corners[place], starts, climatology, self._shape.size
         )
-        known = None if blocks.climatology is None else _stacked(normal)
+        known = None if climatology is None else _stacked(normal)
         return Batch(
-            facts.window(_stacked(frames), known, layout.leads),
+            facts.window(_stacked(frames), known, self._shape.leads),
             _stacked(targets),
-            torch.from_numpy(labels[tiles]),
-            torch.from_numpy(seasons(blocks.record, starts, facts.latitude)).long(),
-            torch.from_numpy(self._tasks[tiles]),
+            torch.from_numpy(sampler.labels[tiles]),
+            torch.from_numpy(seasons(record, starts, facts.latitude)).long(),
+            torch.from_numpy(self._tasks[place] + level * len(self._corners)),
         )
 
 

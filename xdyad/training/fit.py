@@ -1,33 +1,54 @@
 """`fit`: from a record to a trained model."""
 
-import hashlib
+import json
 import time
-from collections.abc import Iterator, Mapping
-from dataclasses import asdict, replace
+import zlib
+from collections.abc import Iterator, Mapping, Sequence
+from copy import deepcopy
+from dataclasses import asdict, dataclass, replace
+from functools import partial
+from itertools import count, product
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Any
 
+import numpy as np
+import torch
 import xarray as xr
 
 from xdyad._arguments import check_whole
-from xdyad._files import PathLike, whole_file
-from xdyad.diagnostics.labels import OwnLabels
+from xdyad._files import PathLike, redact, refuse_overwrite, sources_of, whole_file
+from xdyad.diagnostics.labels import OwnLabels, own_labels
+from xdyad.diagnostics.tiles import record_corners
 from xdyad.errors import InputError
-from xdyad.models.base import Network
-from xdyad.models.card import Architecture, Card, Span, Variable
+from xdyad.models.base import Batch, Network, Stage
+from xdyad.models.card import Architecture, Card, Labels, Span, Variable
 from xdyad.models.device import choose_device
 from xdyad.models.file import Model
 from xdyad.models.registry import PRESETS
-from xdyad.record.record import Record
-from xdyad.record.standardize import as_record
-from xdyad.training.beginning import choose_parent, first_network, outline
-from xdyad.training.course import Course
-from xdyad.training.schedule import Duration, Schedule, to_seconds
-from xdyad.training.split import first_validation_target
+from xdyad.record.record import Field, Record, row_pieces, time_pieces
+from xdyad.training.batches import Batches, climatologies_of, fields_of, level_records
+from xdyad.training.initial import choose_parent, initial_network, try_one_window
+from xdyad.training.loop import Duration, History, Schedule, StreamStart, to_seconds, train
+from xdyad.training.sampling import LABEL_NAMES
+from xdyad.training.validation import (
+    Sample,
+    judge_gain,
+    keys_of,
+    on_device,
+    relative_rmse,
+    split_dates,
+    squared_errors,
+)
 
 DEFAULT_TIME = "5min"
-_TUNING_RATE = 0.1
-"""The share of a preset's learning rate that suits weights which are already trained."""
+_TUNING_RATE, _TUNING_AVERAGE = 0.1, 0.995
+"""For weights that are already trained: the share of a preset's learning rate, and the decay of
+the weights' running mean if it has one."""
+_CHECKS = 8
+_HOLDOUT_TIME = 0.08
+# A guess, for a budget in seconds: windows that the default network trains on in a second.
+_WINDOWS_A_SECOND = {False: 12, True: 300}
+_RUN_FILE = "xdyad-run.json"
 
 
 def fit(
@@ -40,6 +61,7 @@ def fit(
     options: Mapping[str, Any] | None = None,
     start_from: Model | PathLike | None = "bundled",
     validate_from: Any = None,
+    confirm: bool = True,
     labels: OwnLabels | None = None,
     steps: int | None = None,
     batch_size: int | None = None,
@@ -55,59 +77,206 @@ def fit(
     """See `DyadAccessor.fit`."""
     began = time.monotonic()
     choose_device(device)
-    record = as_record(ds, **reading)
-    preset, parent = choose_parent(record, preset, options, start_from)
-    settings = PRESETS[preset]
+    levels = level_records(ds, **reading)
+    preset, parent = choose_parent(levels[0], preset, options, start_from)
+    settings, confirm = PRESETS[preset], confirm and parent is not None
     steps = settings.steps if steps is None else steps
     batch_size = settings.batch_size if batch_size is None else batch_size
-    check_whole(1, steps=steps, devices=devices)
+    check_whole(1, steps=steps, batch_size=batch_size)
+    check_whole(0, seed=seed)
     if max_time is None and max_steps is None:
         max_time = DEFAULT_TIME
+    if learning_rate is None:
+        learning_rate = settings.learning_rate * (_TUNING_RATE if parent else 1)
     budget = Schedule(
         max_steps,
-        None if max_time is None else to_seconds(max_time),
-        learning_rate=learning_rate or settings.learning_rate * (_TUNING_RATE if parent else 1),
+        None if max_time is None else to_seconds(max_time) * (1 - _HOLDOUT_TIME * confirm),
+        learning_rate=learning_rate,
         weight_decay=settings.weight_decay,
         muon=settings.muon if muon is None else muon,
-        average=settings.average,
+        average=_TUNING_AVERAGE if parent and settings.average else settings.average,
         patience=patience,
         seed=seed,
         device=device,
         devices=devices,
         progress="training" if progress else None,
     )
+    sources = sources_of(ds, parent.read_from if parent else None)
+    refuse_overwrite(checkpoint, sources)
 
-    pupils = []
-    for fields in [record.fields] if settings.network.universal else [(f,) for f in record.fields]:
-        own_options = parent.architecture_for(fields[0]).options if parent else options
-        architecture, shape = outline(preset, own_options, fields[0])
-        cut = first_validation_target(record, shape.fewest, steps, validate_from)
-        course = Course(record, fields, shape, cut, steps, batch_size, labels, seed)
-        pupils.append(_Pupil(course, *first_network(architecture, course.training, parent, seed)))
+    own = None if labels is None else own_labels(levels[0], record_corners(levels[0]), labels)
+    request = _Request(levels, own, steps, batch_size, validate_from, confirm, budget)
+    fields = fields_of(levels)
+    runs = [
+        _Run(
+            request,
+            some,
+            *initial_network(preset, options, some[0], request.label_names, parent, seed),
+            fresh=not parent,
+        )
+        for some in ([fields] if settings.network.universal else [[field] for field in fields])
+    ]
+    card = _card(ds, levels, preset, runs, parent)
+    folder = None if checkpoint is None else _claim(checkpoint, _identity(request, runs, parent))
+    card.training = list(_stages(runs, budget, folder, spent=time.monotonic() - began))
+    if confirm:
+        for index, run in enumerate(runs):
+            run.confirm([stage for stage in card.training if stage["network"] == index])
+    return Model(card, [run.network for run in runs], read_from=sources)
 
-    card = _card(ds, record, preset, pupils, parent)
-    folder = _claimed(checkpoint, card, budget, steps, batch_size, cut, parent and parent.id)
-    card.training = list(_stages(pupils, budget, folder, spent=time.monotonic() - began))
-    return Model(card, [pupil.network for pupil in pupils])
+
+@dataclass
+class _Request:
+    """What the networks of one call share."""
+
+    levels: list[Record]
+    labels: dict[str, np.ndarray] | None
+    steps: int
+    batch_size: int
+    validate_from: Any
+    confirm: bool
+    budget: Schedule
+
+    @property
+    def label_names(self) -> Sequence[str]:
+        return LABEL_NAMES if self.labels is None else list(self.labels)
+
+    def sample_size(self, share: float, stages: int) -> int:
+        """So many windows are this share of those trained on, or a few more in a short run."""
+        budget, on_gpu = self.budget, choose_device(self.budget.device).type == "cuda"
+        windows = min(
+            (budget.max_steps or np.inf) * self.batch_size,
+            (budget.max_seconds or np.inf) * _WINDOWS_A_SECOND[on_gpu],
+        )
+        return int(np.clip(windows * share, np.clip(windows / 4 / stages, 1, 8), 192))
 
 
-class _Pupil(NamedTuple):
-    course: Course
-    architecture: Architecture
-    network: Network
+class _Run:
+    """One network, with its windows for training, for validation and of the holdout."""
+
+    def __init__(
+        self,
+        request: _Request,
+        fields: Sequence[Field],
+        architecture: Architecture,
+        network: Network,
+        fresh: bool,
+    ) -> None:
+        self.request, self.architecture, self.network = request, architecture, network
+        fewest, steps = min(network.fewest, network.history), request.steps
+        self.split = split_dates(
+            request.levels[0], fewest, steps, request.validate_from, request.confirm
+        )
+        self._batches = partial(
+            Batches,
+            request.levels,
+            fields,
+            history=network.history,
+            steps=steps,
+            batch_size=request.batch_size,
+            lookback=network.lookback,
+            fewest=fewest,
+            climatologies=climatologies_of(request.levels) if network.universal else None,
+            leads=network.leads(steps),
+            labels=request.labels,
+            seed=request.budget.seed,
+        )
+        self.training = self._batches(span=self.split.training)
+        validation = self._batches(span=self.split.validation)
+        for purpose, batches in {"learn from": self.training, "validate on": validation}.items():
+            if not batches.windows:
+                raise InputError(
+                    f"Too few frames to {purpose}: no {fewest} + {steps} frames in a row end in "
+                    "that part of the record. Give a longer record, a smaller steps=, or another "
+                    "validate_from=."
+                )
+        if not architecture.labels.mean:
+            mean, std = (part.tolist() for part in self.training.label_statistics)
+            architecture.labels = Labels(names=architecture.labels.names, mean=mean, std=std)
+        if fresh and not network.universal:
+            moments = self.training.statistics[fields[0]]
+            for buffer, values in zip((network.mean, network.std), moments, strict=True):
+                buffer.copy_(torch.as_tensor(values).view_as(buffer))
+        self._initial = deepcopy(network.state_dict()) if request.confirm else {}
+        self._validation = self._sample(validation, share=0.1 / _CHECKS)
+        # A GPU reports a lack of memory at once, where a CPU's process would be killed.
+        on_cpu = choose_device(request.budget.device).type == "cpu"
+        held = min(request.batch_size, self.training.windows) if on_cpu else 0
+        try_one_window(network, architecture.preset, self._validation[0][0], held)
+
+    def train(self, stage: Stage, schedule: Schedule) -> History:
+        """Run one stage. Weights that arrive frozen stay frozen."""
+        free = {name: w for name, w in self.network.named_parameters() if w.requires_grad}
+        frozen = [weight for name, weight in free.items() if not stage.trains(name)]
+        if len(frozen) == len(free):
+            return History(finished=True)
+
+        def stream(place: StreamStart) -> Iterator[Batch]:
+            batches = self.training.sharded(place.rank, place.world)
+            first, skip = divmod(place.step, len(batches))
+            for epoch in count(first):
+                for batch in batches.epoch(epoch, skip if epoch == first else 0):
+                    yield self._standardised(batch)._replace(
+                        targets=batch.targets[:, : stage.steps]
+                    )
+
+        for weight in frozen:
+            weight.requires_grad_(False)
+        schedule = replace(
+            schedule,
+            checks=min(_CHECKS, (schedule.max_steps or 4 * _CHECKS) // 4),
+            check_every=max(4 * len(self.training), 200),
+        )
+        history = train(self.network, stage.loss, stream, partial(self._validate, stage), schedule)
+        for weight in frozen:
+            weight.requires_grad_(True)
+        return history
+
+    def confirm(self, stages: list[dict[str, Any]]) -> None:
+        """Go back to the initial weights unless the holdout shows a gain; note it in `stages`."""
+        request, network, verdict = self.request, self.network, {"kept": False}
+        holdout = self.split.holdout and self._sample(self._batches(span=self.split.holdout), 0.05)
+        tuned = deepcopy(network.state_dict())
+        if holdout:
+            before = after = squared_errors(
+                network.to(choose_device(request.budget.device)), holdout
+            )
+            if any(stage["best_step"] for stage in stages):
+                network.load_state_dict(self._initial)
+                before = squared_errors(network, holdout)
+            verdict = judge_gain(before, after, keys_of(holdout), request.levels[0], request.steps)
+        network.cpu().load_state_dict(tuned if verdict["kept"] else self._initial)
+        stages[-1]["holdout"] = verdict
+        for stage in stages:
+            if stage["checks"] and not verdict["kept"]:
+                stage.update(best_step=0, best_loss=stage["checks"][0]["loss"])
+
+    def _sample(self, batches: Batches, share: float) -> Sample:
+        sample = batches.sample(self.request.sample_size(share, len(self.network.stages())))
+        return [(self._standardised(batch), keys) for batch, keys in sample]
+
+    def _standardised(self, batch: Batch) -> Batch:
+        labels = self.architecture.labels
+        mean, std = (batch.labels.new_tensor(part) for part in (labels.mean, labels.std))
+        return batch._replace(labels=(batch.labels - mean) / std)
+
+    def _validate(self, stage: Stage) -> dict[str, float]:
+        sample, device = self._validation, self.network.mean.device
+        if stage.forecasts:
+            return {"loss": relative_rmse(squared_errors(self.network, sample), keys_of(sample)[0])}
+        return {
+            "loss": np.mean([stage.loss(on_device(b, device)).item() for b, _ in sample]).item()
+        }
 
 
 def _stages(
-    pupils: list[_Pupil], budget: Schedule, folder: Path | None, spent: float
+    runs: list[_Run], budget: Schedule, folder: Path | None, spent: float
 ) -> Iterator[dict[str, Any]]:
     """Run each network's stages in turn, each on its share of what is left of the budget."""
-    stages = [
-        (index, stage) for index, pupil in enumerate(pupils) for stage in pupil.network.stages()
-    ]
-    shares = [stage.share for _, stage in stages]
+    stages = [(index, stage) for index, run in enumerate(runs) for stage in run.network.stages()]
     steps, seconds, given = budget.max_steps, budget.max_seconds, 0
     for turn, (index, stage) in enumerate(stages):
-        share = shares[turn] / sum(shares[turn:])
+        share = stage.share / sum(later.share for _, later in stages[turn:])
         schedule = replace(
             budget,
             max_steps=steps and max(round((steps - given) * share), 1),
@@ -115,39 +284,35 @@ def _stages(
             checkpoint=folder and folder / f"stage-{turn}.ckpt",
             progress=budget.progress and (stage.name if stages[1:] else budget.progress),
         )
-        course, architecture, network = pupils[index]
-        history = course.train(network, architecture.labels, stage, schedule)
+        history = runs[index].train(stage, schedule)
         spent, given = spent + history.seconds, given + (schedule.max_steps or 0)
         yield {"network": index, "stage": stage.name, **asdict(history)}
 
 
 def _card(
-    ds: xr.Dataset,
-    record: Record,
-    preset: str,
-    pupils: list[_Pupil],
-    parent: Model | None,
+    ds: xr.Dataset, levels: list[Record], preset: str, runs: list[_Run], parent: Model | None
 ) -> Card:
+    record, held = levels[0], {name: level.data[name] for level in levels for name in level.names}
     variables = [
         Variable(
             kind=field.kind,
             names=list(field.names),
-            units=str(record.data[field.names[0]].attrs.get("units", "")),
+            units=str(held[field.names[0]].attrs.get("units", "")),
             network=index,
             mean=mean.tolist(),
             std=std.tolist(),
         )
-        for index, pupil in enumerate(pupils)
-        for field, (mean, std) in pupil.course.training.statistics.items()
+        for index, run in enumerate(runs)
+        for field, (mean, std) in run.training.statistics.items()
     ]
-    source = str(ds.attrs.get("source") or ds.attrs.get("title") or "an untitled Dataset")
+    source = redact(str(ds.attrs.get("source") or ds.attrs.get("title") or "an untitled Dataset"))
     return Card(
         name=preset,
-        architectures=[pupil.architecture for pupil in pupils],
+        architectures=[run.architecture for run in runs],
         variables=variables,
         step_days=None if record.clock.calendar is None else record.step_days,
         cell_km=(record.grid.dy_km, record.grid.dy_km) if record.grid.geographic else None,
-        # Validation dates chose the weights, so they are no test dates either.
+        # The later dates chose and confirmed the weights, so they are no test dates either.
         trained_spans=[
             *(parent.card.trained_spans if parent else []),
             Span.of(record, record.position()),
@@ -156,18 +321,69 @@ def _card(
     )
 
 
-def _claimed(checkpoint: PathLike | None, card: Card, budget: Schedule, *rest: Any) -> Path | None:
-    """The checkpoint folder, once it is known to belong to this very run."""
-    if checkpoint is None:
-        return None
+def _identity(request: _Request, runs: list[_Run], parent: Model | None) -> dict[str, Any]:
+    """All that shapes a run, each under the name by which the user knows it."""
+    record, budget = request.levels[0], request.budget
+    axes = (record.data.variables.get(dim) for dim in record.grid.dims)
+    weights = [weight for run in runs for weight in run.network.parameters()]
+    data = {
+        "variables": [level.names for level in request.levels],
+        "dates": zlib.crc32(str(record.times(record.positions).tolist()).encode()),
+        "grid": [*record.grid.shape, *(_checksum(axis) for axis in axes if axis is not None)],
+        "values": [_values_checksum(level, f) for level in request.levels for f in level.fields],
+    }
+    options = {
+        "preset": runs[0].architecture.preset,
+        "options": [run.architecture.options for run in runs],
+        "start_from": parent and [parent.id, _checksum([w.requires_grad for w in weights])],
+        "labels": request.labels and {k: _checksum(v) for k, v in request.labels.items()},
+        "validate_from": [run.split.validation[0] for run in runs],
+        "max_time": budget.max_seconds,
+        **{name: getattr(request, name) for name in ("steps", "batch_size", "confirm")},
+        **asdict(replace(budget, max_seconds=None, device=None, progress=None)),
+    }
+    return json.loads(json.dumps({"data": data, "options": options}, default=int))
+
+
+def _checksum(values: Any) -> int:
+    return zlib.crc32(np.ascontiguousarray(values).data)
+
+
+def _values_checksum(record: Record, field: Field) -> int:
+    """The same however the record is chunked."""
+    sums = np.zeros((record.tasks, record.position() + 1, len(field.names)), np.uint32)
+    times = time_pieces(record, field, 0, record.position() + 1)
+    for rows, (first, stop) in product(row_pieces(record, field), times):
+        frames, held = record.read(field, first, stop, rows), sums[:, first:stop]
+        for at in np.ndindex(held.shape):
+            held[at] = zlib.crc32(np.ascontiguousarray(frames[at]).data, held[at])
+    return _checksum(sums[:, record.positions])
+
+
+def _claim(checkpoint: PathLike, identity: dict[str, Any]) -> Path:
+    """The checkpoint's folder, once it is known to be new, empty or this very run's."""
     folder = Path(checkpoint).expanduser()
-    run = card.model_dump_json() + repr((replace(budget, device=None, progress=None), rest))
-    fingerprint, mark = hashlib.sha256(run.encode()).hexdigest(), folder / "run.txt"
-    if folder.is_file() or (mark.exists() and mark.read_text() != fingerprint):
-        raise InputError(
-            f"checkpoint={str(folder)!r} belongs to something else: other data, other settings, or "
-            "it is a file. Repeat the first call exactly to resume, or name a new folder."
+    mark = folder / _RUN_FILE
+    try:
+        stored = json.loads(mark.read_bytes())
+        data, options = (
+            [name for name, value in identity[part].items() if stored[part].get(name) != value]
+            for part in ("data", "options")
         )
-    with whole_file(mark) as scratch:
-        scratch.write_text(fingerprint)
+    except (OSError, ValueError, KeyError, TypeError):
+        # A kill may leave one of our scratch folders behind.
+        if folder.is_file() or set(folder.glob("*")) - set(folder.glob(".xdyad-*")):
+            raise InputError(
+                f"checkpoint={str(folder)!r} holds something other than a training run. Name a "
+                "new or empty folder."
+            ) from None
+        with whole_file(mark) as scratch:
+            scratch.write_text(json.dumps(identity, indent=1))
+        return folder
+    if data or options:
+        other = f"data (its {', '.join(data)})" if data else f"options ({', '.join(options)})"
+        raise InputError(
+            f"checkpoint={str(folder)!r} belongs to a run with other {other}. Repeat the first "
+            "call exactly to resume, or name a new folder."
+        )
     return folder

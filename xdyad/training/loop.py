@@ -2,25 +2,93 @@
 
 import logging
 import math
+import signal
+import threading
 import time
 import warnings
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
 from dataclasses import asdict, dataclass, field
+from datetime import timedelta
+from pathlib import Path
 from typing import Any, NamedTuple
 
+import pandas as pd
 import torch
 from lightning.pytorch import LightningModule, Trainer
 from lightning.pytorch.plugins.environments import LightningEnvironment
 from torch import Tensor, nn
 from tqdm.auto import tqdm
 
+from xdyad._arguments import check_whole
+from xdyad._dask import is_watched
 from xdyad._files import whole_file
+from xdyad.errors import InputError, ModelError
 from xdyad.models.device import choose_device, trains_faster_in_bfloat16
-from xdyad.training.optimizer import Muon
-from xdyad.training.schedule import Schedule
+from xdyad.training.muon import Muon
 
+Duration = str | float | timedelta
+_WARM_UP = 0.03
 _SECONDS_BETWEEN_CHECKPOINTS = 20.0
+
+
+def to_seconds(duration: Duration) -> float:
+    """Seconds in "5min", "90s", a timedelta, or a number of seconds."""
+    try:
+        seconds = float(duration)  # type: ignore[arg-type]
+    except (TypeError, ValueError):
+        seconds = pd.to_timedelta(duration, errors="coerce") / pd.Timedelta(seconds=1)
+    if not 0 < seconds < math.inf:
+        raise InputError(f"max_time={duration!r} is not a positive duration; try max_time='5min'.")
+    return seconds
+
+
+@dataclass(frozen=True)
+class Schedule:
+    """Training ends at `max_steps`, at `max_seconds`, or after `patience` checks with no gain."""
+
+    max_steps: int | None = None
+    max_seconds: float | None = None
+    learning_rate: float = 1e-3
+    weight_decay: float = 1e-2
+    muon: bool = False
+    """Orthogonalise the steps of large matrices: dearer steps, but fewer are needed."""
+    average: float = 0.0
+    """Decay of a running mean of the weights, which is what gets checked and kept; 0 for none."""
+    check_every: int = 200
+    """Steps between validations."""
+    checks: int = 1
+    """So many further validations are spread evenly over the budget."""
+    patience: int | None = 8
+    seed: int = 0
+    device: str | None = None
+    devices: int = 1
+    mixed_precision: bool = True
+    """Use bfloat16 where the hardware has it."""
+    checkpoint: Path | None = None
+    """A file that is kept up to date, and resumed from if it exists."""
+    progress: str | None = "training"
+    """The progress bar's label; None for no bar. A log gets none."""
+
+    def __post_init__(self) -> None:
+        if self.max_steps is None and self.max_seconds is None:
+            raise InputError("Training needs an end: pass max_time= or max_steps=.")
+        counts = {"max_steps": self.max_steps, "patience": self.patience, "devices": self.devices}
+        check_whole(1, **{name: count for name, count in counts.items() if count is not None})
+        if not 0 < self.learning_rate < math.inf:
+            raise InputError(f"learning_rate={self.learning_rate!r} must be a positive number.")
+
+    def fraction(self, step: int, seconds: float) -> float:
+        """How far the run has come. Steps rule when they are given, so that a seed repeats."""
+        if self.max_steps is not None:
+            return step / self.max_steps
+        return min(seconds / (self.max_seconds or math.inf), 1.0)
+
+    def rate(self, step: int, seconds: float) -> float:
+        """A short linear warm-up, then a linear fall to nearly zero."""
+        fraction = self.fraction(step, seconds)
+        warmth = min(1.0, max(fraction / _WARM_UP, (step + 1) / 200), (step + 1) / 5)
+        return self.learning_rate * warmth * max(1 - fraction, 0.01)
 
 
 class StreamStart(NamedTuple):
@@ -53,6 +121,8 @@ def train(
 ) -> History:
     """Train the weights of `module` that require gradients, and leave it with its best ones.
 
+    SIGTERM or Ctrl-C ends the step in hand, saves the checkpoint, and then takes its usual course.
+
     Args:
         module: Trained in place, and left on the CPU in evaluation mode. Parts whose weights are
             all frozen stay in evaluation mode throughout.
@@ -67,7 +137,8 @@ def train(
     run = _Run(module, loss, batches, validate, schedule)
     mixed = schedule.mixed_precision and trains_faster_in_bfloat16(device)
     resumed = schedule.checkpoint if schedule.checkpoint and schedule.checkpoint.exists() else None
-    with _quiet_lightning(), torch.random.fork_rng([device] if device.type == "cuda" else []):
+    generators = torch.random.fork_rng([device] if device.type == "cuda" else [])
+    with _quiet_lightning(), generators, run.signals.deferred():
         Trainer(
             accelerator=device.type,
             devices=[device.index] if device.index else schedule.devices,
@@ -99,6 +170,43 @@ def _quiet_lightning() -> Iterator[None]:
                 logger.setLevel(level)
 
 
+class _Signals:
+    """Holds back SIGTERM and Ctrl-C. Lightning would save nothing, and exit with 0 or 1."""
+
+    def __init__(self) -> None:
+        self.received = 0
+        self.usual: dict[int, Any] = {}
+
+    @contextmanager
+    def deferred(self) -> Iterator[None]:
+        if threading.current_thread() is threading.main_thread():
+            self.usual = {stop: signal.getsignal(stop) for stop in (signal.SIGTERM, signal.SIGINT)}
+            if self.usual[signal.SIGINT] == signal.SIG_IGN:  # as in a shell's background job
+                del self.usual[signal.SIGINT]
+        self.listen()
+        try:
+            yield
+        finally:
+            self._restore()
+            if self.received:
+                if callable(usual := self.usual.get(self.received)):
+                    usual(self.received, None)
+                raise SystemExit(128 + self.received)
+
+    def listen(self) -> None:
+        for stop in self.usual:
+            signal.signal(stop, self._note)
+
+    def _note(self, stop: int, _: object) -> None:
+        if self.received == stop == signal.SIGINT:  # a second Ctrl-C does not wait
+            raise KeyboardInterrupt
+        self.received = stop
+
+    def _restore(self) -> None:
+        for stop, usual in self.usual.items():
+            signal.signal(stop, signal.SIG_DFL if usual is None else usual)
+
+
 class _Run(LightningModule):
     """Steps, checks and checkpoints. The first process makes every decision for all."""
 
@@ -121,6 +229,8 @@ class _Run(LightningModule):
         self.losses: list[Tensor] = []
         self.began = self.saved = time.monotonic()
         self.check_seconds = 0.0
+        self.signals = _Signals()
+        self.has_learned: Tensor | bool = False
 
     def configure_optimizers(self) -> torch.optim.Optimizer:
         return (Muon if self.schedule.muon else torch.optim.AdamW)(
@@ -137,6 +247,7 @@ class _Run(LightningModule):
         )
 
     def on_train_start(self) -> None:
+        self.signals.listen()  # in place of Lightning's handler
         if self.schedule.average:
             self.averages = [
                 w.detach().to(self.device).clone() for w in self.averages or self.weights
@@ -144,7 +255,7 @@ class _Run(LightningModule):
         self.bar = tqdm(
             desc=self.schedule.progress,
             total=1.0,
-            disable=self.schedule.progress is None or self.global_rank > 0,
+            disable=self.schedule.progress is None or self.global_rank > 0 or not is_watched(),
             bar_format="{desc} {percentage:3.0f}%|{bar}| {elapsed}{postfix}",
             mininterval=1.0,
         )
@@ -195,6 +306,10 @@ class _Run(LightningModule):
             if due or checking:
                 self._save()
             self.bar.update(schedule.fraction(history.steps, history.seconds) - self.bar.n)
+        if self.trainer.strategy.reduce_boolean_decision(bool(self.signals.received), all=False):
+            self._save()
+            self.bar.close()
+            raise SystemExit(128 + (self.signals.received or signal.SIGTERM))
         self.trainer.should_stop = history.finished
 
     def on_train_end(self) -> None:
@@ -216,7 +331,7 @@ class _Run(LightningModule):
 
     def _clip_gradients(self) -> None:
         """Clip to norm 1; a batch with a gradient that is not finite contributes nothing."""
-        nn.utils.clip_grad_norm_(self.weights, 1.0)
+        self.has_learned = nn.utils.clip_grad_norm_(self.weights, 1.0).isfinite() | self.has_learned
         for weight in self.weights:  # not a branch on the norm, which would make a GPU wait
             if weight.grad is not None:
                 weight.grad.nan_to_num_(0.0, 0.0, 0.0)
@@ -234,6 +349,11 @@ class _Run(LightningModule):
     @torch.no_grad()
     def _check(self) -> None:
         history, began = self.history, time.monotonic()
+        if self.losses and len(history.checks) == 1 and not self.has_learned:
+            raise ModelError(
+                "No batch has given a finite gradient. Frames are NaN on land and in gaps, so a "
+                "network must fill them first, as with frames.nan_to_num()."
+            )
         self._swap_averages()
         self.module.eval()
         scores = {name: float(v) for name, v in self.validate().items()} if self.validate else {}

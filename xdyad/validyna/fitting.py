@@ -14,8 +14,7 @@ from torch import nn
 from xdyad._arguments import check_choice, listed
 from xdyad.errors import InputError
 from xdyad.models.device import choose_device
-from xdyad.training.loop import train
-from xdyad.training.schedule import Duration, Schedule, to_seconds
+from xdyad.training.loop import Duration, Schedule, to_seconds, train
 from xdyad.validyna.building import build_learner, set_heads
 from xdyad.validyna.learner import TASKS, Learner
 from xdyad.validyna.networks import penalty

@@ -15,8 +15,7 @@ from torch.nn import functional as F
 
 from xdyad._arguments import listed
 from xdyad.errors import InputError
-from xdyad.training.loop import train
-from xdyad.training.schedule import Schedule
+from xdyad.training.loop import Schedule, train
 from xdyad.validyna.choice import subject_of
 from xdyad.validyna.networks import readout
 from xdyad.validyna.subject import TEST, TRAIN, VALIDATE, Subject
