@@ -336,7 +336,7 @@ def _identity(request: _Request, runs: list[_Run], parent: Model | None) -> dict
         "preset": runs[0].architecture.preset,
         "options": [run.architecture.options for run in runs],
         "start_from": parent and [parent.id, _checksum([w.requires_grad for w in weights])],
-        "labels": request.labels and {k: _checksum(v) for k, v in request.labels.items()},
+        "labels": [[name, _checksum(values)] for name, values in (request.labels or {}).items()],
         "validate_from": [run.split.validation[0] for run in runs],
         "max_time": budget.max_seconds,
         **{name: getattr(request, name) for name in ("steps", "batch_size", "confirm")},

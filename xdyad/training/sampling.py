@@ -111,7 +111,7 @@ class Sampler:
         first_frame = self._first_start + 1 - shape.past
         scans = (_scan(level, field, corners, shape.size, first_frame, span) for level in levels)
         present, sums, labels = zip(*scans, strict=True)
-        self.moments, self.labels = Moments.from_sums(*sum(sums)), np.concatenate(labels)
+        self.moments, self.labels = Moments.from_sums(*np.sum(sums, 0)), np.concatenate(labels)
         self._present = np.concatenate(present)
 
         starts = max(span[1] - shape.steps - self._first_start, 0)
