@@ -6,11 +6,14 @@ from pathlib import Path
 import numpy as np
 import pytest
 import xarray as xr
+from scipy.ndimage import gaussian_filter
 from scipy.signal import lfilter
 
 from xdyad import XdyadError
 from xdyad.diagnostics.baselines import BASELINES
-from xdyad.diagnostics.climatology import RunningClimatology, refit_stops, refuse_leak
+from xdyad.diagnostics.climatology import RunningClimatology, refuse_leak
+from xdyad.diagnostics.history import refit_lengths
+from xdyad.record.record import Record
 from xdyad.record.standardize import as_record
 
 
@@ -27,20 +30,20 @@ def record(days, noise=0.0, calendar="noleap", shape=(6, 7), seasons=3.0):
     return xr.Dataset({"sst": (("time", "lat", "lon"), values, {"units": "degC"})}, coords)
 
 
-def normals_of(ds, given=None):
+def running_of(ds, stored=None):
     sea = as_record(ds)
-    return RunningClimatology(sea, sea.fields[0], given)
+    return RunningClimatology(sea, sea.fields[0], stored)
 
 
-def normal(ds, given, positions):
-    return normals_of(ds, given).at(0, positions)[0, :, 0]
+def normal(ds, stored, positions):
+    return running_of(ds, stored).at(0, positions)[0, :, 0]
 
 
 @pytest.mark.parametrize("calendar, days", [("noleap", 730), ("360_day", 720)])
 def test_two_years_give_the_trend_and_seasons_and_a_day_less_the_mean(calendar, days):
-    ds = record(1200, calendar=calendar)
+    ds = record(890, calendar=calendar)
     fitted = ds.isel(time=slice(days)).dyad.climatology()
-    np.testing.assert_allclose(normal(ds, fitted, np.arange(1200)), ds.sst, atol=1e-3)
+    np.testing.assert_allclose(normal(ds, fitted, np.arange(890)), ds.sst, atol=1e-3)
     np.testing.assert_allclose(fitted.sst_trend[1:], 0.3, rtol=1e-3)
     short = ds.isel(time=slice(days - 1))
     np.testing.assert_allclose(short.dyad.climatology().sst, short.sst.mean("time"), rtol=1e-6)
@@ -66,7 +69,7 @@ def test_cells_seen_in_few_seasons_stay_within_reason():
     fitted = normal(ds, ds.dyad.climatology(), np.arange(1460))
     assert np.abs(fitted[:, 1] - 17).max() < 10
     assert np.nanstd(fitted[:, 1] - ds.sst[:, 1]) < 0.55
-    np.testing.assert_allclose(fitted[:, 2], np.tile(ds.sst[:, 2].mean("time"), (1460, 1)), 1e-6)
+    assert np.isnan(fitted[:, 2]).all()
 
 
 def test_damping_is_the_decay_of_anomalies_in_each_task():
@@ -80,13 +83,13 @@ def test_numbered_steps_get_a_mean():
     values = np.random.default_rng(0).random((800, 4, 4))
     ds = xr.Dataset({"u": (("time", "y", "x"), values), "v": (("time", "y", "x"), -values)})
     np.testing.assert_allclose(ds.dyad.climatology().v, -values.mean(0), rtol=1e-5)
-    normals = normals_of(ds)
-    np.testing.assert_allclose(normals.at(25, [900])[0, 0, 0], values[:24].mean(0), rtol=1e-5)
-    assert normals.days(25) == 24
+    running = running_of(ds)
+    np.testing.assert_allclose(running.at(25, [900])[0, 0, 0], values[:24].mean(0), rtol=1e-5)
+    assert running.days(25) == 24
 
 
 def test_refits_come_an_eighth_or_a_year_apart_and_at_two_years():
-    stops = np.array(refit_stops(as_record(record(5000, shape=(2, 2)))))
+    stops = np.array(refit_lengths(as_record(record(5000, shape=(2, 2)))))
     assert stops[0] == 24
     assert 730 in stops
     assert (np.diff(stops) <= np.minimum(stops[:-1] / 8, 365)).all()
@@ -94,14 +97,15 @@ def test_refits_come_an_eighth_or_a_year_apart_and_at_two_years():
 
 
 @pytest.mark.parametrize("start", [22, 23, 400, 729, 900])
-def test_normals_know_nothing_after_their_start(start):
+def test_running_know_nothing_after_their_start(start):
     ds, ahead = record(1000, noise=1), start + np.arange(11)
-    whole = normals_of(ds)
+    whole = running_of(ds)
     whole.at(999, [999])
     spoiled = ds.copy(deep=True)
     spoiled.sst[start + 1 :] = 30 * np.random.default_rng(1).random(ds.sst[start + 1 :].shape)
-    for other in (normals_of(ds.isel(time=slice(start + 1))), normals_of(spoiled)):
+    for other in (running_of(ds.isel(time=slice(start + 1))), running_of(spoiled)):
         np.testing.assert_allclose(other.at(start, ahead), whole.at(start, ahead), rtol=1e-6)
+        assert other.digest(start) == whole.digest(start)
         np.testing.assert_allclose(other.damping(start, 10), whole.damping(start, 10), atol=1e-5)
         assert other.days(start) == whole.days(start)
     if start < 23:
@@ -114,19 +118,19 @@ def test_normals_know_nothing_after_their_start(start):
 def test_many_starts_in_any_order_share_one_pass_and_may_spill_to_disk(monkeypatch):
     ds, reads = record(2000, noise=1), Counter()
     starts = np.random.default_rng(0).permutation(np.arange(30, 2000, 40))
-    held = normals_of(ds)
+    held = running_of(ds)
     expected = [held.at(start, [start])[..., 2:5, 1:] for start in starts]
 
     def note(block, block_id=None):
         reads[block_id[0]] += 1
         return block
 
-    monkeypatch.setattr("xdyad.diagnostics.climatology.BYTES_IN_MEMORY", 1000)
+    monkeypatch.setattr("xdyad.diagnostics.history.BYTES_IN_MEMORY", 1000)
     lazy = ds.sst.chunk(time=100).data.map_blocks(note, meta=np.empty((0, 0, 0)))
-    normals = normals_of(ds.copy(data={"sst": lazy}))
+    running = running_of(ds.copy(data={"sst": lazy}))
     reads.clear()
     with ThreadPoolExecutor(3) as pool:
-        found = list(pool.map(lambda s: normals.at(s, [s], slice(2, 5), slice(1, 7)), starts))
+        found = list(pool.map(lambda s: running.at(s, [s], slice(2, 5), slice(1, 7)), starts))
     np.testing.assert_allclose(found, expected, rtol=1e-6)
     assert reads.total() < 1.5 * 20
     copy = pickle.loads(pickle.dumps(held))
@@ -136,7 +140,7 @@ def test_many_starts_in_any_order_share_one_pass_and_may_spill_to_disk(monkeypat
 def test_a_blank_day_counts_as_a_missing_one():
     ds = record(100, noise=1)
     absent = ds.drop_isel(time=range(30, 40))
-    one, other = normals_of(absent), normals_of(absent.reindex_like(ds))
+    one, other = running_of(absent), running_of(absent.reindex_like(ds))
     assert one.days(99) == other.days(99) == one.stop(99) - 10
     np.testing.assert_allclose(one.at(99, [100]), other.at(99, [100]), rtol=1e-6)
     np.testing.assert_allclose(one.damping(99, 5), other.damping(99, 5), rtol=1e-5)
@@ -151,13 +155,13 @@ def test_a_climatology_serves_either_longitude_convention():
 
 def test_a_failed_read_spoils_no_later_answer(monkeypatch):
     ds = record(200, noise=1)
-    normals = normals_of(ds)
-    normals.at(50, [50])
+    running = running_of(ds)
+    running.at(50, [50])
     with monkeypatch.context() as patch:
-        patch.setattr(type(normals.record), "read", lambda *_, **__: 1 / 0)
+        patch.setattr(type(running.record), "read", lambda *_, **__: 1 / 0)
         with pytest.raises(ZeroDivisionError):
-            normals.at(150, [150])
-    np.testing.assert_allclose(normals.at(150, [150]), normals_of(ds).at(150, [150]), rtol=1e-6)
+            running.at(150, [150])
+    np.testing.assert_allclose(running.at(150, [150]), running_of(ds).at(150, [150]), rtol=1e-6)
 
 
 @pytest.mark.parametrize("store", ["nc", "zarr"])
@@ -191,7 +195,7 @@ def test_the_first_format_still_opens():
 def test_a_climatology_of_other_data_is_refused(change, cause):
     ds = record(30)
     with pytest.raises(XdyadError, match=cause):
-        normals_of(ds, change(ds.dyad.climatology()))
+        running_of(ds, change(ds.dyad.climatology()))
 
 
 def test_a_climatology_that_saw_the_future_is_refused():
@@ -207,20 +211,20 @@ def test_a_climatology_that_saw_the_future_is_refused():
 def test_every_baseline_fills_the_sea_and_nothing_else(name, start):
     ds = record(60, noise=1)
     ds.sst[:start, 3, 3] = np.nan
-    normals = normals_of(ds)
-    last = normals.record.read(normals.field, start, start + 1)[:, 0]
-    forecast = BASELINES[name](last, normals, start, 70)
+    running = running_of(ds)
+    last = running.record.read(running.field, start, start + 1)[:, 0]
+    forecast = BASELINES[name](last, running, start, 70)
     assert forecast.dtype == np.float32
     np.testing.assert_array_equal(np.isnan(forecast), np.isnan(last)[:, None].repeat(70, 1))
 
 
 def errors(ds, starts):
-    normals, squares = normals_of(ds), Counter()
-    for start in starts(normals.record):
-        frames = normals.record.read(normals.field, start, start + 11)
+    running, squares = running_of(ds), Counter()
+    for start in starts(running.record):
+        frames = running.record.read(running.field, start, start + 11)
         for name, baseline in BASELINES.items():
-            error = baseline(frames[:, 0], normals, start, 10) - frames[:, 1:]
-            squares[name] += np.nansum(error**2 * normals.record.grid.area[:, None])
+            error = baseline(frames[:, 0], running, start, 10) - frames[:, 1:]
+            squares[name] += np.nansum(error**2 * running.record.grid.area[:, None])
     return {name: np.sqrt(total / squares["persistence"]) for name, total in squares.items()}
 
 
@@ -253,13 +257,175 @@ def test_a_climatology_from_another_level_is_refused(ocean, tmp_path, units):
         ds.dyad.forecast(depth=50, **options).dyad.verify(ds, depth=50, climatology=top)
 
 
-@pytest.mark.parametrize("cloudy", [False, True])
-def test_damping_in_blocks_equals_the_regression_on_the_whole_record(cloudy):
-    rng = np.random.default_rng(0)
-    values = rng.normal(size=(300, 4, 5)).cumsum(0).astype("f4")
-    values[50:150][(rng.random((100, 4, 5)) < 0.2) & cloudy] = np.nan
-    fitted = xr.DataArray(values, dims=("time", "y", "x"), name="a").dyad.climatology()
-    anomaly = values - np.nanmean(values, 0, dtype=float)
-    pairs = [(anomaly[:-lead], anomaly[lead:]) for lead in range(1, 61)]
-    expected = [np.nansum(now * later) / np.nansum(now**2 + 0 * later) for now, later in pairs]
-    np.testing.assert_allclose(fitted.a_damping, np.clip(expected, 0, 1), atol=1e-6)
+@pytest.mark.parametrize("units", ["m", "dbar"])
+def test_a_climatology_of_several_levels_serves_each_of_them(tmp_path, units):
+    top = record(760, noise=1).rename(sst="thetao")
+    ds = xr.concat(
+        [top, top / 2, top / 3], xr.DataArray([1.0, 50.0, 90.0], dims="depth", name="depth")
+    )
+    ds.depth.attrs["units"] = units
+    ds["zos"] = (top.thetao / 100).assign_attrs(units="m")
+    ds.dyad.climatology(depth=[1, 50]).to_netcdf(tmp_path / "levels.nc")
+    stored = xr.load_dataset(tmp_path / "levels.nc")
+    for depth in (None, 50):
+        found, expected = (
+            ds.dyad.forecast(steps=2, model="local-regression", depth=depth, climatology=each)
+            for each in (stored, ds.dyad.climatology(depth=depth))
+        )
+        for name in ("thetao", "zos"):
+            np.testing.assert_allclose(found[name], expected[name], rtol=1e-6)
+    with pytest.raises(XdyadError, match=f"other levels, .*50 {units}.*90 {units}"):
+        ds.dyad.forecast(model="climatology", depth=90, climatology=stored)
+
+
+def test_the_standard_deviation_is_each_cells_own_by_season():
+    ds = record(3650)
+    stormy = 1 + (ds.time.dt.month <= 3).values[:, None, None] * 2
+    size = np.linspace(0.1, 0.5, 7)
+    ds["sst"] += stormy * size * np.random.default_rng(0).standard_normal(ds.sst.shape)
+    ds.sst[::3, 2] = np.nan
+    february, august = 3650 + 45, 3650 + 227
+    for running in (running_of(ds), running_of(ds, ds.dyad.climatology())):
+        found = running.std(3649, [february, august], slice(1, 6))[0, :, 0]
+        np.testing.assert_allclose(found.mean(1), [3 * size, size], rtol=0.06)
+    short = ds.isel(time=slice(100))
+    np.testing.assert_allclose(short.dyad.climatology().sst_std, short.sst.std("time"), rtol=1e-5)
+
+
+def test_a_climatology_without_deviations_takes_the_records():
+    stored, ds = xr.load_dataset(Path(__file__).with_name("climatology_1.nc")), record(900, noise=1)
+    np.testing.assert_array_equal(
+        running_of(ds, stored).std(899, [905]), running_of(ds).std(899, [905])
+    )
+
+
+def test_the_digest_follows_every_value_and_not_the_chunks(monkeypatch):
+    monkeypatch.setattr("xdyad.record.record.VALUES", 300)
+    ds = record(200, noise=1)
+    digest = running_of(ds).digest(190)
+    assert running_of(ds.chunk(time=37, lat=2)).digest(190) == digest
+    changed, swapped = ds.copy(deep=True), ds.copy(deep=True)
+    changed.sst[3, 4, 5] += 1e-3
+    swapped.sst.values[50, 1, [2, 3]] = ds.sst.values[50, 1, [3, 2]]
+    others = (changed, swapped, ds.drop_isel(time=70))
+    assert len({digest, *(running_of(other).digest(190) for other in others)}) == 4
+    stored = [running_of(ds, each.dyad.climatology()).digest(199) for each in (ds, ds, changed)]
+    assert stored[0] == stored[1] != stored[2]
+
+
+@pytest.mark.parametrize("blank", [False, True])
+@pytest.mark.parametrize("old, recent", [(30, 20), (30, 100), (800, 20), (800, 100)])
+def test_nothing_from_before_a_long_gap_is_used(old, recent, blank):
+    whole = record(2500, noise=1)
+    alone = whole.isel(time=slice(-recent, None))
+    joined = whole.isel(time=np.r_[:old, 2500 - recent : 2500])
+    joined = joined.reindex_like(whole) if blank else joined
+    found, expected = running_of(joined), running_of(alone)
+    np.testing.assert_array_equal(found.at(2499, [2505]), expected.at(recent - 1, [recent + 5]))
+    assert found.days(2499) == expected.days(recent - 1)
+    for model in ("climatology", "damped-persistence"):
+        forecasts = (each.dyad.forecast(model=model).sst for each in (joined, alone))
+        np.testing.assert_allclose(*forecasts, rtol=1e-6)
+    np.testing.assert_allclose(joined.dyad.climatology().sst, alone.sst.mean("time"), rtol=1e-6)
+
+
+def test_years_of_record_outlast_a_gap_of_months():
+    ds = record(1600).drop_isel(time=range(1400, 1580))
+    np.testing.assert_allclose(running_of(ds).at(1599, [1599])[0, 0, 0], ds.sst[-1], atol=1e-3)
+
+
+def test_an_expired_climatology_gives_way_to_the_records_own():
+    whole = record(2000, noise=1)
+    old, recent = whole.isel(time=slice(30)).dyad.climatology(), whole.isel(time=slice(-40, None))
+    with pytest.warns(UserWarning, match="ended too long before the start"):
+        found = running_of(recent, old).at(39, [45])
+    np.testing.assert_array_equal(found, running_of(recent).at(39, [45]))
+
+
+@pytest.mark.parametrize("name", ["climatology", "damped-persistence", "local-regression"])
+def test_ten_thousand_steps_stay_within_the_records_range(name):
+    running = running_of(record(800, noise=0.5))
+    frames = running.record.read(running.field, 0, 800)
+    forecast = BASELINES[name](frames[:, -1], running, 799, 10_000)
+    assert np.nanmin(frames) < np.nanmin(forecast) < np.nanmax(forecast) < np.nanmax(frames)
+
+
+def test_a_flat_mean_pulls_only_a_sea_that_returns_to_it():
+    calm = record(400, noise=1, seasons=0, shape=(20, 20))
+    np.testing.assert_allclose(
+        running_of(calm).damping(399, 5)[0], 0.8 ** np.arange(1, 6), atol=0.1
+    )
+    warming = record(260, noise=0.1).isel(time=slice(200, None))
+    assert (running_of(warming).damping(59, 30) == 1).all()
+
+
+@pytest.mark.parametrize("days", [5, 20, 45, 150, 400, 760])
+def test_damped_persistence_keeps_up_with_persistence_at_any_length(data, days):
+    ds = xr.load_dataset(data / "series" / "azores_sst.nc").isel(latitude=slice(8))
+    squares = np.zeros(2)
+    for end in range(3000, 6000, 150):
+        running = running_of(ds.isel(time=slice(end - days, end + 10)))
+        frames = running.record.read(running.field, days - 1, days + 10)
+        damped = BASELINES["damped-persistence"](frames[:, 0], running, days - 1, 10)
+        squares += [np.nansum((each - frames[:, 1:]) ** 2) for each in (damped, frames[:, :1])]
+    assert np.sqrt(squares[0] / squares[1]) < 1.02
+
+
+def drifting(days):
+    """Anomalies that travel east in the northern half and west in the southern."""
+    ds = record(days, shape=(24, 32))
+    shocks = gaussian_filter(
+        np.random.default_rng(0).normal(size=ds.sst.shape), 2, 0, axes=(1, 2), mode="wrap"
+    )
+    for day in range(1, days):
+        for half, way in ((slice(12), -1), (slice(12, None), 1)):
+            before = shocks[day - 1, half]
+            shocks[day, half] += 0.95 * (0.6 * before + 0.4 * np.roll(before, way, 1))
+    return ds + shocks
+
+
+def test_local_regression_learns_which_way_each_cells_anomalies_travel(tmp_path):
+    ds = drifting(1900)
+    found = errors(ds, lambda _: range(1700, 1890, 10))
+    assert found["local-regression"] < 0.93 * found["damped-persistence"]
+
+    ds.dyad.climatology(until=ds.time[1699]).to_netcdf(tmp_path / "normal.nc")
+    recent, truth = ds.isel(time=slice(1740, 1800)), ds.sst.values[1800:1810]
+    with xr.open_dataset(tmp_path / "normal.nc") as stored:
+        local, damped = (
+            np.nanmean((recent.dyad.forecast(model=model, climatology=stored).sst - truth) ** 2)
+            for model in ("local-regression", "damped-persistence")
+        )
+    assert local < 0.9 * damped
+
+
+def test_local_regression_sees_nothing_after_its_start():
+    ds = record(1000, noise=1)
+    whole, cut = (
+        each.dyad.forecast(init=ds.time[930], model="local-regression").sst
+        for each in (ds, ds.isel(time=slice(931)))
+    )
+    np.testing.assert_allclose(whole, cut, rtol=1e-5)
+
+
+@pytest.mark.slow
+def test_a_cluster_reduces_the_record_on_its_workers(monkeypatch):
+    from distributed import Client
+    from distributed.worker import thread_state
+
+    monkeypatch.setattr("xdyad.diagnostics.history._VALUES_A_TASK", 10_000)
+    ds = record(1100, noise=1)
+    with Client(processes=False, n_workers=2, threads_per_worker=1, dashboard_address=None):
+        chunked, read, where = as_record(ds.chunk(time=100)), Record.read, Counter()
+
+        def noting(self, field, start, stop, *cells, **more):
+            where[hasattr(thread_state, "key")] += stop - start
+            return read(self, field, start, stop, *cells, **more)
+
+        monkeypatch.setattr(Record, "read", noting)
+        found = RunningClimatology(chunked, chunked.fields[0])
+        weights = found.regression(1099)
+    assert where[False] < 30 < 1100 < where[True]
+    expected = running_of(ds)
+    np.testing.assert_allclose(found.at(1099, [1100]), expected.at(1099, [1100]), rtol=1e-6)
+    np.testing.assert_allclose(weights, expected.regression(1099), atol=1e-3)

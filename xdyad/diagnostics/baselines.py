@@ -2,7 +2,8 @@
 
 Each takes `last`, the frame at position `start` as (task, component, y, x), and gives
 (task, step, component, y, x) in standard units, NaN exactly where `last` is. `last` covers the
-`cells` of the record: its rows, columns and tasks.
+`cells` of the record: its rows, columns and tasks. `frames` (task, time, component, y, x), which
+end with `last`, stand in for the record's own recent past.
 """
 
 from collections.abc import Callable
@@ -10,28 +11,45 @@ from collections.abc import Callable
 import numpy as np
 
 from xdyad.diagnostics.climatology import RunningClimatology
+from xdyad.diagnostics.local_regression import FITTED_LEADS, LOOKBACK, predictors
+from xdyad.diagnostics.regression import combine
 
 Cells = tuple[slice, slice, slice]
 EVERYWHERE: Cells = (slice(None), slice(None), slice(None))
-Baseline = Callable[[np.ndarray, RunningClimatology, int, int, Cells], np.ndarray]
+Baseline = Callable[..., np.ndarray]
 
 
 def persistence(
-    last: np.ndarray, running: RunningClimatology, start: int, steps: int, cells: Cells = EVERYWHERE
+    last: np.ndarray,
+    running: RunningClimatology,
+    start: int,
+    steps: int,
+    cells: Cells = EVERYWHERE,
+    frames: np.ndarray | None = None,
 ) -> np.ndarray:
     """Every step is the last frame."""
     return np.repeat(last[:, None], steps, 1)
 
 
 def zero(
-    last: np.ndarray, running: RunningClimatology, start: int, steps: int, cells: Cells = EVERYWHERE
+    last: np.ndarray,
+    running: RunningClimatology,
+    start: int,
+    steps: int,
+    cells: Cells = EVERYWHERE,
+    frames: np.ndarray | None = None,
 ) -> np.ndarray:
     """A sea at rest."""
     return persistence(np.where(np.isnan(last), last, 0), running, start, steps)
 
 
 def climatology(
-    last: np.ndarray, running: RunningClimatology, start: int, steps: int, cells: Cells = EVERYWHERE
+    last: np.ndarray,
+    running: RunningClimatology,
+    start: int,
+    steps: int,
+    cells: Cells = EVERYWHERE,
+    frames: np.ndarray | None = None,
 ) -> np.ndarray:
     """Every step is normal for its date."""
     normal = running.covering(start).at(start, start + np.arange(1 + steps), *cells)
@@ -39,12 +57,51 @@ def climatology(
 
 
 def damped_persistence(
-    last: np.ndarray, running: RunningClimatology, start: int, steps: int, cells: Cells = EVERYWHERE
+    last: np.ndarray,
+    running: RunningClimatology,
+    start: int,
+    steps: int,
+    cells: Cells = EVERYWHERE,
+    frames: np.ndarray | None = None,
 ) -> np.ndarray:
     """The last frame's departure from normal decays as departures have done before."""
-    running = running.covering(start)
-    normal = running.at(start, start + np.arange(1 + steps), *cells)
-    return relaxed(last, normal, running.damping(start, steps)[cells[2]])
+    damping = running.damping(start, steps)[cells[2]]
+    if (damping == 1).all() and not running.seasonal(start):
+        return persistence(last, running, start, steps)
+    return relaxed(last, running.at(start, start + np.arange(1 + steps), *cells), damping)
+
+
+def local_regression(
+    last: np.ndarray,
+    running: RunningClimatology,
+    start: int,
+    steps: int,
+    cells: Cells = EVERYWHERE,
+    frames: np.ndarray | None = None,
+) -> np.ndarray:
+    """Each cell's anomaly evolves as it has over the years; without those, damped persistence."""
+    if (weights := running.regression(start)) is None:
+        return damped_persistence(last, running, start, steps, cells)
+    if frames is None:
+        frames = running.record.read(running.field, start + 1 - LOOKBACK, start + 1, *cells)
+        frames[:, -1] = last
+    ago = np.arange(-min(frames.shape[1], LOOKBACK), 0) + 1
+    anomaly = frames[:, -LOOKBACK:] - running.at(start, start + ago, *cells)
+    inputs = predictors(anomaly, np.array([len(ago) - 1]))[:, :, 0]
+    rows, cols, tasks = cells
+    fitted = np.einsum("tlpcyx,ptcyx->tlcyx", weights[tasks, ..., rows, cols], inputs)
+
+    # Linear between the fitted leads; after the last, anomalies fade as in damped persistence.
+    leads, reach = np.arange(1, steps + 1), FITTED_LEADS[-1]
+    shares = [np.interp(leads, FITTED_LEADS, one) for one in np.eye(len(FITTED_LEADS))]
+    forecast = combine(np.stack(shares, 1), fitted)
+    if steps > reach:
+        damping = running.damping(start, steps)[tasks]
+        fading = damping[:, reach:] / np.maximum(damping[:, reach - 1 : reach], 1e-6)
+        forecast[:, reach:] *= np.minimum(fading, 1)[:, :, None, None, None]
+    forecast += running.at(start, start + leads, *cells)
+    np.copyto(forecast, last[:, None], where=np.isnan(anomaly[:, -1:]))
+    return forecast
 
 
 def relaxed(last: np.ndarray, normal: np.ndarray, damping: np.ndarray) -> np.ndarray:
@@ -60,5 +117,8 @@ BASELINES: dict[str, Baseline] = {
     "persistence": persistence,
     "climatology": climatology,
     "damped-persistence": damped_persistence,
+    "local-regression": local_regression,
     "zero": zero,
 }
+BLENDED = ("persistence", "damped-persistence", "local-regression")
+"""The baselines that a network's forecast may be blended with, the most trusted last."""

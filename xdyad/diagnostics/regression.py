@@ -1,125 +1,32 @@
-"""Each cell's mean, trend and annual harmonics, from sums that add over time."""
+"""Least squares for each cell's mean, trend and seasonal cycle, and for how anomalies decay."""
 
 from __future__ import annotations
 
 import math
-from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from functools import reduce
+from operator import add
+from typing import NamedTuple
 
 import numpy as np
 
-from xdyad.record.record import Field, Record, row_pieces, time_pieces
+from xdyad.record.record import Record
 
 HARMONICS = 3
 TERMS = 2 + 2 * HARMONICS
+SEASONS = 4
+"""Quarters of the year, from 1 January."""
 FEWEST_FRAMES = 24
-NARROWEST_YEARS = 0.4
-"""A cell whose dates have a smaller standard deviation was seen in one year: it gets its mean."""
-RIDGE = np.diag([0.0] + [0.002] * (TERMS - 1))
-VALUES_AT_ONCE = 2**18
-
-_UPPER = np.triu_indices(TERMS)
-_SYMMETRIC = np.zeros((TERMS, TERMS), int)
-_SYMMETRIC[_UPPER] = _SYMMETRIC.T[_UPPER] = np.arange(len(_UPPER[0]))
-
-
-def basis(years: np.ndarray, epoch: float, terms: int) -> np.ndarray:
-    """(time, term): 1, years since `epoch`, the cosines, the sines; or the 1 alone."""
-    if terms == 1:
-        return np.ones((len(years), 1))
-    angles = 2 * np.pi * np.outer(years % 1, np.arange(1, HARMONICS + 1))
-    return np.column_stack([np.ones(len(years)), years - epoch, np.cos(angles), np.sin(angles)])
-
-
-def evaluate(coefficients: np.ndarray, years: np.ndarray, epoch: float) -> np.ndarray:
-    """From (task, term, ...) to the climatology at `years`, (task, time, ...)."""
-    tasks, terms, *cells = coefficients.shape
-    design = basis(years, epoch, terms).astype(np.float32)
-    flat = coefficients.reshape(tasks, terms, -1)
-    return (design * flat if terms == 1 else design @ flat).reshape(tasks, len(years), *cells)
-
-
-class NormalEquations:
-    """The normal equations of a flat run of cells.
-
-    Cells that miss no frame share one matrix. Only a cell with gaps pays for its own.
-    """
-
-    def __init__(self, cells: int, terms: int) -> None:
-        self._totals = np.zeros((terms, cells))
-        self._counts = np.zeros(cells, np.int32)
-        self._frames = 0
-        self._shared = np.zeros(len(_UPPER[0]))
-        self._own: np.ndarray | None = None
-
-    def add(self, values: np.ndarray, design: np.ndarray) -> None:
-        """Take in `values` (time, cell), with the `basis` at their times."""
-        known = np.isfinite(values)
-        if not (present := known.any(1)).all():
-            values, known, design = values[present], known[present], design[present]
-        for some in _runs(len(self._counts), len(values)):
-            self._totals[:, some] += design.T @ np.where(known[:, some], values[:, some], 0)
-        whole = self._counts == self._frames
-        self._counts += known.sum(0, dtype=np.int32)
-        self._frames += len(values)
-        if len(self._totals) == 1:
-            return
-        products = design[:, _UPPER[0]] * design[:, _UPPER[1]]
-        if len(gappy := self._gappy()):
-            if self._own is None:
-                self._own = np.zeros((len(self._counts), len(self._shared)))
-            self._own[gappy[whole[gappy]]] = self._shared
-            for some in _runs(len(gappy), len(values)):
-                self._own[gappy[some]] += known[:, gappy[some]].T @ products
-        self._shared += products.sum(0)
-
-    def solve(self, terms: int) -> np.ndarray:
-        """(term, cell) float32 coefficients; the mean is NaN for a cell that was never seen."""
-        coefficients = np.zeros((terms, len(self._counts)), np.float32)
-        if terms == 1:
-            coefficients[0] = self._totals[0] / np.maximum(self._counts, 1)
-        elif self._frames:
-            coefficients[:] = _solver(self._shared) @ self._totals
-            gappy = self._gappy()
-            for some in _runs(len(gappy), TERMS**2):
-                assert self._own is not None
-                cells = gappy[some]
-                solvers = _solver(self._own[cells])
-                coefficients[:, cells] = np.einsum("cij,jc->ic", solvers, self._totals[:, cells])
-        coefficients[0, self._counts == 0] = np.nan
-        return coefficients
-
-    def _gappy(self) -> np.ndarray:
-        return np.flatnonzero((self._counts > 0) & (self._counts < self._frames))
-
-
-def _runs(cells: int, values_each: int) -> list[slice]:
-    step = max(VALUES_AT_ONCE // max(values_each, 1), 1)
-    return [slice(first, first + step) for first in range(0, cells, step)]
-
-
-def _solver(products: np.ndarray) -> np.ndarray:
-    """(..., term, term): the matrices that turn totals into coefficients.
-
-    Least squares would swing wildly through a season that a cell never shows, as under ice. A ridge
-    prevents that, and two refinements take its bias out of what the data do settle.
-    """
-    gram = products[..., _SYMMETRIC]
-    count = gram[..., :1, :1]
-    solver = damped = np.linalg.inv(gram + count * RIDGE)
-    for _ in range(2):
-        solver = damped + damped @ (count * RIDGE) @ solver
-    mean = np.zeros_like(gram)
-    mean[..., :1, :1] = 1 / count
-    variance = gram[..., 1:2, 1:2] / count - (gram[..., :1, 1:2] / count) ** 2
-    return np.where((count >= FEWEST_FRAMES) & (variance >= NARROWEST_YEARS**2), solver, mean)
-
-
-SAMPLED_CELLS = 512
-"""Sea cells of each task whose whole series is kept, to measure how anomalies decay."""
 LEADS = 60
 """Damping is measured up to this lead, and continued geometrically from there."""
-FRAMES_AT_ONCE = 128
-"""Of the sampled series: few enough to stay in the cache for every lead."""
+REACH = 0.25
+"""How far past its end a record speaks for the sea, as a share of its own length."""
+
+_NARROWEST_YEARS = 0.4  # dates with a smaller standard deviation lie in one year
+_RIDGE = np.diag([0.0] + [0.002] * (TERMS - 1))
+_TREND_RIDGE = 2.0  # square years
+_VALUES_AT_ONCE = 2**17
+_FRAMES_AT_ONCE = 128
 
 
 def steps_in_years(record: Record, years: int) -> float:
@@ -129,113 +36,242 @@ def steps_in_years(record: Record, years: int) -> float:
     return max(round(years * int(record.clock.calendar.days_a_year) / record.step_days), 1)
 
 
-class Scan:
-    """Running sums over the frames before `stop`, which only moves forward."""
-
-    def __init__(self, record: Record, field: Field, epoch: float) -> None:
-        self.record, self.field, self.epoch = record, field, epoch
-        self.stop = 0
-        self._two_years = steps_in_years(record, 2)
-        self._terms = self.shape(int(record.positions[-1]) + 1)[1]
-        self._bands = row_pieces(record, field)
-        self._sums: dict[int, NormalEquations] = {}
-        self._cells: np.ndarray | None = None
-        self._series = np.empty((record.tasks, 0, SAMPLED_CELLS, len(field.names)), np.float32)
-
-    def shape(self, stop: int) -> tuple[int, ...]:
-        """(task, term, component, y, x) of the fit to the frames before `stop`."""
-        terms = TERMS if stop >= self._two_years else 1
-        return self.record.tasks, terms, len(self.field.names), *self.record.grid.shape
-
-    def advance(self, stops: Sequence[int], out: Callable[[int], np.ndarray]) -> None:
-        """Read on to the last of `stops`, writing the fit at each into the array `out(stop)`."""
-        if self._cells is None:
-            self._cells = self._sample(min(stops[0], FEWEST_FRAMES))
-        tasks, _, components, _, width = self.shape(0)
-        shape = (tasks, stops[-1] - self.stop, self._cells.shape[1], components)
-        series = np.full(shape, np.nan, np.float32)
-        pieces = time_pieces(self.record, self.field, self.stop, stops[-1])
-        years = self.record.years(np.arange(self.stop, stops[-1]))
-        design = basis(years, self.epoch, self._terms)
-        for band in self._bands:
-            if band.start not in self._sums:
-                cells = tasks * components * (band.stop - band.start) * width
-                self._sums[band.start] = NormalEquations(cells, self._terms)
-            sums, pending = self._sums[band.start], list(stops)
-            task, slot = np.nonzero(np.isin(self._cells // width, range(band.start, band.stop)))
-            row, col = np.divmod(self._cells[task, slot], width)
-            for first, last in pieces:
-                frames = self.record.read(self.field, first, last, rows=band)
-                when = slice(first - self.stop, last - self.stop)
-                series[task, when, slot] = frames[task, :, :, row - band.start, col]
-                values, done = frames.swapaxes(0, 1).reshape(last - first, -1), 0
-                while pending and pending[0] <= last:
-                    upto = max(pending[0] - first, 0)
-                    sums.add(values[done:upto], design[when][done:upto])
-                    _write(sums, out(pending.pop(0)), band)
-                    done = upto
-                sums.add(values[done:], design[when][done:])
-            for stop in pending:
-                _write(sums, out(stop), band)
-        self._series = np.concatenate([self._series, series], 1) if self.stop else series
-        self.stop = stops[-1]
-
-    def days(self, stop: int) -> float:
-        """Days that showed sea before position `stop`; frames, if steps are numbered."""
-        frames = int(np.isfinite(self._series[:, :stop]).any((0, 2, 3)).sum())
-        return frames * (1.0 if math.isnan(self.record.step_days) else self.record.step_days)
-
-    def _sample(self, stop: int) -> np.ndarray:
-        """(task, cell) flat indices, drawn from the first frame in which each task shows sea."""
-        size = math.prod(self.record.grid.shape)
-        count = min(SAMPLED_CELLS, size)
-        seen: dict[int, np.ndarray] = {}
-        for position in range(stop):
-            frames = self.record.read(self.field, position, position + 1)[:, 0, 0]
-            for task in set(range(self.record.tasks)) - set(seen):
-                if len(cells := np.flatnonzero(np.isfinite(frames[task]))):
-                    seen[task] = _draw(cells, count)
-            if len(seen) == self.record.tasks:
-                break
-        blind = _draw(np.arange(size), count) if len(seen) < self.record.tasks else None
-        return np.array([seen.get(task, blind) for task in range(self.record.tasks)])
-
-    def damping(self, stop: int, coefficients: np.ndarray, leads: int) -> np.ndarray:
-        """(task, lead): the regression of each later anomaly on the present one, held to 0..1.
-
-        `coefficients` is the fit at `stop`. Fewer leads come back than were asked for if the record
-        is short or `LEADS` is passed; `continued` gives the rest.
-        """
-        assert self._cells is not None
-        years = self.record.years(np.arange(stop))
-        damping = np.ones((self.record.tasks, max(min(leads, LEADS, stop // 2), 1)), np.float32)
-        for task, cells in enumerate(self._cells):
-            row, col = np.divmod(cells, self.record.grid.shape[1])
-            sampled = coefficients[task][None][..., row, col]
-            weight = np.sqrt(self.record.grid.area[row])
-            sums = np.zeros((2, damping.shape[1]))
-            for first in range(0, stop, FRAMES_AT_ONCE):
-                when = slice(first, min(first + FRAMES_AT_ONCE + damping.shape[1], stop))
-                normal = evaluate(sampled, years[when], self.epoch)[0]
-                anomaly = (self._series[task, when].swapaxes(1, 2) - normal) * weight
-                sums += _lagged_sums(anomaly.reshape(len(anomaly), -1), damping.shape[1])
-            np.divide(sums[0], sums[1], out=damping[task], where=sums[1] > 0)
-        return damping.clip(0, 1)
+def basis(years: np.ndarray, epoch: float, terms: int, until: float = math.inf) -> np.ndarray:
+    """(time, term): 1, years from `epoch` to `until` at most, cosines, sines; or the 1 alone."""
+    if terms == 1:
+        return np.ones((len(years), 1))
+    angles = 2 * np.pi * np.outer(years % 1, np.arange(1, HARMONICS + 1))
+    elapsed = np.minimum(years, until) - epoch
+    return np.column_stack([np.ones(len(years)), elapsed, np.cos(angles), np.sin(angles)])
 
 
-def _lagged_sums(anomaly: np.ndarray, leads: int) -> np.ndarray:
-    """(2, lead): covariance and variance of the pairs that begin in the first `FRAMES_AT_ONCE`."""
-    known = np.isfinite(anomaly)
-    if gappy := not known.all():
-        anomaly = np.where(known, anomaly, 0.0)
-        squares, counted = anomaly**2, known.astype(float)
-    running = np.einsum("tc,tc->t", anomaly, anomaly).cumsum()
-    sums = np.zeros((2, leads))
-    for lead in range(1, min(leads + 1, len(anomaly))):
-        pairs = min(FRAMES_AT_ONCE, len(anomaly) - lead)
-        now, later = slice(pairs), slice(lead, lead + pairs)
-        variance = np.vdot(squares[now], counted[later]) if gappy else running[pairs - 1]
-        sums[:, lead - 1] = np.vdot(anomaly[now], anomaly[later]), variance
+class Fit(NamedTuple):
+    """A climatology's maps. `cells` below are slices of rows, columns and tasks."""
+
+    coefficients: np.ndarray
+    """(task, term, component, y, x); one term for a mean alone."""
+    deviations: np.ndarray | None
+    """(task, season, component, y, x): the standard deviation about the normal."""
+    epoch: float
+    trend_until: float
+    """The year from which the trend is held still."""
+
+    @property
+    def seasonal(self) -> bool:
+        return self.coefficients.shape[1] > 1
+
+    def normal(self, years: np.ndarray, *cells: slice) -> np.ndarray:
+        """(task, time, component, y, x)."""
+        design = basis(years, self.epoch, self.coefficients.shape[1], self.trend_until)
+        return combine(design, self.coefficients, *cells)
+
+    def std(self, years: np.ndarray, *cells: slice) -> np.ndarray:
+        """Like `normal`; linear in time between the middles of the seasons."""
+        assert self.deviations is not None
+        middles = (np.arange(seasons := self.deviations.shape[1]) + 0.5) / seasons
+        shares = [
+            np.interp(np.nan_to_num(years), middles, one, period=1) for one in np.eye(seasons)
+        ]
+        return combine(np.stack(shares, 1), self.deviations, *cells)
+
+
+def combine(weights: np.ndarray, maps: np.ndarray, *cells: slice) -> np.ndarray:
+    """(time, term) times (task, term, ...), on `cells` if given, as float32 (task, time, ...)."""
+    if cells:
+        rows, cols, tasks = cells
+        maps = maps[tasks, :, :, rows, cols]
+    weights, flat = weights.astype(np.float32), np.asarray(maps).reshape(*maps.shape[:2], -1)
+    summed = weights * flat if maps.shape[1] == 1 else weights @ flat
+    return summed.reshape(len(maps), len(weights), *maps.shape[2:])
+
+
+@dataclass(frozen=True)
+class NormalEquations:
+    """Sums over some frames for a flat run of cells; those of other frames add to them.
+
+    Cells that miss no frame share one Gram matrix. Only a cell with gaps pays for its own.
+    """
+
+    totals: np.ndarray
+    """(term, cell): of the values times each term."""
+    squares: np.ndarray
+    counts: np.ndarray
+    frames: int
+    shared: np.ndarray
+    """The upper triangle of the Gram matrix."""
+    own: np.ndarray
+    """(gappy cell, triangle)."""
+
+    @classmethod
+    def of(cls, values: np.ndarray, known: np.ndarray, design: np.ndarray) -> NormalEquations:
+        """From `values` (time, cell), which are 0 where not `known`, and `basis` at their times."""
+        frames, cells = values.shape
+        totals, squares = np.empty((design.shape[1], cells)), np.empty(cells)
+        for some in _runs(cells, frames):
+            part = values[:, some].astype(float)
+            totals[:, some], squares[some] = design.T @ part, np.einsum("tc,tc->c", part, part)
+        first, second = np.triu_indices(design.shape[1])
+        products, counts = design[:, first] * design[:, second], known.sum(0, dtype=np.int32)
+        gappy = _gappy(counts, frames)
+        own = np.empty((len(gappy), len(first)))
+        for some in _runs(len(gappy), frames):
+            own[some] = known[:, gappy[some]].T @ products
+        return cls(totals, squares, counts, frames, products.sum(0), own)
+
+    def __add__(self, other: NormalEquations) -> NormalEquations:
+        counts, frames = self.counts + other.counts, self.frames + other.frames
+        gappy = _gappy(counts, frames)
+        return NormalEquations(
+            self.totals + other.totals,
+            self.squares + other.squares,
+            counts,
+            frames,
+            self.shared + other.shared,
+            self._triangles(gappy) + other._triangles(gappy),
+        )
+
+    def _triangles(self, cells: np.ndarray) -> np.ndarray:
+        """Of `cells`, which ascend and include all that have gaps here."""
+        triangles = np.outer(self.counts[cells] > 0, self.shared)
+        triangles[np.searchsorted(cells, _gappy(self.counts, self.frames))] = self.own
+        return triangles
+
+    def mean(self) -> np.ndarray:
+        """(1, cell); NaN for a cell that was never seen."""
+        return self.totals[:1] / np.where(self.counts > 0, self.counts, np.nan)
+
+    def cycle(self, end: float) -> np.ndarray:
+        """(term, cell), `end` years after the epoch; NaN where a cell has long gone unseen."""
+        coefficients = _solve(_gram(self.shared), self.totals.T, self.squares, end)
+        gappy = _gappy(self.counts, self.frames)
+        for some in _runs(len(gappy), TERMS**2):
+            cells = gappy[some]
+            sums = self.totals[:, cells].T, self.squares[cells]
+            coefficients[cells] = _solve(_gram(self.own[some]), *sums, end)
+        coefficients[self.counts == 0] = np.nan
+        return coefficients.T
+
+    def residual(self, coefficients: np.ndarray) -> np.ndarray:
+        """(cell,): the sum of squared departures from the fit (term, cell)."""
+        terms, gappy = len(coefficients), _gappy(self.counts, self.frames)
+        fitted = (coefficients * (_gram(self.shared)[:terms, :terms] @ coefficients)).sum(0)
+        for some in _runs(len(gappy), TERMS**2):
+            own, gram = coefficients[:, gappy[some]], _gram(self.own[some])[:, :terms, :terms]
+            fitted[gappy[some]] = np.einsum("ic,cij,jc->c", own, gram, own)
+        shared = (coefficients * self.totals[:terms]).sum(0)
+        return np.maximum(self.squares - 2 * shared + fitted * (self.counts > 0), 0)
+
+
+def solve(seasons: dict[int, NormalEquations], seasonal: bool, end: float) -> np.ndarray:
+    """(term + season, cell): the coefficients, then the standard deviations about them."""
+    whole = reduce(add, seasons.values())
+    coefficients = whole.cycle(end) if seasonal else whole.mean()
+    yearly = whole.residual(coefficients) / np.maximum(whole.counts, 1)
+    variances = np.tile(yearly, (SEASONS if seasonal else 1, 1))
+    for season, sums in seasons.items() if seasonal else ():
+        # One frame's worth of the whole year's variance serves a season that a cell never shows.
+        variances[season] = (sums.residual(coefficients) + yearly) / (sums.counts + 1)
+    return np.concatenate([coefficients, np.sqrt(variances)])
+
+
+def _gappy(counts: np.ndarray, frames: int) -> np.ndarray:
+    return np.flatnonzero((counts > 0) & (counts < frames))
+
+
+def _runs(cells: int, values_each: int) -> list[slice]:
+    step = max(_VALUES_AT_ONCE // max(values_each, 1), 1)
+    return [slice(first, first + step) for first in range(0, cells, step)]
+
+
+def _gram(triangles: np.ndarray) -> np.ndarray:
+    terms = math.isqrt(2 * triangles.shape[-1])
+    index, upper = np.zeros((terms, terms), int), np.triu_indices(terms)
+    index[upper] = index.T[upper] = np.arange(triangles.shape[-1])
+    return triangles[..., index]
+
+
+def _solve(gram: np.ndarray, totals: np.ndarray, squares: np.ndarray, end: float) -> np.ndarray:
+    """(cell, term) coefficients, from `totals` (cell, term) and one Gram matrix, or one each."""
+
+    def times(matrix: np.ndarray, vectors: np.ndarray) -> np.ndarray:
+        return vectors @ matrix.T if matrix.ndim == 2 else np.einsum("cij,cj->ci", matrix, vectors)
+
+    # Least squares would swing wildly through a season that a cell never shows, as under ice. A
+    # ridge prevents that, and two refinements take its bias out of what the data do settle.
+    count = gram[..., 0, 0]
+    ridge = count[..., None, None] * _RIDGE
+    inverse = damped = np.linalg.inv(gram + ridge)
+    for _ in range(2):
+        inverse = damped + damped @ ridge @ inverse
+    fit = times(inverse, totals)
+    middle = gram[..., 0, 1] / count
+    width = np.sqrt(np.maximum(gram[..., 1, 1] / count - middle**2, 0))
+
+    # A few years' anomalies pass for a trend, so shrink one that is not large beside them.
+    noise = np.maximum(squares - (fit * (2 * totals - times(gram, fit))).sum(1), 0) / count
+    penalty = count * _TREND_RIDGE * (noise / (noise + (fit[:, 1] * width) ** 2 + 1e-60)) ** 2
+    fit -= inverse[..., 1] * (fit[:, 1] * penalty / (1 + penalty * inverse[..., 1, 1]))[:, None]
+
+    narrow = ((count < FEWEST_FRAMES) | (width < _NARROWEST_YEARS))[..., None]
+    fit = np.where(narrow, np.outer(totals[:, 0] / count, np.eye(TERMS)[0]), fit)
+    # Evenly spread dates span the square root of 12 standard deviations.
+    reach = np.maximum(width, _NARROWEST_YEARS) * math.sqrt(12) * (0.5 + REACH)
+    return np.where((end - middle > reach)[..., None], np.nan, fit)
+
+
+def damping_about_cycle(anomaly: np.ndarray) -> np.ndarray:
+    """(lead,): the regression of later anomalies on `anomaly` (time, cell), raised a little.
+
+    A forecast's anomaly also holds the normal's own error, which does not decay. Its variance over
+    the anomalies' is taken as 3 m^2 / n, for a memory of m steps in a record of n: a rule that
+    suits 2 to 10 years of real temperatures.
+    """
+    leads, known = min(LEADS, len(anomaly) // 2), np.isfinite(anomaly)
+    anomaly = np.where(known, anomaly, 0)
+    covariance = _lagged(anomaly, anomaly, leads).sum(0)
+    variance = _lagged(anomaly**2, known.astype(anomaly.dtype), leads).sum(0)
+    damping = np.divide(covariance, variance, out=np.ones(leads), where=variance > 0).clip(0, 1)
+    error = 3 * damping.sum() ** 2 / max(known.any(1).sum(), 1)
+    return (damping + error) / (1 + error)
+
+
+def damping_about_mean(values: np.ndarray) -> np.ndarray:
+    """(lead,): the share of a departure from the mean that is left, for `values` (time, cell).
+
+    A record always returns to its own mean, though the sea may be following the seasons away. So
+    each frame is compared with the mean of those up to it, as a forecast is, and only the decay
+    that holds in all quarters of the record counts: its estimate less 1.5 jackknife errors.
+    """
+    known, first = np.isfinite(values), 4
+    leads = np.arange(1, min(LEADS, len(values) - 4 * first) + 1)
+    if not len(leads):
+        return np.ones(1)
+    values = np.where(known, values, 0).astype(float)
+    anomaly = (values - values.cumsum(0) / np.maximum(known.cumsum(0), 1)) * known
+    variance, held, later = (
+        _lagged(now, then, len(leads))[first:]
+        for now, then in (
+            (anomaly**2, 1.0 * known),
+            (anomaly * values, 1.0 * known),
+            (anomaly, values),
+        )
+    )
+    pairs = len(variance) - leads
+    quarter = 4 * np.arange(len(variance))[:, None] // pairs
+    kept = np.stack([quarter != left_out for left_out in (-1, 0, 1, 2, 3)])
+    decay, *parts = ((held - later) * kept).sum(1) / ((variance * kept).sum(1) + 1e-300)
+    sure = (decay - 1.5 * np.sqrt(3 * np.var(parts, 0))) * pairs / (pairs + 3 * leads + 15)
+    return np.minimum.accumulate(1 - sure.clip(0, 1))
+
+
+def _lagged(now: np.ndarray, later: np.ndarray, leads: int) -> np.ndarray:
+    """(time, lead): the sum over cells of `now` times `later` 1 to `leads` steps on, or 0."""
+    sums = np.zeros((len(now), leads))
+    for first in range(0, len(now), _FRAMES_AT_ONCE):
+        these = slice(first, first + _FRAMES_AT_ONCE)
+        products = np.pad(now[these] @ later[first : these.stop + leads].T, ((0, 0), (0, leads)))
+        index = np.arange(len(products))[:, None] + np.arange(1, leads + 1)
+        sums[these] = np.take_along_axis(products, index, 1)
     return sums
 
 
@@ -244,14 +280,3 @@ def continued(damping: np.ndarray, leads: int) -> np.ndarray:
     known = damping.shape[1]
     later = damping[:, -1:] ** (np.arange(known + 1, leads + 1, dtype=np.float32) / known)
     return np.concatenate([damping[:, :leads], later], 1)
-
-
-def _draw(cells: np.ndarray, count: int) -> np.ndarray:
-    """`count` of `cells`, always the same ones; each in turn if there are too few."""
-    order = np.random.default_rng(0).choice(len(cells), min(count, len(cells)), replace=False)
-    return np.resize(cells[order], count)
-
-
-def _write(sums: NormalEquations, coefficients: np.ndarray, band: slice) -> None:
-    part = coefficients[..., band, :].swapaxes(0, 1)
-    part[:] = sums.solve(len(part)).reshape(part.shape)
