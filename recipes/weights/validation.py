@@ -9,7 +9,7 @@ from xdyad.diagnostics.climatology import RunningClimatology
 from xdyad.diagnostics.tiles import cut_tile, record_corners
 from xdyad.models.base import Network, Window, predict
 from xdyad.models.dyad_v1 import BLOCK, HISTORY
-from xdyad.models.windows import conditioning
+from xdyad.models.windows import make_window
 from xdyad.record.gaps import bridge
 from xdyad.record.standardize import as_record
 
@@ -39,7 +39,7 @@ def _held_out(series: Series, device: torch.device, most: int) -> Held:
         )
         parts.append(
             (
-                *conditioning(record, field, corners, start, climatology).window(frames, normal),
+                *make_window(record, field, frames, corners, start, climatology, normal),
                 truth,
             )
         )

@@ -8,7 +8,7 @@ import xarray as xr
 import xdyad
 from xdyad.diagnostics.tiles import tile_corners
 from xdyad.forecast.tiling import OVERLAP, Mosaic
-from xdyad.models.windows import conditioning
+from xdyad.models.windows import make_window
 from xdyad.record.standardize import as_record
 
 FIELDS = ["thetao", "uo", "vo"]
@@ -110,9 +110,9 @@ def test_a_hindcast_on_worker_processes_matches_a_local_one(ocean, tiny_model, t
 def test_blending_returns_what_the_tiles_agree_on_and_hides_their_edges(globe):
     sea = as_record(noise((70, 150), 3, np.arange(150) * 2.4 if globe else None))
     field, everywhere = sea.fields[0], np.ones((1, 70, 150), bool)
-    mosaic = Mosaic(sea, field, tile_corners(everywhere, overlap=OVERLAP, periodic=globe))
+    mosaic = Mosaic(sea.grid, tile_corners(everywhere, overlap=OVERLAP, periodic=globe), (70, 150))
     frames = torch.tensor(sea.read(field, 0, 3))
-    window = conditioning(sea, field, mosaic.corners[:1], 2).window(frames)
+    window = make_window(sea, field, frames, mosaic.corners[:1], 2)
     assert torch.allclose(mosaic.blend(window, lambda tiles, _: tiles.frames), frames, atol=1e-5)
 
     def alternating(tiles, these):

@@ -11,8 +11,10 @@ from xdyad.accessor.base import Accessor
 if TYPE_CHECKING:
     from collections.abc import Iterable
 
+    from torch.nn import Module
+
     from xdyad._files import PathLike
-    from xdyad.cf.names import Names
+    from xdyad.cf.names import Depth, Names
     from xdyad.cf.units import Units
     from xdyad.models.file import Model
 
@@ -23,7 +25,8 @@ class ForecastMethods(Accessor):
         steps: int = 10,
         *,
         init: Any = None,
-        model: Model | PathLike | None = None,
+        weather: xr.Dataset | xr.DataArray | PathLike | None = None,
+        model: Model | Module | PathLike | None = None,
         members: int | None = None,
         seed: int = 0,
         climatology: xr.Dataset | None = None,
@@ -33,29 +36,32 @@ class ForecastMethods(Accessor):
         variables: str | Iterable[str] | None = None,
         names: Names | None = None,
         units: Units | None = None,
-        depth: float | None = None,
+        depth: Depth = None,
     ) -> xr.Dataset:
-        """Continue a record. Nothing after `init` is used.
+        """Continue a record. Nothing of the sea after `init` is used.
 
         Args:
             steps: How many time steps to forecast.
             init: The date of the last frame to use; by default the record's last. Of hourly data, a
                 time of day takes the last day that is complete by then.
-            model: A model from `fit`, the path of one, or "persistence", "climatology",
-                "damped-persistence" or "zero". By default the bundled model.
-            members: Make an ensemble of this size, along `realization`.
+            weather: Wind, and air temperature, humidity, fluxes and pressure if you have them, on
+                any grid: a series that runs past the start, runs over (issue time, lead), or an
+                ensemble. Also a path, a pattern, or a catalog name such as "gfs".
+            model: A model from `fit`, the path of one, your own torch module, or a baseline such
+                as "persistence" or "damped-persistence". By default the bundled model.
+            members: Make an ensemble of this size along `realization`, centred on the forecast.
             seed: Fixes the ensemble.
             climatology: From `climatology()` on earlier dates. Without it one is fitted to the
                 record.
             z: Task codes to use in place of the encoder's: a result of `encode()` on this region or
                 on one tile of any, or an array over (latent,) or (tile, latent).
-            check: Try the default network on the record's recent past, and blend toward the best
-                baseline where that did better.
+            check: Backtest the network on the record's recent past, and blend toward the baselines
+                where they did better.
             device: "cpu" or "cuda"; by default a GPU if there is one.
             variables: The variables or kinds to use; by default all that are recognised.
             names: Roles that recognition would miss, as for `standardize`.
             units: Real units where labels are wrong or absent, as for `standardize`.
-            depth: Metres below the surface; by default the shallowest level.
+            depth: Metres below the surface, a list of them, or "all"; by default the top level.
 
         Returns:
             A CF Dataset over (time, lat, lon) with the record's own names, units and axes, and
@@ -67,6 +73,7 @@ class ForecastMethods(Accessor):
             self._ds,
             steps,
             init=init,
+            weather=weather,
             model=model,
             members=members,
             seed=seed,
@@ -85,7 +92,8 @@ class ForecastMethods(Accessor):
         inits: Any,
         steps: int = 10,
         *,
-        model: Model | PathLike | None = None,
+        weather: xr.Dataset | xr.DataArray | PathLike | None = None,
+        model: Model | Module | PathLike | None = None,
         members: int | None = None,
         seed: int = 0,
         climatology: xr.Dataset | None = None,
@@ -96,7 +104,7 @@ class ForecastMethods(Accessor):
         variables: str | Iterable[str] | None = None,
         names: Names | None = None,
         units: Units | None = None,
-        depth: float | None = None,
+        depth: Depth = None,
     ) -> xr.Dataset:
         """What `forecast` gives for each of many starts, sharing all the work that they can.
 
@@ -107,6 +115,7 @@ class ForecastMethods(Accessor):
                 data. A lazy result keeps days stored as NaN, and is NaN where it cannot bridge
                 them.
             steps: How many time steps to forecast from each.
+            weather: As for `forecast`. Each start takes the latest run issued by its day's end.
             model: As for `forecast`.
             members: As for `forecast`.
             seed: As for `forecast`.
@@ -118,7 +127,7 @@ class ForecastMethods(Accessor):
             variables: The variables or kinds to use; by default all that are recognised.
             names: Roles that recognition would miss, as for `standardize`.
             units: Real units where labels are wrong or absent, as for `standardize`.
-            depth: Metres below the surface; by default the shallowest level.
+            depth: Metres below the surface, a list of them, or "all"; by default the top level.
 
         Returns:
             A CF Dataset over (forecast_period, forecast_reference_time, lat, lon), with
@@ -130,6 +139,7 @@ class ForecastMethods(Accessor):
             self._ds,
             inits,
             steps,
+            weather=weather,
             model=model,
             members=members,
             seed=seed,
@@ -148,7 +158,8 @@ class ForecastMethods(Accessor):
         self,
         *,
         init: Any = None,
-        model: Model | PathLike | None = None,
+        weather: xr.Dataset | xr.DataArray | PathLike | None = None,
+        model: Model | Module | PathLike | None = None,
         overlap: int = 0,
         device: str | None = None,
         variables: str | Iterable[str] | None = None,
@@ -160,6 +171,7 @@ class ForecastMethods(Accessor):
 
         Args:
             init: The date of the window's last frame; by default the record's last.
+            weather: As for `forecast`; only its days up to `init` are used.
             model: A model or the path of one; by default the bundled model.
             overlap: As for `tiles`. A forecast's own tiles overlap by 16 cells; given `z=`, each
                 takes the code of the nearest tile here.
@@ -172,13 +184,16 @@ class ForecastMethods(Accessor):
         Returns:
             `z(tile, latent)`, with the codes of all fields side by side and `field(latent)` saying
             whose each is; the estimated labels under the names that `labels()` gives them; and
-            `season_probability(tile, season_name)`.
+            `season_probability(tile, season_name)`. With weather, also the sea's response in
+            physical units: `mixed_layer_depth`, `ekman_factor`, `ekman_angle` and each
+            `<name>_response_to_<driver>`.
         """
         from xdyad.forecast.encode import encode
 
         return encode(
             self._ds,
             init=init,
+            weather=weather,
             model=model,
             overlap=overlap,
             device=device,

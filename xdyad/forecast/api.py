@@ -1,104 +1,142 @@
-"""`forecast` and `hindcast`: one start or many, through the same job."""
+"""`forecast` and `hindcast`: check the arguments, run one start or many, and label the result."""
 
 from __future__ import annotations
 
 import json
-from typing import TYPE_CHECKING, Any
+from collections.abc import Callable, Iterable
+from typing import Any
 
 import numpy as np
 import xarray as xr
 
-from xdyad._files import PathLike
+from xdyad._arguments import check_whole
+from xdyad._files import redact, with_sources
 from xdyad._threads import serial_blas
 from xdyad.cf.leads import single_start
-from xdyad.cf.names import LEAD, START
+from xdyad.cf.names import LEAD, PROVENANCE, START, Depth, Names
 from xdyad.cf.time import show_time
-from xdyad.errors import InputError
-from xdyad.forecast.computing import computed, deferred
-from xdyad.forecast.job import GAP_COUNTS, Job
+from xdyad.cf.units import Units
+from xdyad.diagnostics.baselines import BASELINES
+from xdyad.diagnostics.climatology import refuse_leak
+from xdyad.errors import InputError, ModelError
+from xdyad.forecast.execute import GAP_COUNTS, Arrays, Job, computed, deferred
+from xdyad.forecast.inputs import Starts, named_starts
 from xdyad.forecast.output import hindcast_dataset
-from xdyad.forecast.request import plan
-from xdyad.forecast.starts import Starts, named_starts
-from xdyad.record.record import Field
+from xdyad.record.levels import over_levels
+from xdyad.record.record import Record
 from xdyad.record.standardize import as_record
+from xdyad.record.weather import Weather
 
-if TYPE_CHECKING:
-    from xdyad.models.file import Model
-
-_EXTRAS = {
-    "recent_skill": "1 minus the network's RMSE over the best baseline's, on the recent past",
-    "network_weight": "share of the network in the forecast; the best baseline has the rest",
-    "bridged_cells": "cells whose last value was carried over a gap",
-    "masked_cells": "sea cells missing for too long to be forecast",
-    "bridged_frames": "missing frames of the window that were bridged",
-}
+MOST_STEPS = 10_000
+MOST_MEMBERS = 1_000
 
 
-@serial_blas()
-def forecast(
-    ds: xr.Dataset,
-    steps: int = 10,
-    *,
-    init: Any = None,
-    model: Model | PathLike | None = None,
-    members: int | None = None,
-    seed: int = 0,
-    climatology: xr.Dataset | None = None,
-    z: Any = None,
-    check: bool = True,
-    device: str | None = None,
-    **reading: Any,
-) -> xr.Dataset:
-    """See `DyadAccessor.forecast`."""
-    record = as_record(ds, until=init, **reading)
-    starts = np.array([record.start(init)])
-    options = {"members": members, "seed": seed, "climatology": climatology, "check": check}
-    job = plan(record, starts, steps, model, z, device=device, **options)
-    starts = Starts(starts).usable(job.readers)
-    return single_start(_dataset(job, starts, *computed(job, starts)))
+def forecast(ds: xr.Dataset, steps: int = 10, *, init: Any = None, **options: Any) -> xr.Dataset:
+    """See `DyadAccessor.forecast`, which spells the options out."""
+
+    def start(record: Record) -> Starts:
+        return Starts(np.array([record.start(init)]))
+
+    return single_start(_at_levels(ds, start, steps, lazy=False, until=init, **options))
 
 
-@serial_blas()
 def hindcast(
-    ds: xr.Dataset,
-    inits: Any,
-    steps: int = 10,
-    *,
-    model: Model | PathLike | None = None,
-    members: int | None = None,
-    seed: int = 0,
-    climatology: xr.Dataset | None = None,
-    z: Any = None,
-    check: bool = True,
-    device: str | None = None,
-    lazy: bool | None = None,
-    **reading: Any,
+    ds: xr.Dataset, inits: Any, steps: int = 10, *, lazy: bool | None = None, **options: Any
 ) -> xr.Dataset:
-    """See `DyadAccessor.hindcast`."""
-    record = as_record(ds, **reading)
-    named = named_starts(record, inits)
-    options = {"members": members, "seed": seed, "climatology": climatology, "check": check}
-    job = plan(
-        record,
-        named.positions,
-        steps,
-        model,
-        z,
-        device=device,
-        outlast_gaps=named.period,
-        **options,
-    )
-    starts = named.usable(job.readers)
+    """See `DyadAccessor.hindcast`, which spells the options out."""
     if lazy is None:
         lazy = any(variable.chunks is not None for variable in ds.data_vars.values())
-    arrays, hashes = (deferred if lazy else computed)(job, starts)
+    result = _at_levels(ds, lambda record: named_starts(record, inits), steps, lazy, **options)
+    for item in result.data_vars.values() if lazy else ():
+        item.encoding[PROVENANCE] = True  # arithmetic drops it, and the hashes then say nothing
+    return result
+
+
+@serial_blas()
+def _at_levels(
+    ds: xr.Dataset,
+    starts: Callable[[Record], Starts],
+    steps: int,
+    lazy: bool,
+    *,
+    until: Any = None,
+    variables: str | Iterable[str] | None = None,
+    names: Names | None = None,
+    units: Units | None = None,
+    depth: Depth = None,
+    **options: Any,
+) -> xr.Dataset:
+    inputs = [ds, options.get("climatology"), options.get("model")]
+    credits = [ds.attrs.get("credit") or ds.attrs.get("institution")]
+    given = options.pop("weather", None)
+    weather: Weather | None = None
+
+    def at_level(**level: Any) -> xr.Dataset:
+        nonlocal weather
+        record = as_record(ds, names=names, units=units, until=until, **level)
+        # The levels share what is read of it, as long as they share a grid and their dates.
+        if given is not None and not (weather and weather.serves(record)):
+            weather = Weather(given, record)
+        named = starts(record)
+        return _run(_job(record, named, steps, weather=weather, **options), named, lazy)
+
+    result = over_levels(at_level, ds, depth, variables, names)
+    if weather is not None:
+        inputs.append(weather.ds)
+        credits.append(weather.ds.attrs.get("credit"))
+    if any(credits):
+        result.attrs["credit"] = redact("; ".join(str(each) for each in credits if each))
+    return with_sources(result, *inputs)
+
+
+def _job(
+    record: Record,
+    named: Starts,
+    steps: int,
+    model: Any = None,
+    z: Any = None,
+    members: int | None = None,
+    seed: int = 0,
+    **options: Any,
+) -> Job:
+    """Every bad option is refused here, before a frame is read."""
+    check_whole(1, MOST_STEPS, steps=steps)
+    check_whole(0, 2**63, seed=seed)
+    if members is not None:
+        check_whole(1, MOST_MEMBERS, members=members)
+    refuse_leak(options.get("climatology"), record, named.positions)
+    if options["weather"]:
+        options["weather"].refuse_uncovered(named.positions)
+    options |= {"members": members, "seed": seed, "outlast_gaps": named.period}
+
+    if isinstance(model, str) and model in BASELINES:
+        if members or z is not None:
+            raise InputError(f"The baseline {model!r} has no members and no z; leave model= out.")
+        return Job(record, model, steps, **options)
+    # Imported here, so that a baseline's forecast needs no torch.
+    from xdyad.forecast.encode import read_codes
+    from xdyad.models.module import model_for
+
+    model = model_for(record, model)
+    if members and not all(model.network_for(field).gives_spread for field in record.fields):
+        raise ModelError(
+            f"The model {model.card.name!r} gives no spread, so it has no members. Leave "
+            "members= out, or use the bundled model or fit(preset='dyad')."
+        )
+    codes = None if z is None else read_codes(z, record, model, int(named.positions.min()))
+    return Job(record, model, steps, z=codes, **options)
+
+
+def _run(job: Job, named: Starts, lazy: bool) -> xr.Dataset:
+    starts = named.usable(list(job.readers.values()))
+    arrays, notes = (deferred if lazy else computed)(job, starts)
     if named.period and not lazy and not (kept := _observed(job, starts, arrays)).all():
-        starts, hashes = starts[kept], hashes[kept]
+        starts, notes = starts[kept], {name: values[kept] for name, values in notes.items()}
         arrays = {key: values[kept] for key, values in arrays.items()}
-    return _dataset(job, starts, arrays, hashes)
+    return _dataset(job, starts, arrays, notes)
 
 
-def _observed(job: Job, starts: np.ndarray, arrays: dict[tuple[Field, str], Any]) -> np.ndarray:
+def _observed(job: Job, starts: np.ndarray, arrays: Arrays) -> np.ndarray:
     """Which starts were forecast from some value of their own day."""
     kept = np.zeros(len(starts), bool)
     for field in job.record.fields:
@@ -110,9 +148,7 @@ def _observed(job: Job, starts: np.ndarray, arrays: dict[tuple[Field, str], Any]
     return kept
 
 
-def _dataset(
-    job: Job, starts: np.ndarray, arrays: dict[tuple[Field, str], Any], hashes: Any
-) -> xr.Dataset:
+def _dataset(job: Job, starts: np.ndarray, arrays: Arrays, notes: dict[str, Any]) -> xr.Dataset:
     record, model = job.record, job.model
     extras = {
         "_".join((*field.names, name)): xr.Variable(
@@ -121,7 +157,7 @@ def _dataset(
             {"long_name": meaning, "units": "1"},
         )
         for field in record.fields
-        for name, meaning in _EXTRAS.items()
+        for name, meaning in (job.diagnostics(field) | GAP_COUNTS).items()
     }
     spans = [] if isinstance(model, str) else model.card.trained_spans
     return hindcast_dataset(
@@ -131,9 +167,11 @@ def _dataset(
         ensemble=job.members is not None,
         provenance={
             "model_id": model if isinstance(model, str) else model.id,
-            "input_hash": hashes,
+            **notes,
+            "options_hash": job.options_hash,
             "trained_spans": json.dumps([span.model_dump() for span in spans]),
         },
         extras=extras,
         analysis={field: arrays[field, "analysis"] for field in record.fields},
+        spreads={field: values for (field, name), values in arrays.items() if name == "spread"},
     )

@@ -4,10 +4,13 @@ The network says how large the error is in each cell. The window's own spectra s
 spread over scales: members get back the small eddies and fronts that the mean has smoothed away.
 """
 
+import zlib
+
 import numpy as np
 from scipy import fft, ndimage
 
 from xdyad.diagnostics.spectra import Spectrometer
+from xdyad.forecast.predictors import Inputs, Prediction, Predictor, Wrapper
 from xdyad.record.record import Grid
 
 _SMALL_CELLS = 12
@@ -17,7 +20,46 @@ _TRIAL_CELLS = 2**16
 _MARGIN = 24  # cells of padding, so that opposite edges are not alike
 
 
-def members(
+class Ensemble(Wrapper):
+    """Adds members that are centred on the mean, and each have the predicted spread.
+
+    Where the predictor already has members, as under an ensemble of weather, they are given the
+    variance that they lack.
+    """
+
+    def __init__(self, inner: Predictor, count: int, seed: int) -> None:
+        super().__init__(inner)
+        self.count, self.seed = count, seed
+
+    def __call__(self, inputs: Inputs) -> Prediction:
+        made = self.inner(inputs)
+        assert made.spread is not None
+        members = made.members
+        if members is None:
+            members = np.repeat(made.mean[:, None], self.count, 1)
+        for run, task in np.ndindex(made.mean.shape[:2] if self.count > 1 else 0):
+            start, mean, spread = inputs.starts[run], made.mean[run, task], made.spread[run, task]
+            if np.isnan(mean[0]).all():
+                continue
+            if made.members is not None:
+                held = members[run, :, task].var(0).mean(1, keepdims=True)
+                spread = np.sqrt(np.maximum(spread**2 - held, spread**2 / 10))
+            # Seeded by the day, so that a start has the same members however it is reached.
+            day = f"{str(self.record.times([start])[0])[:10]} {self.field.kind}"
+            random = np.random.default_rng([self.seed, zlib.crc32(day.encode()), task])
+            window = inputs.frames[run, task, -min(self.needs.history, start + 1) :]
+            errors = _errors(mean, spread, window, self.record.grid, self.count, random)
+            if self.field.traits.transform == "log":  # errors are factors, and keep it positive
+                factors = np.exp((errors / mean.clip(1e-6)).clip(-5, 5))
+                members[run, :, task] *= factors / factors.mean(0)
+                continue
+            errors -= errors.mean(0)
+            errors *= (self.count / (self.count - 1)) ** 0.5  # centring took that much away
+            members[run, :, task] += errors
+        return made._replace(members=members)
+
+
+def _errors(
     mean: np.ndarray,
     spread: np.ndarray,
     frames: np.ndarray,
@@ -25,15 +67,15 @@ def members(
     count: int,
     random: np.random.Generator,
 ) -> np.ndarray:
-    """(member, lead, component, y, x) about `mean` (lead, component, y, x), NaN on land.
+    """(member, lead, component, y, x): independent draws of the error of `mean`.
 
     Args:
-        mean: The mean forecast of one region.
+        mean: (lead, component, y, x), the mean forecast of one region.
         spread: (lead, 1, y, x), its expected RMS error.
         frames: (time, component, y, x), the window.
         grid: The region's grid.
         count: How many members.
-        random: Draws them one after another, so more members leave the first ones as they were.
+        random: The source of the draws.
     """
     sea = np.isfinite(mean[0, 0])
     spread = _smooth(spread, sea)
@@ -69,7 +111,7 @@ def members(
             waves[lead] = share * waves[lead - 1] + (1 - share**2) ** 0.5 * waves[lead]
         if mean.shape[1] == 2:
             waves = _eddying(waves, ky, kx, longest=2 * _SMALL_CELLS * grid.dy_km)
-        member[:] = mean + spread * noise(waves, gains[:, None])
+        member[:] = spread * noise(waves, gains[:, None])
     return result
 
 

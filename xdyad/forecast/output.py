@@ -24,7 +24,12 @@ GLOBAL_ATTRS = {
 }
 MEANINGS = {
     "model_id": "name of the model and hash of its weights",
-    "input_hash": "hash of the input that the forecast used",
+    "input_hash": "hash of the data that the forecast used",
+    "options_hash": "hash of the options that the forecast was made with",
+    "weather_source": "where the weather came from",
+    "weather_issued": "time of issue of the weather forecast",
+    "weather_kind": "whether the weather was a forecast or an analysis",
+    "weather_reach": "last step that had weather",
     "trained_spans": "dates and regions that the model learned from, as JSON",
 }
 _CF_NAME = re.compile(r"[A-Za-z]\w*", re.ASCII)
@@ -39,6 +44,7 @@ def hindcast_dataset(
     provenance: Mapping[str, Any] | None = None,
     extras: Mapping[str, xr.Variable] | None = None,
     analysis: Mapping[Field, Any] | None = None,
+    spreads: Mapping[Field, Any] | None = None,
 ) -> xr.Dataset:
     """The many-start layout, in the user's units and on their axes; lazy where the arrays are.
 
@@ -51,6 +57,7 @@ def hindcast_dataset(
         extras: Further variables over any of `forecast_period`, `forecast_reference_time`, `task`.
         analysis: For each field, its frames at the starts, (start, task, component, y, x).
             Currents are kept as `<name>_initial`, which a drift model needs.
+        spreads: For some fields, (start, task, step, 1, y, x), kept as `<name>_spread`.
     """
     members, _, _, steps = next(iter(arrays.values())).shape[:4]
     fields: dict[str, xr.Variable] = {}
@@ -65,7 +72,14 @@ def hindcast_dataset(
     coords = _time_coords(record, np.asarray(starts), steps)
     coords["wavenumber"] = wavenumber_coord(record.grid)
     if ensemble:
-        attrs = {"standard_name": MEMBER, "long_name": "ensemble member", "units": "1"}
+        attrs: dict[str, Any] = {
+            "standard_name": MEMBER,
+            "long_name": "ensemble member",
+            "units": "1",
+        }
+        attrs |= (
+            {"xdyad_centred": np.int32(1), "xdyad_members": np.int32(members)} if spreads else {}
+        )
         coords[MEMBER] = xr.Variable(MEMBER, np.arange(members, dtype="int32"), attrs)
     if "task" in record.data.coords:
         coords["task"] = xr.Variable("task", record.data["task"].values, record.data["task"].attrs)
@@ -74,7 +88,8 @@ def hindcast_dataset(
         coords[name] = xr.Variable(START, _per_start(value, len(starts)), attrs)
 
     result = record.restore(xr.Dataset(fields | others, coords))
-    return _conforming(record, result.assign(_initial_currents(record, analysis or {})))
+    beside = _initial_currents(record, analysis or {}) | _spreads(record, spreads or {}, result)
+    return _conforming(record, result.assign(beside))
 
 
 def _per_start(value: Any, starts: int) -> Any:
@@ -119,6 +134,24 @@ def _initial_currents(record: Record, analysis: Mapping[Field, Any]) -> dict[str
         }
         initial[name + INITIAL] = xr.Variable(restored[name].dims, restored[name].data, attrs)
     return initial
+
+
+def _spreads(
+    record: Record, spreads: Mapping[Field, Any], result: xr.Dataset
+) -> dict[str, xr.Variable]:
+    parts = {}
+    for field, values in spreads.items():
+        (spread,) = _components(record, values, (START, "task", LEAD), False)
+        spread = record.restore(xr.Dataset({"_spread": spread})).variables["_spread"]
+        for name in field.names:
+            scale = record.origin.conversions[name].scale
+            attrs = {"long_name": f"predicted standard deviation of {name}"}
+            attrs["units"] = result[name].attrs.get("units", field.traits.units)
+            if field.traits.units == "degC":
+                attrs["units_metadata"] = "temperature: difference"
+            data = spread.data if scale == 1 else spread.data / scale
+            parts[f"{name}_spread"] = xr.Variable(spread.dims, data, attrs)
+    return parts
 
 
 def _time_coords(record: Record, starts: np.ndarray, steps: int) -> dict[str, xr.Variable]:

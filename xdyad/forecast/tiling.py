@@ -1,35 +1,162 @@
-"""Cut regions into overlapping tiles, and blend the tiles' results back without seams."""
+"""Run a network on regions of any size: overlapping tiles, blended back without seams."""
 
 from collections.abc import Callable, Iterator
+from copy import deepcopy
 
 import numpy as np
 import torch
 from torch import Tensor
 
 from xdyad._threads import Result
-from xdyad.diagnostics.tiles import TILE
-from xdyad.models.base import Window
-from xdyad.models.device import side_by_side
-from xdyad.models.windows import conditioning
-from xdyad.record.record import Field, Record
+from xdyad.cf.grid import Grid
+from xdyad.diagnostics.baselines import EVERYWHERE
+from xdyad.diagnostics.climatology import RunningClimatology
+from xdyad.diagnostics.tiles import TILE, tile_corners
+from xdyad.forecast.predictors import Inputs, Needs, Prediction, Predictor, stacked
+from xdyad.models.base import Network, Window, rollout
+from xdyad.models.device import choose_device, side_by_side
+from xdyad.models.file import Model
+from xdyad.models.windows import logarithm, make_window, tile_geometry
 
 OVERLAP = 16
 """The fewest cells that neighbouring tiles of a forecast share."""
 
+Codes = tuple[np.ndarray, np.ndarray]
+"""The corners (tile, 3) of some tiles, and their task codes (tile, latent)."""
 
-class Mosaic:
-    """The tiles of a batch of regions on one grid.
+
+class Tiled(Predictor):
+    """A network that encodes each tile once, and whose tiles are blended after every call.
+
+    Its spread is that of the first call, held from there on: later calls see smooth forecasts in
+    place of data, and would be too sure of themselves.
 
     Args:
-        record: The record that the regions come from.
-        field: Their field.
-        corners: (tile, 3), the region, row and column of each tile.
+        network: It is copied if it must move to `device`.
+        climatology: The field's; only a universal network is shown it.
+        device: Where the network runs.
+        z: Codes to use in place of the encoder's, in forecasts of the whole region.
+        log: Whether it forecasts the field's logarithm.
     """
 
-    def __init__(self, record: Record, field: Field, corners: np.ndarray) -> None:
-        self.grid, self.corners = record.grid, corners
-        self.places = conditioning(record, field, self.corners, 0)
-        self.height, self.width = (min(TILE, cells) for cells in self.grid.shape)
+    def __init__(
+        self,
+        network: Network,
+        climatology: RunningClimatology,
+        device: torch.device,
+        z: Codes | None = None,
+        log: bool = False,
+    ) -> None:
+        self.network = network if network.mean.device == device else deepcopy(network).to(device)
+        self.record, self.field = climatology.record, climatology.field
+        self.climatology = climatology if network.universal else None
+        self.device, self.z, self.gives_spread = device, z, network.gives_spread
+        self.log = log
+        self.needs = Needs(network.fewest, network.history, network.lookback)
+
+    @classmethod
+    def of(
+        cls,
+        model: Model,
+        climatology: RunningClimatology,
+        device: str | None,
+        z: Codes | None = None,
+    ) -> "Tiled":
+        """The model's network for the climatology's field."""
+        field = climatology.field
+        network, variable = model.network_for(field), model.card.variable_for(field)
+        # A model that learned the field as a named scalar learned its plain values.
+        plain = variable and variable.kind == "scalar" and tuple(variable.names) == field.names
+        log = network.universal and field.traits.transform == "log" and not plain
+        return cls(network, climatology, choose_device(device), z, log)
+
+    @torch.inference_mode()
+    def __call__(self, inputs: Inputs) -> Prediction:
+        land = np.isnan(inputs.frames[:, :, -1]).any(2)
+        regions, components = land.shape[:2], len(self.field.names)
+        whole, grid = inputs.cells == EVERYWHERE, self.record.grid
+        wanted = ~land.reshape(-1, *land.shape[2:])
+        corners = tile_corners(wanted, TILE, OVERLAP, grid.periodic and whole)
+        mosaic = Mosaic(grid, corners, land.shape[2:], inputs.cells[0].start or 0)
+        codes: dict[int, Tensor] = {}
+        spreads: list[Tensor] = []
+
+        def on_tiles(tiles: Window, these: slice) -> Tensor:
+            z = codes.get(these.start)
+            made = self.network.infer(
+                tiles, self._given(corners[these]) if whole and z is None else z
+            )
+            codes[these.start] = made.z
+            return torch.cat([made.mean, made.spread], 2)
+
+        def advance(window: Window) -> Tensor:
+            blended = mosaic.blend(window, on_tiles)
+            spreads.append(blended[:, : inputs.steps, components:])
+            return blended[:, :, :components]
+
+        def on_sea(values: Tensor) -> np.ndarray:
+            array = values.unflatten(0, regions).cpu().numpy()
+            np.copyto(array, np.nan, where=land[:, :, None, None])
+            return array
+
+        keep, step_days = self.needs.history + self.needs.lookback, self.record.step_days
+        made = rollout(advance, self.window(inputs), inputs.steps, keep, step_days)
+        mean = on_sea(made.exp() if self.log else made)
+        if not self.gives_spread:
+            return Prediction(mean)
+        spread = on_sea(spreads[0])
+        if spread.shape[2] < inputs.steps:
+            spread = spread[:, :, np.arange(inputs.steps).clip(max=spread.shape[2] - 1)]
+        return Prediction(mean, spread * mean if self.log else spread)
+
+    def digests(self, start: int) -> list[str]:
+        return [self.climatology.digest(start)] if self.climatology else []
+
+    def window(self, inputs: Inputs) -> Window:
+        """The window of whole regions, one for each start and task."""
+        starts, leads = inputs.starts.tolist(), self.network.leads(inputs.steps)
+        normal = None
+        if self.climatology and any(map(self.climatology.days, starts)):
+            ahead = np.arange(1 + leads)
+            normals = [self.climatology.at(start, start + ahead, *inputs.cells) for start in starts]
+            normal = self._tensor(stacked(normals))
+        each = inputs.starts.repeat(inputs.frames.shape[1])
+        frames, corners = self._tensor(inputs.frames), np.zeros((len(each), 3), int)
+        return make_window(
+            self.record, self.field, frames, corners, each, self.climatology, normal, leads
+        )
+
+    def _tensor(self, values: np.ndarray) -> Tensor:
+        tensor = torch.as_tensor(values, device=self.device).flatten(0, 1)
+        return logarithm(tensor) if self.log else tensor
+
+    def _given(self, corners: np.ndarray) -> Tensor | None:
+        """The user's code for the tile nearest to each corner."""
+        if self.z is None:
+            return None
+        given, codes = self.z
+        offset = np.abs(corners[:, None, 1:] - given[:, 1:]).sum(-1)
+        other_task = corners[:, None, 0] % self.record.tasks != given[:, 0]
+        nearest = (offset + other_task * TILE * sum(self.record.grid.shape)).argmin(1)
+        return torch.tensor(codes[nearest], device=self.device)
+
+
+class Mosaic:
+    """The tiles of a batch of regions.
+
+    Args:
+        grid: The record's.
+        corners: (tile, 3), the region, row and column of each tile.
+        shape: The rows and columns of a region.
+        top: The record's row at which the regions begin.
+    """
+
+    def __init__(
+        self, grid: Grid, corners: np.ndarray, shape: tuple[int, ...], top: int = 0
+    ) -> None:
+        self.corners, self.shape = corners, shape
+        self.geometry = tile_geometry(grid, corners + np.array([0, top, 0]))
+        self.height, self.width = (min(TILE, cells) for cells in shape)
 
     def __len__(self) -> int:
         return len(self.corners)
@@ -40,15 +167,14 @@ class Mosaic:
         """Run `on_tiles` on a few tiles at a time, cut from the window of the regions."""
         device = window.frames.device
         regions, latitude, cells = (
-            torch.tensor(values, device=device)
-            for values in (self.corners[:, 0], self.places.latitude, self.places.cell)
+            torch.tensor(values, device=device) for values in (self.corners[:, 0], *self.geometry)
         )
 
         def run(these: slice) -> tuple[slice, Result]:
             of = regions[these]
             frames, normal = self._cut(window.frames, these), self._cut(window.normal, these)
-            facts = window.record[of], window.kind[of], latitude[these], cells[these]
-            return these, on_tiles(Window(frames, normal, *facts, window.year[of]), these)
+            conditioning = window.record[of], window.kind[of], latitude[these], cells[these]
+            return these, on_tiles(Window(frames, normal, *conditioning, window.year[of]), these)
 
         return side_by_side(run, len(self), device)
 
@@ -61,7 +187,7 @@ class Mosaic:
         ramp = (torch.arange(TILE, device=frames.device) + 0.5) / OVERLAP
         ramp = (ramp.minimum(ramp.flip(0)).clamp(max=1) * torch.pi / 2).sin().square()
         taper = torch.outer(ramp[: self.height], ramp[: self.width])
-        weight = frames.new_zeros(len(frames), *self.grid.shape)
+        weight = frames.new_zeros(len(frames), *self.shape)
         for corner in self.corners.tolist():
             weight[self._cells(corner)] += taper
 
@@ -69,7 +195,7 @@ class Mosaic:
         for these, padded in self.map(window, on_tiles):
             results = padded[..., : self.height, : self.width]
             if total is None:
-                total = frames.new_zeros(len(frames), *results.shape[1:-2], *self.grid.shape)
+                total = frames.new_zeros(len(frames), *results.shape[1:-2], *self.shape)
             for corner, result in zip(self.corners[these].tolist(), results, strict=True):
                 cells = self._cells(corner)
                 total[cells] += result * (taper / weight[cells])
@@ -79,8 +205,8 @@ class Mosaic:
     def _cells(self, corner: list[int]) -> tuple:
         region, row, col = corner
         columns: slice | Tensor = slice(col, col + self.width)
-        if col + self.width > self.grid.shape[1]:
-            columns = torch.arange(col, col + self.width) % self.grid.shape[1]
+        if col + self.width > self.shape[1]:
+            columns = torch.arange(col, col + self.width) % self.shape[1]
         return slice(region, region + 1), ..., slice(row, row + self.height), columns
 
     def _cut(self, regions: Tensor, these: slice) -> Tensor:

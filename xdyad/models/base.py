@@ -103,6 +103,10 @@ class Network(nn.Module):
     """Frames before the window that it also uses when the record has them."""
     block: int = 1
     """Steps given by one call."""
+    horizon: int = 20
+    """Steps that it was trained for. Past them a forecast relaxes to a baseline."""
+    backtested: bool = True
+    """Whether a forecast tries it on the record's past, and blends it with the baselines."""
 
     mean: Tensor
     std: Tensor

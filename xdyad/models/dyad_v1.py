@@ -333,6 +333,7 @@ class DyAdV1(Network):
 
     universal = gives_spread = True
     history, fewest, lookback, block = HISTORY, 3, LOOKBACK, BLOCK
+    horizon = BLOCK
 
     def __init__(
         self,

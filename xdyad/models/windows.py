@@ -1,62 +1,66 @@
-"""The facts that a network is told about a window, beside its frames."""
+"""The one builder of windows, for forecasts, backtests, training and ValiDyna."""
 
-from __future__ import annotations
-
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 import torch
+from torch import Tensor
 
+from xdyad.cf.grid import Grid
 from xdyad.diagnostics.climatology import RunningClimatology
 from xdyad.diagnostics.tiles import TILE, centre_rows
 from xdyad.models.base import CONDITIONING_KINDS, Window
 from xdyad.record.record import Field, Record
 
 
-class Conditioning(NamedTuple):
-    """The fields of a `Window` that hold one value or pair for each window, in its order."""
-
-    record: np.ndarray
-    kind: np.ndarray
-    latitude: np.ndarray
-    cell: np.ndarray
-    year: np.ndarray
-
-    def window(
-        self, frames: torch.Tensor, normal: torch.Tensor | None = None, leads: int = 0
-    ) -> Window:
-        """Join the facts to `frames` (batch, time, component, y, x), on the frames' device.
-
-        Without `normal`, it is NaN for `leads` steps, and takes no memory.
-        """
-        if normal is None:
-            normal = frames.new_full((), torch.nan).expand(
-                len(frames), 1 + leads, *frames.shape[2:]
-            )
-        return Window(frames, normal, *(torch.tensor(fact, device=frames.device) for fact in self))
-
-
-def conditioning(
+def make_window(
     record: Record,
     field: Field,
+    frames: Tensor,
     corners: np.ndarray,
     starts: Any,
     climatology: RunningClimatology | None = None,
+    normal: Tensor | None = None,
+    leads: int = 0,
     size: int = TILE,
-) -> Conditioning:
-    """The facts of windows at `corners` (window, 3) whose last frames are at `starts`.
+) -> Window:
+    """Join frames to their conditioning, on the frames' device.
 
-    `starts` is one position, or one for each window. On a plain grid latitude and cell size are
-    NaN, and with numbered steps so is the time of year.
+    Args:
+        record: Where the frames come from. With numbered steps the time of year is NaN.
+        field: Their field.
+        frames: (window, time, component, y, x).
+        corners: (window, 3), the task, row and column of each.
+        starts: The position of the last frame: one for all, or one for each window.
+        climatology: What `normal` comes from.
+        normal: (window, 1 + leads, component, y, x). By default NaN, which takes no memory.
+        leads: How far that NaN reaches.
+        size: Cells along a tile's side.
     """
     distinct, back = np.unique(np.broadcast_to(starts, len(corners)), return_inverse=True)
-    days = np.array([climatology.days(start) if climatology else 0 for start in distinct.tolist()])
-    rows = centre_rows(record.grid, corners, size)
-    cell = np.stack([np.full(len(rows), record.grid.dy_km), record.grid.dx_km[rows]], 1)
-    return Conditioning(
-        record=days.astype(np.float32)[back],
-        kind=np.full(len(corners), CONDITIONING_KINDS.index(field.traits.conditioned_as), np.int64),
-        latitude=record.grid.latitude[rows].astype(np.float32),
-        cell=(cell if record.grid.geographic else cell * np.nan).astype(np.float32),
-        year=(record.years(distinct) % 1).astype(np.float32)[back],
+    days = [climatology.days(start) if climatology else 0 for start in distinct.tolist()]
+    conditioning = (
+        np.array(days, np.float32)[back],
+        np.full(len(corners), CONDITIONING_KINDS.index(field.traits.conditioned_as), np.int64),
+        *tile_geometry(record.grid, corners, size),
+        (record.years(distinct) % 1).astype(np.float32)[back],
     )
+    if normal is None:
+        normal = frames.new_full((), torch.nan).expand(len(frames), 1 + leads, *frames.shape[2:])
+    return Window(
+        frames, normal, *(torch.tensor(part, device=frames.device) for part in conditioning)
+    )
+
+
+def tile_geometry(
+    grid: Grid, corners: np.ndarray, size: int = TILE
+) -> tuple[np.ndarray, np.ndarray]:
+    """The latitude (tile,) and the cell size in km (tile, 2); NaN on a plain grid."""
+    rows = centre_rows(grid, corners, size)
+    cell = np.stack([np.full(len(rows), grid.dy_km), grid.dx_km[rows]], 1, dtype=np.float32)
+    return grid.latitude[rows].astype(np.float32), cell if grid.geographic else cell * np.nan
+
+
+def logarithm(values: Tensor) -> Tensor:
+    """What a universal network sees of a quantity that spans decades; zero has a floor."""
+    return values.clamp(min=1e-3).log()

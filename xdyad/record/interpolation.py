@@ -179,8 +179,8 @@ def covering_mesh(source: Mesh, resolution: float | None = None) -> Mesh:
     return regular_mesh(np.array(rows) * dy, np.array(cols) * dx)
 
 
-def mover(source: Mesh, target: Mesh) -> Callable[[xr.Variable], xr.Variable]:
-    """What takes a variable, in the source's order, to the target's points and dimensions."""
+def weights_between(source: Mesh, target: Mesh) -> Weights | None:
+    """From the source's points, in order, to the target's; None if the two do not overlap."""
     if source.curved:
         dy, dx = _cell_degrees(source)
         # Sample at the source's own size and then average, where bilinear alone would alias.
@@ -194,7 +194,12 @@ def mover(source: Mesh, target: Mesh) -> Callable[[xr.Variable], xr.Variable]:
         period = 360 if wraps(source.x) else 0
         weights = Weights(along_axis(source.y, target.y), along_axis(source.x, x, period))
     reached = weights.scatter.nnz if weights.scatter is not None else weights.cols.sum()
-    if not (reached and weights.rows.sum()):
+    return weights if reached and weights.rows.sum() else None
+
+
+def mover(source: Mesh, target: Mesh) -> Callable[[xr.Variable], xr.Variable]:
+    """What takes a variable, in the source's order, to the target's points and dimensions."""
+    if (weights := weights_between(source, target)) is None:
         raise InputError(
             f"The new grid, {target.extent}, does not overlap the data, {source.extent}. "
             f"Choose another like=."

@@ -163,11 +163,16 @@ def temperature_climate(setting: Setting, draws: Draws, size: int) -> Climate:
 
 
 def temperature(
-    tracer: Tensor, setting: Setting, draws: Draws, analysed_share: float = 0.5
+    tracer: Tensor,
+    setting: Setting,
+    draws: Draws,
+    analysed_share: float = 0.5,
+    slab: Tensor | None = None,
 ) -> tuple[Tensor, Climate]:
     """Temperature in degC: stirred fronts, a mixed layer under weather, and a seasonal cycle.
 
     `analysed_share` of the seas look like satellite analyses, and the rest like a model's output.
+    `slab` is the anomaly that a known weather has made; by default one is drawn at random.
     """
     size = tracer.shape[-1]
     climate = temperature_climate(setting, draws, size)
@@ -185,7 +190,8 @@ def temperature(
         _weather(draws, tracer, (4, 16), (3, 25), (0.3, 2)), each(draws.uniform(0.15, 0.7))
     )
     weather -= each(draws.uniform(0, 0.15)) * (weather.square().clamp_(max=6) - 1)
-    frames = stirred.addcmul_(weather, response * each(storminess) * _patchy(draws, size, 0.4))
+    weather *= response * each(storminess) * _patchy(draws, size, 0.4)
+    frames = stirred.add_(weather if slab is None else slab)
     slow = _weather(draws, tracer, (15, 120), (40, 300), (3, 15))
     frames.addcmul_(slow, each(draws.log_uniform(0.2, 0.8)))
 

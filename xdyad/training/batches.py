@@ -22,7 +22,7 @@ from xdyad.diagnostics.labels import OwnLabels, own_labels, seasons
 from xdyad.diagnostics.tiles import TILE, record_corners, tile_corners
 from xdyad.errors import InputError
 from xdyad.models.base import Batch
-from xdyad.models.windows import conditioning
+from xdyad.models.windows import make_window
 from xdyad.record.record import Field, Record
 from xdyad.record.standardize import as_record
 from xdyad.training.sampling import (
@@ -280,15 +280,23 @@ class Batches(IterableDataset[Batch]):
         tiles, starts, record = np.array(tile), np.array(start), sampler.levels[0]
         level, place = np.divmod(tiles, len(self._corners))
         climatology = next(iter(sampler.climatologies), None)
-        facts = conditioning(
-            record, sampler.field, self._corners[place], starts, climatology, self._shape.size
-        )
         known = None if climatology is None else _stacked(normal)
+        window = make_window(
+            record,
+            sampler.field,
+            _stacked(frames),
+            self._corners[place],
+            starts,
+            climatology,
+            known,
+            self._shape.leads,
+            self._shape.size,
+        )
         return Batch(
-            facts.window(_stacked(frames), known, self._shape.leads),
+            window,
             _stacked(targets),
             torch.from_numpy(sampler.labels[tiles]),
-            torch.from_numpy(seasons(record, starts, facts.latitude)).long(),
+            torch.from_numpy(seasons(record, starts, window.latitude.numpy())).long(),
             torch.from_numpy(self._tasks[place] + level * len(self._corners)),
         )
 

@@ -9,7 +9,7 @@ from xdyad.diagnostics.labels import label_sums, labelled_fields, mean_label, se
 from xdyad.diagnostics.tiles import TILE, cut_tile, record_corners
 from xdyad.errors import InputError
 from xdyad.models.base import Network
-from xdyad.models.windows import conditioning
+from xdyad.models.windows import make_window
 from xdyad.record.record import Field, Record
 from xdyad.validyna.subject import SHARES, Examples
 
@@ -66,11 +66,12 @@ def _batch(
                 mean_label(label_sums(recent, other, record.grid, here, TILE, rows.start))
             )
 
-    facts = conditioning(record, field, corners, starts)
+    window = make_window(
+        record, field, torch.from_numpy(np.stack(frames)), corners, starts, leads=network.block
+    )
     targets: dict[str, torch.Tensor] = {}
     for other, values in labels.items():
         column = torch.from_numpy(np.concatenate(values))[:, None]
         targets |= {"vorticity": column.log()} if other.kind == "currents" else {other.kind: column}
-    targets["season"] = torch.from_numpy(seasons(record, starts, facts.latitude)).long()
-    window = facts.window(torch.from_numpy(np.stack(frames)), leads=network.block)
+    targets["season"] = torch.from_numpy(seasons(record, starts, window.latitude.numpy())).long()
     return Examples(window, targets, part)

@@ -17,6 +17,8 @@ from xdyad.models.losses import label_loss, time_shift_loss
 class Standardised(Network):
     """A network that sees the field less its training mean, over its spread, with land at 0."""
 
+    backtested = False  # the paper's comparisons are of the networks alone
+
     def standardise(self, frames: Tensor) -> Tensor:
         """(..., component, y, x) in standard units to the network's own."""
         return ((frames - self.mean) / self.std).nan_to_num()

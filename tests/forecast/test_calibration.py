@@ -6,7 +6,7 @@ import pytest
 import xarray as xr
 
 import xdyad
-from xdyad.forecast.check import TRIALS
+from xdyad.forecast.calibration import TRIALS
 
 
 def flat_sea(values):
@@ -68,11 +68,16 @@ def ensemble(_ocean):
 
 def test_members_are_seeded_and_centred_on_the_plain_forecast(ocean, ensemble):
     options = {"init": ocean.time[-11], "variables": "thetao"}
-    same, other = (ocean.dyad.forecast(members=2, seed=seed, **options).thetao for seed in (3, 4))
-    np.testing.assert_array_equal(same, ensemble.thetao[:2])
+    first, same, other = (
+        ocean.dyad.forecast(members=2, seed=seed, **options).thetao for seed in (3, 3, 4)
+    )
+    np.testing.assert_array_equal(first, same)
     assert abs(same - other).mean() > 0.05
-    offset = ensemble.thetao.mean("realization") - ocean.dyad.forecast(**options).thetao
-    assert abs(offset).mean() < 0.35 * ensemble.thetao.std("realization").mean()
+    plain = ocean.dyad.forecast(**options)
+    for members in (first, ensemble.thetao):
+        np.testing.assert_allclose(members.mean("realization"), plain.thetao, atol=1e-4)
+        scatter = (members.var("realization").mean() / (plain.thetao_spread**2).mean()) ** 0.5
+        assert 0.6 < scatter < 1.4
 
 
 def test_spread_grows_with_lead_and_is_near_the_error(ocean, ensemble):

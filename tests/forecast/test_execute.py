@@ -8,9 +8,9 @@ import torch
 import xarray as xr
 
 from xdyad import ModelError
-from xdyad.forecast import job as jobs
-from xdyad.forecast.check import PastCheck
-from xdyad.forecast.job import Job
+from xdyad.forecast import execute
+from xdyad.forecast.calibration import Backtest
+from xdyad.forecast.execute import Job
 from xdyad.models.file import bundled_model, load_model
 from xdyad.record.record import Record
 from xdyad.record.standardize import as_record
@@ -22,16 +22,16 @@ def test_workers_that_share_no_memory_run_each_trial_once(tiny_model, monkeypatc
     time = xr.date_range("2020-01-01", periods=220)
     coords = {"time": time, "lat": np.arange(16) / 8, "lon": np.arange(width) / 8}
     ds, starts = xr.DataArray(15 + values / 10, coords, name="sst"), time[150::2]
-    ran, on_tile = [], PastCheck._on_tile
+    ran, on_tile = [], Backtest._on_tile
 
-    def counted(check, corner, trials):
-        ran.extend((*corner.tolist(), trial) for trial in trials.tolist())
-        return on_tile(check, corner, trials)
+    def counted(backtest, tile, trials):
+        ran.extend((tile[1].start, trial) for trial in trials.tolist())
+        return on_tile(backtest, tile, trials)
 
     def afresh(method):
         return lambda job, *given: method(Job(job.record, job.model, job.steps), *given)
 
-    monkeypatch.setattr(PastCheck, "_on_tile", counted)
+    monkeypatch.setattr(Backtest, "_on_tile", counted)
     eager = ds.dyad.hindcast(starts, 2, model=tiny_model)
     needed, ran[:] = sorted(ran), []
     for name in ("run", "trials"):
@@ -49,7 +49,7 @@ def test_only_the_bundled_model_travels_by_name(ocean, monkeypatch):
     assert len(shared) < 2**20 < len(own)
     assert pickle.loads(shared).model is bundled_model()
 
-    monkeypatch.setattr(jobs, "_latest", [])
+    monkeypatch.setattr(execute, "_latest", [])
     monkeypatch.setattr(bundled_model(), "id", "bundled-of-another-release")
     with pytest.raises(ModelError, match="same xdyad"):
         pickle.loads(shared)

@@ -1,0 +1,71 @@
+"""Keep forecasts physical: each field within its bounds, and the fields consistent."""
+
+from collections.abc import Iterator, Mapping
+
+import numpy as np
+
+from xdyad.forecast.predictors import Inputs, Prediction, Wrapper
+from xdyad.record.record import Field
+
+FREEZING = -1.8
+"""degC; where analyses hold the sea under ice."""
+_FREEZING_A_SALINITY = -0.054
+_FRESH_FREEZING = 0.01
+_TOO_WARM_FOR_NEW_ICE = FREEZING + 3
+_PACK_ICE, _WARMEST_UNDER_IT = 0.8, FREEZING + 1.5
+
+
+class Bounded(Wrapper):
+    """Clips the mean and the members to what the field's kind and valid range allow."""
+
+    def __call__(self, inputs: Inputs) -> Prediction:
+        made = self.inner(inputs)
+        low, high = self.record.bounds(self.field)
+        if np.isinf([low, high]).all():
+            return made
+        for run, task in np.ndindex(made.mean.shape[:2]):
+            floor = low
+            if self.field.kind == "temperature":
+                floor = max(low, _coldest(inputs.frames[run, task, -self.needs.history :]))
+            made.mean[run, task].clip(floor, high, out=made.mean[run, task])
+            if made.members is not None:
+                made.members[run, :, task].clip(floor, high, out=made.members[run, :, task])
+        return made
+
+
+def _coldest(window: np.ndarray) -> float:
+    """The freezing point that a window of temperatures shows, else that of sea water."""
+    least = float(np.fmin.reduce(window, None))
+    if not least < _FRESH_FREEZING:
+        return FREEZING
+    # Brackish and fresh water stop cooling sooner: many values then rest on the least one.
+    resting = np.count_nonzero(window <= least + 1e-4)
+    is_floor = resting > max(np.count_nonzero(window < least + 0.1) / 5, 10)
+    return least if is_floor else min(least, FREEZING)
+
+
+def reconcile(values: Mapping[Field, np.ndarray], initial: Mapping[Field, np.ndarray]) -> None:
+    """Hold temperature, salinity and sea ice to each other, in place.
+
+    Water does not cool below the freezing point of its salinity, ice does not grow on warm water,
+    and water does not warm under pack ice. What the record already shows at the start is allowed.
+
+    Args:
+        values: Each field's (start, member, task, step, component, y, x).
+        initial: Each field's (start, task, component, y, x).
+    """
+
+    def of(kind: str) -> Iterator[tuple[np.ndarray, np.ndarray]]:
+        return ((values[f], initial[f][:, None, :, None]) for f in values if f.kind == kind)
+
+    for temperature, first in of("temperature"):
+        if not np.fmin.reduce(temperature, None) < 0 and not any(of("sea_ice")):
+            continue
+        for _, salinity in of("salinity"):
+            floor = np.minimum(_FREEZING_A_SALINITY * salinity, first)
+            np.copyto(temperature, floor, where=temperature < floor)
+        for ice, first_ice in of("sea_ice"):
+            grown = (ice > first_ice) & (temperature > _TOO_WARM_FOR_NEW_ICE)
+            np.copyto(ice, first_ice, where=grown)
+            ceiling = np.maximum(first, _WARMEST_UNDER_IT)
+            np.copyto(temperature, ceiling, where=(ice > _PACK_ICE) & (temperature > ceiling))

@@ -1,0 +1,390 @@
+"""Infer how a sea responds to the weather, from its own past and a physical prior.
+
+The response is linear: each driver's departure from its normal passes through a few filters in
+time, and a field is a weighted sum of the results. The weights come from a Bayesian regression of
+the field's daily changes, first over several degrees and then over about one.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Mapping, Sequence
+from itertools import pairwise
+from typing import NamedTuple
+
+import numpy as np
+
+from xdyad.cf.forcings import DRIVERS
+from xdyad.record.weather import Blocks
+
+MEMORIES = (2.0, 8.0, 30.0)
+"""Days, of the leaky integrators. Two more filters are the driver today and tomorrow, since an
+analysis of the sea often knows the next day."""
+LAGS = (-1, 0, 1, 4, 16)
+"""The days after a day's forcing at which a prior states the response."""
+FILTERS = len(LAGS)
+UPWELLING = "upwelling"
+"""A further driver: the stress along a coast that moves water offshore."""
+
+
+class Prior(NamedTuple):
+    """What is believed of one variable's response to one driver, before any data."""
+
+    response: tuple[float, float, float, float, float]
+    """At `LAGS`, in standard units, to one day's departure of the driver's usual size."""
+    mean: float = 1.0
+    """The expected multiple of that; 0 where even its sign depends on the place."""
+    spread: float = 0.35
+    """The standard deviation of that multiple."""
+    seasonal: float = 0.0
+    """The log of how much stronger it is in summer, when the mixed layer is thin."""
+    mirrored: bool = False
+    """Whether it turns with the Earth, and so has the other sign in the south."""
+
+
+class Priors(NamedTuple):
+    """A variable's priors, in a sea whose daily changes over a few degrees have a usual size."""
+
+    rows: Mapping[str, Prior]
+    usual: float
+    power: float
+    """A livelier sea is expected to respond more, by this power of the ratio."""
+    reach: float
+    """Metres of depth over which the expected response falls by a factor of e."""
+    with_air: Mapping[str, Prior] = {}
+    """Rows that differ when air temperature is given: without it, wind stands in for its warmth."""
+
+
+def _ekman(along: str, across: str, turn: float) -> Priors:
+    rows = {
+        along: Prior((0, 0.03, 0.003, 0, 0), spread=0.5, seasonal=0.2),
+        across: Prior((-0.002, 0.04, 0.006, 0, 0), turn, 0.5, 0.4, mirrored=True),
+    }
+    return Priors(rows, usual=0.05, power=1, reach=15)
+
+
+_SET_UP = (0, 0.012, 0.006, 0, 0)
+_CARRIED = (0, 0.006, 0.01, 0.007, 0.004)
+# Rounded from regressions on the Papa and Molasses Reef moorings, the Azores to 2004, and six
+# regions of the north-west Atlantic shelf to 2010.
+PRIORS = {
+    "temperature": Priors(
+        {
+            "wind_speed": Prior((-0.006, -0.039, -0.047, -0.026, -0.014), seasonal=0.9),
+            "eastward_stress": Prior((0.002, -0.005, -0.021, -0.024, -0.016), seasonal=0.5),
+            "northward_stress": Prior(
+                (0.006, 0.026, 0.038, 0.028, 0.021), seasonal=0.5, mirrored=True
+            ),
+            UPWELLING: Prior((0, -0.008, -0.012, -0.009, -0.002), spread=1.5, seasonal=0.8),
+            "heat_flux": Prior((0.006, 0.022, 0.026, 0.026, 0.02), spread=1),
+        },
+        usual=0.2,
+        power=0.5,
+        reach=30,
+        with_air={
+            "wind_speed": Prior((-0.002, -0.038, -0.044, -0.015, -0.003), seasonal=0.9),
+            "eastward_stress": Prior((0.002, -0.004, -0.019, -0.023, -0.016), seasonal=0.5),
+            "northward_stress": Prior(
+                (0.002, 0, -0.004, 0.004, 0.01), spread=2, seasonal=0.5, mirrored=True
+            ),
+            "air_heat": Prior((0.01, 0.082, 0.104, 0.056, 0.014), seasonal=0.4),
+        },
+    ),
+    "u": _ekman("eastward_stress", "northward_stress", 1),
+    "v": _ekman("northward_stress", "eastward_stress", -1),
+    "sea_level": Priors(
+        {
+            "eastward_stress": Prior(_SET_UP, 0, 0.7),
+            "northward_stress": Prior(_SET_UP, 0, 0.7),
+            UPWELLING: Prior(_SET_UP, -0.5, 0.7),
+            # Many products have the inverse barometer taken out, so the data must show it.
+            "pressure": Prior((0, 0.02, 0, 0, 0), 0, 1),
+        },
+        usual=0.02,
+        power=1,
+        reach=np.inf,
+    ),
+    "salinity": Priors(
+        {
+            "wind_speed": Prior((0, 0.008, 0.009, 0.004, 0.002), spread=0.7, seasonal=0.4),
+            "eastward_stress": Prior(_CARRIED, 0, 1, 0.6),
+            "northward_stress": Prior(_CARRIED, 0, 1, 0.6),
+            UPWELLING: Prior(_CARRIED, 0, 1, 0.6),
+        },
+        usual=0.035,
+        power=1,
+        reach=30,
+    ),
+}
+"""By the role of a variable. One that has no row is forecast without the weather."""
+
+
+class _Level(NamedTuple):
+    """One scale of the regression, and how far it may depart from the scale above."""
+
+    degrees: float
+    shared: float
+    """The variance of a factor on the whole response, as of the mixed layer's depth."""
+    each: float
+    """A factor on each prior's own variance."""
+    free: float
+    """The variance of responses of any other shape, as a share of the field's own."""
+
+
+_WIDE, _LOCAL = _Level(3.0, 0.2, 1.0, 0.008), _Level(0.7, 0.1, 0.8, 0.003)
+_LIVELINESS_DEGREES = 1.5
+_INDEPENDENT_AREA = 5.0  # square degrees
+_FOLD_DAYS, _PATIENCE = 3, 20
+_CHANCE_OF_A_RESPONSE, _GAIN_SPREAD = 0.65, 0.15
+
+
+def run_filters(inputs: np.ndarray) -> np.ndarray:
+    """Pass each of (day, filter, ...) through its filter, in place.
+
+    The day after the last is taken to be half of it.
+    """
+    inputs[:-1, 0] = inputs[1:, 0]
+    inputs[-1, 0] /= 2
+    kept = np.exp(-1 / np.array(MEMORIES, np.float32)).reshape(-1, *[1] * (inputs.ndim - 2))
+    for before, now in pairwise(inputs[:, 2:]):
+        now += kept * before
+    return inputs
+
+
+def filtered(anomalies: np.ndarray) -> np.ndarray:
+    """From (day, ...) to (day, filter, ...)."""
+    return run_filters(anomalies[:, None].repeat(FILTERS, 1))
+
+
+_IMPULSE = filtered(np.eye(200)[2])
+"""(day, filter): the filters' results for one unit on day 2."""
+
+
+def impulse_response(weights: np.ndarray, lags: Sequence[int]) -> np.ndarray:
+    """From weights (..., filter) to the response (..., lag) to one unit for one day."""
+    return weights @ _IMPULSE[np.add(lags, 2)].T
+
+
+def _free_covariance() -> np.ndarray:
+    """Under which every shape of response moves the daily changes about as much."""
+    changes, days = np.diff(_IMPULSE, axis=0), np.arange(len(_IMPULSE) - 1)
+    products = changes.T @ 0.5 ** abs(days[:, None] - days) @ changes
+    return np.linalg.inv(products + 0.01 * np.eye(FILTERS))
+
+
+def priors_of(role: str, drivers: Sequence[str]) -> dict[str, Prior]:
+    """The priors of a variable for the drivers that the weather has."""
+    if (priors := PRIORS.get(role)) is None:
+        return {}
+    rows = {**priors.rows, **(priors.with_air if "air_heat" in drivers else {})}
+    known = {*drivers, UPWELLING} if "eastward_stress" in drivers else {*drivers}
+    return {name: rows[name] for name in (*DRIVERS, UPWELLING) if name in rows and name in known}
+
+
+def summer(years: np.ndarray, latitude: np.ndarray) -> np.ndarray:
+    """(day, row): 1 when the mixed layer is thinnest, -1 when deepest; steady in the tropics."""
+    seasons = np.tanh((latitude / 25) ** 2)
+    cycle = np.cos(2 * np.pi * (years[:, None] - 0.54)) * np.sign(latitude)
+    return (seasons * cycle + 0.3 * (1 - seasons)).astype(np.float32)
+
+
+def hemisphere(blocks: Blocks) -> np.ndarray:
+    """(block row, 1): 1 in the north and -1 in the south, fading through the equator."""
+    return np.tanh(blocks.latitude / 4).astype(np.float32)[:, None]
+
+
+class Normal(NamedTuple):
+    """The sums from which a mean and two annual harmonics follow, for some series of maps.
+
+    A ridge holds the harmonics near zero until the record is long enough to show them.
+    """
+
+    products: np.ndarray
+    """(series, term, term)"""
+    totals: np.ndarray
+    """(series, term, block)"""
+
+    @classmethod
+    def of(cls, values: np.ndarray, years: np.ndarray, weights: np.ndarray | float = 1) -> Normal:
+        """From (day, series, block), in which a series is NaN everywhere or nowhere on each day."""
+        known, terms = np.isfinite(values[:, :, 0]).T, _harmonics(years)
+        weighted = (known * weights).astype(np.float32)[:, None] * terms.T
+        values = values if known.all() else np.nan_to_num(values)
+        return cls(weighted.astype(float) @ terms, weighted @ values.swapaxes(0, 1))
+
+    def joined(self, other: Normal) -> Normal:
+        return Normal(self.products + other.products, self.totals + other.totals)
+
+    def anomalies(self, values: np.ndarray, years: np.ndarray, seasonal: np.ndarray) -> np.ndarray:
+        """`values` less the normal, 0 where unknown. `seasonal` is as in `Driver`, by series."""
+        ridge = np.diag([1e-6, 1.2, 10, 1.2, 10]) / np.reshape(seasonal, (-1, 1, 1))
+        fitted = np.linalg.inv(self.products + ridge) @ self.totals
+        result = values - (_harmonics(years) @ fitted.astype(np.float32)).swapaxes(0, 1)
+        result[np.isnan(values[:, :, 0])] = 0
+        return result
+
+
+def _harmonics(years: np.ndarray) -> np.ndarray:
+    angles = 2 * np.pi * np.outer(years % 1, (1, 2))
+    return np.column_stack([np.ones(len(years)), np.cos(angles), np.sin(angles)]).astype(np.float32)
+
+
+class Response(NamedTuple):
+    """Of one variable, over (block,) and then the axes named."""
+
+    weights: np.ndarray
+    """(driver, filter)"""
+    share: np.ndarray
+    """How much of it the backtest bears out, from 0 to a little over 1."""
+
+
+class Regression:
+    """The daily changes of one variable against those of the filtered drivers.
+
+    Args:
+        blocks: The grid, whose blocks are flattened here.
+        role: The variable's, a key of `PRIORS`.
+        priors: For each driver.
+        recent: (day, block), its latest changes, with or without weather; NaN where unknown.
+        depth: Metres below the surface.
+    """
+
+    def __init__(
+        self, blocks: Blocks, role: str, priors: Sequence[Prior], recent: np.ndarray, depth: float
+    ) -> None:
+        self.blocks, table = blocks, PRIORS[role]
+        self.local, self.wide = (blocks.gaussian(level.degrees) for level in (_LOCAL, _WIDE))
+        every = max(round(_WIDE.degrees / 2 / blocks.degrees), 1)
+        self.nodes, self.from_nodes = (
+            blocks.gaussian(_WIDE.degrees, every),
+            blocks.gaussian(_WIDE.degrees / 2, every),
+        )
+        known = np.isfinite(recent)
+        self.sea = known.any(0).astype(np.float32)
+        broad = blocks.gaussian(_LIVELINESS_DEGREES)
+        broad_changes = self._mean(broad, np.nan_to_num(recent).T, known.T).T
+        lively = self._mean(broad, _variance(np.where(known, broad_changes, np.nan)), self.sea)
+        self.scale = (np.sqrt(lively) / table.usual).clip(1e-4, 2.5) ** table.power
+        self.recent_variance = _variance(recent) + (1e-4 * table.usual) ** 2
+        area = self._sum(
+            self.wide, self.sea * np.broadcast_to(blocks.square_degrees, blocks.shape).ravel()
+        )
+        self.independent = np.maximum(area / _INDEPENDENT_AREA, 1)
+
+        shapes = np.linalg.solve(
+            _IMPULSE[np.add(LAGS, 2)], np.array([p.response for p in priors]).T
+        ).T
+        expected = shapes * [[prior.mean * np.exp(-depth / table.reach)] for prior in priors]
+        mirrored = np.array([[prior.mirrored] for prior in priors])
+        same, turned = (expected * part for part in (~mirrored, mirrored))
+        sign = np.broadcast_to(hemisphere(blocks), blocks.shape).reshape(-1, 1)
+        self.mean = (same.ravel() + sign * turned.ravel()).astype(np.float32)
+        own = (shapes * [[prior.spread] for prior in priors]).ravel()
+        apart = np.eye(len(priors))
+        parts = (
+            np.outer(same, same) + np.outer(turned, turned),
+            np.outer(own, own) * np.kron(apart, np.ones((FILTERS, FILTERS))),
+            np.kron(apart, _free_covariance()) * table.usual**2,
+        )
+        self.precisions = [
+            np.linalg.inv(np.tensordot(level[1:], parts, 1)) for level in (_WIDE, _LOCAL)
+        ]
+
+    def prior(self) -> Response:
+        """The response before any day of data."""
+        share = np.full(len(self.scale), _CHANCE_OF_A_RESPONSE, np.float32)
+        return self._response(self.mean * self.scale[:, None], share)
+
+    def fit(self, drivers: np.ndarray, changes: np.ndarray, weights: np.ndarray) -> Response:
+        """Fit on every day, and backtest by predicting each half of the days from the other.
+
+        Args:
+            drivers: (block, day, driver * filter), times the root of `weights`.
+            changes: (block, day), likewise.
+            weights: (block, day), 1 for a day like the start and 0 where the sea was not seen.
+        """
+        days, total = weights.sum(1), np.square(changes).sum(1)
+        noise = self._mean(self.local, (total + 10 * self.recent_variance) / (days + 10), self.sea)
+        noise = np.maximum(noise, self.recent_variance.min())
+        second = np.arange(changes.shape[1]) // _FOLD_DAYS % 2 == 1
+        halves = [(drivers[:, half], changes[:, half]) for half in (~second, second)]
+        sums = [(x.mT @ x, (y[:, None] @ x)[:, 0]) for x, y in halves]
+        predicted = np.empty_like(changes)
+        for half, (x, _), other in zip((~second, second), halves, sums[::-1], strict=True):
+            predicted[:, half] = (x @ self._solve(*other, noise)[..., None])[..., 0]
+
+        missed = self._mean(self.local, np.square(changes - predicted).sum(1) + 3 * noise, self.sea)
+        unexplained = missed / np.maximum(
+            self._mean(self.local, total + 3 * noise, self.sea), 1e-30
+        )
+        products, totals = (first + other for first, other in zip(*sums, strict=True))
+        fitted = self._solve(products, totals, noise * unexplained.clip(0.01, 1))
+        return self._response(fitted, self._share(predicted, changes, noise, days))
+
+    def _response(self, weights: np.ndarray, share: np.ndarray) -> Response:
+        return Response(
+            weights.reshape(len(weights), -1, FILTERS).astype(np.float32), share.astype(np.float32)
+        )
+
+    def _solve(self, products: np.ndarray, totals: np.ndarray, noise: np.ndarray) -> np.ndarray:
+        """The posterior mean (block, driver * filter), from each block's normal equations."""
+        scale, (wide, local) = self.scale[:, None], self.precisions
+        products = products * (scale**2 / noise[:, None])[..., None]
+        totals = totals * (scale / noise[:, None]) - (products @ self.mean[..., None])[..., 0]
+
+        count = self._mean(self.nodes, self.independent, self.sea)[:, None]
+        broad = [self._mean(self.nodes, part, self.sea) for part in (products, totals)]
+        at_nodes = np.linalg.solve(
+            broad[0] * count[..., None] + wide, (broad[1] * count)[..., None]
+        )
+        back = (self.from_nodes[0].T, self.from_nodes[1].T)
+        shift = self._mean(
+            back, at_nodes.astype(np.float32), self._sum(self.nodes, self.sea) + 1e-6
+        )
+
+        products, totals = (self._mean(self.local, part, self.sea) for part in (products, totals))
+        shift += np.linalg.solve(products + local, totals[..., None] - products @ shift)
+        return (self.mean + shift[..., 0]) * scale
+
+    def _share(
+        self, predicted: np.ndarray, changes: np.ndarray, noise: np.ndarray, days: np.ndarray
+    ) -> np.ndarray:
+        """The expected gain on predictions, which either are about right or mean nothing."""
+        agreed, power = (
+            self._mean(self.wide, predicted * other / noise[:, None], self.sea).astype(float)
+            for other in (changes, predicted)
+        )
+        information = power.sum(1) + 1e-12
+        gain = agreed.sum(1) / information
+        # The scatter between days gives the doubt; three days of the expected scatter steady it.
+        days = np.maximum(self._mean(self.wide, days, self.sea), 1)
+        expected = information / self.independent / days
+        doubt = (np.square(agreed - gain[:, None] * power).sum(1) + 3 * expected) / information**2
+        if_right = doubt + _GAIN_SPREAD**2
+        evidence = (gain**2 / doubt - (gain - 1) ** 2 / if_right + np.log(doubt / if_right)) / 2
+        # A response that many days do not show is too weak to be worth the risk.
+        odds = _CHANCE_OF_A_RESPONSE / (1 - _CHANCE_OF_A_RESPONSE) / (1 + (days / _PATIENCE) ** 2)
+        odds = odds * np.exp(evidence.clip(-30, 30))
+        return odds / (1 + odds) * (1 + (gain - 1) * _GAIN_SPREAD**2 / if_right).clip(0, 1.2)
+
+    def _sum(self, kernel: tuple[np.ndarray, np.ndarray], values: np.ndarray) -> np.ndarray:
+        """Weighted sums of (block, ...) about each block or node."""
+        rows, cols = kernel
+        summed = rows @ values.reshape(rows.shape[1], -1)
+        summed = cols @ summed.reshape(len(rows), cols.shape[1], -1)
+        return summed.reshape(-1, *values.shape[1:])
+
+    def _mean(
+        self, kernel: tuple[np.ndarray, np.ndarray], values: np.ndarray, weights: np.ndarray
+    ) -> np.ndarray:
+        weights = weights.astype(np.float32).reshape(
+            *weights.shape, *[1] * (values.ndim - weights.ndim)
+        )
+        return self._sum(kernel, values * weights) / np.maximum(self._sum(kernel, weights), 1e-12)
+
+
+def _variance(values: np.ndarray) -> np.ndarray:
+    """Over the days of (day, block) that are known; 0 with fewer than two."""
+    known = np.isfinite(values)
+    count, values = known.sum(0, dtype=np.float32), np.where(known, values, 0)
+    squares = np.square(values).sum(0) - values.sum(0) ** 2 / count.clip(1)
+    return squares.clip(0) / (count - 1).clip(1)

@@ -1,0 +1,81 @@
+"""The model that serves a record, be it one of ours or a user's own torch module."""
+
+import copy
+import math
+
+from torch import Tensor, nn
+
+from xdyad._files import PathLike
+from xdyad.errors import ModelError
+from xdyad.models.base import Network, Window
+from xdyad.models.card import Architecture, Card, Labels, Variable
+from xdyad.models.file import Model, resolve_model
+from xdyad.record.record import Record
+
+
+def model_for(record: Record, model: Model | nn.Module | PathLike | None) -> Model:
+    """Whatever `model=` was given, as a model that is known to serve this record."""
+    if isinstance(model, nn.Module):
+        return model_of(model, record)
+    resolved = resolve_model(model)
+    resolved.card.check(record)
+    return resolved
+
+
+def model_of(module: nn.Module, record: Record) -> Model:
+    """A model in which the user's module serves every field of the record."""
+    module = _for_inference(module)
+    no_labels = Labels(names=[], mean=[], std=[])
+    card = Card(
+        name=type(module).__name__,
+        architectures=[Architecture(preset="module", components=1, labels=no_labels)],
+        variables=[
+            Variable(kind=field.kind, names=list(field.names), units=field.traits.units)
+            for field in record.fields
+        ],
+        step_days=None if math.isnan(record.step_days) else record.step_days,
+        cell_km=None,
+        general=True,
+    )
+    return Model(card, [module if isinstance(module, Network) else ModuleNetwork(module)])
+
+
+class ModuleNetwork(Network):
+    """Any module whose result for `batch.window` is shaped like `batch.targets`.
+
+    It may state its `history` and `horizon` in attributes of those names.
+    """
+
+    def __init__(self, module: nn.Module) -> None:
+        super().__init__(components=1)
+        self.module = module
+        self.history = self.fewest = getattr(module, "history", self.history)
+        self.horizon = getattr(module, "horizon", self.horizon)
+
+    def forward(self, window: Window, z: Tensor) -> Tensor:
+        made, frames = self.module(window), window.frames
+        name = type(self.module).__name__
+        shape: tuple[int, ...] = getattr(made, "shape", ())
+        if (*shape[:1], *shape[2:]) != (len(frames), *frames.shape[2:]) or not shape[1]:
+            raise ModelError(
+                f"{name} gave {tuple(shape) or type(made).__name__} for frames of shape "
+                f"{tuple(frames.shape)}. It must give a tensor (batch, steps, component, y, x)."
+            )
+        sea = frames[:, -1:].isfinite()
+        if (made.isnan() & sea).any():
+            raise ModelError(
+                f"{name} gave NaN at sea. Land and padding are NaN in window.frames, so replace "
+                "them before a convolution, as with window.frames.nan_to_num()."
+            )
+        return made.to(frames.dtype).where(sea, 0)
+
+
+def _for_inference(module: nn.Module) -> nn.Module:
+    """A copy in evaluation mode that shares the weights; the user's own stays as it was."""
+    twin = copy.copy(module)
+    twin.training = False
+    twin._modules = {
+        name: None if part is None else _for_inference(part)
+        for name, part in module._modules.items()
+    }
+    return twin
