@@ -14,6 +14,8 @@ datasets:
       cmems_mod_glo_phy-thetao_anfc_0.083deg_P1D-m: [thetao]
       cmems_mod_glo_phy-cur_anfc_0.083deg_P1D-m: [uo, vo]
       cmems_mod_glo_phy_anfc_0.083deg_P1D-m: [zos]
+    on_request:  # an archive keeps the variables that it began with
+      cmems_mod_glo_phy-so_anfc_0.083deg_P1D-m: [so]
 
   mediterranean:
     title: Mediterranean analysis and forecast, 1/24 degree
@@ -23,6 +25,8 @@ datasets:
       cmems_mod_med_phy-tem_anfc_4.2km_P1D-m: [thetao]
       cmems_mod_med_phy-cur_anfc_4.2km_P1D-m: [uo, vo]
       cmems_mod_med_phy-ssh_anfc_4.2km_P1D-m: [zos]
+    on_request:
+      cmems_mod_med_phy-sal_anfc_4.2km_P1D-m: [so]
 
   ostia:
     title: OSTIA sea surface temperature, reprocessed, 1/20 degree

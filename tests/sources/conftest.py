@@ -43,3 +43,13 @@ def service(breaches, monkeypatch):
         loopback.redirect(server.url, monkeypatch.setattr)
         yield server
         server.shutdown()
+
+
+@pytest.fixture
+def weather_service(service, needs, monkeypatch):
+    """The same stand-in, with dynamical.org's client led to it too."""
+    needs("dynamical_catalog")
+    address = f"{service.url}/weather/catalog.json"
+    monkeypatch.setattr("dynamical_catalog._stac.STAC_CATALOG_URL", address)
+    monkeypatch.setattr("dynamical_catalog._stac._datasets", None)
+    return service

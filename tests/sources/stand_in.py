@@ -1,4 +1,4 @@
-"""Enough of Copernicus Marine, on loopback, for the real client to log in and read."""
+"""Enough of Copernicus Marine and dynamical.org, on loopback, for their real clients to read."""
 
 import json
 import threading
@@ -121,9 +121,7 @@ class StandIn(ThreadingHTTPServer):
     def _asset(self, path, ds, lengths):
         chunks = dict(zip(("time", "latitude", "longitude"), lengths, strict=True), elevation=1)
         encoding = {key: {"chunks": [chunks[dim] for dim in ds[key].dims]} for key in ds.data_vars}
-        objects = {}
-        ds.to_zarr(MemoryStore(objects), zarr_format=2, encoding=encoding, write_empty_chunks=False)
-        self.pages |= {f"{path}/{key}": value.to_bytes() for key, value in objects.items()}
+        self.serve(path, ds, encoding=encoding)
         dims = {}
         for dim in ds.dims:
             values = ds[dim].values
@@ -134,6 +132,19 @@ class StandIn(ThreadingHTTPServer):
                 "coords": {"min": values[0], "max": values[-1], "step": values[1] - values[0]},
             }
         return {"href": self.url + path, "type": "application/vnd+zarr", "viewDims": dims}
+
+    def publish_weather(self, name, ds, **assets):
+        """Serve `ds` as dynamical.org does: a Zarr store, listed in a STAC catalog."""
+        links = self.pages.setdefault("/weather/catalog.json", {"links": []})["links"]
+        links.append({"rel": "child", "href": f"{name}.json"})
+        assets["zarr"] = {"href": f"{self.url}/weather/{name}.zarr"}
+        self.pages[f"/weather/{name}.json"] = {"id": name, "assets": assets}
+        self.serve(f"/weather/{name}.zarr", ds)
+
+    def serve(self, path, ds, **options):
+        objects = {}
+        ds.to_zarr(MemoryStore(objects), zarr_format=2, write_empty_chunks=False, **options)
+        self.pages |= {f"{path}/{key}": value.to_bytes() for key, value in objects.items()}
 
     def chunk_hits(self, variable):
         """Requests for each chunk of a variable, by the chunk's indices."""
@@ -151,6 +162,7 @@ class _Handler(BaseHTTPRequestHandler):
     def do_GET(self):
         path = urlsplit(self.path).path
         self.server.hits[path] += 1
+        self.server.authorization = self.headers["Authorization"]
         page = self.server.pages.get(path)
         status = self.server.fault(path) or (404 if page is None else 200)
         self._send(status, page if status == 200 else b"")
@@ -171,3 +183,33 @@ class _Handler(BaseHTTPRequestHandler):
 
     def log_message(self, *_):
         pass
+
+
+def winds(starts, hours, members=None):
+    """Global runs in dynamical.org's layout. `wind_u_10m` spells out where and when it is."""
+    ds = xr.Dataset(
+        coords={
+            "init_time": ("init_time", starts, {"standard_name": "forecast_reference_time"}),
+            "lead_time": (
+                "lead_time",
+                pd.to_timedelta(hours, "h"),
+                {"standard_name": "forecast_period"},
+            ),
+            "ensemble_member": np.arange(members or 1),
+            "latitude": ("latitude", np.arange(90, -91, -5.0), {"units": "degrees_north"}),
+            "longitude": ("longitude", np.arange(-180, 180, 5.0), {"units": "degrees_east"}),
+        }
+    )
+    ds.coords["valid_time"] = (ds.init_time + ds.lead_time).assign_attrs(standard_name="time")
+    day = (ds.valid_time - np.datetime64("2000-01-01")) / np.timedelta64(1, "D")
+    wind = 6 * np.sin(day / 2) + ds.ensemble_member + ds.latitude / 30 + ds.longitude / 90
+    ds["wind_u_10m"] = wind.astype("f4").assign_attrs(standard_name="eastward_wind", units="m s-1")
+    ds["wind_v_10m"] = (
+        (wind / 2).astype("f4").assign_attrs(standard_name="northward_wind", units="m s-1")
+    )
+    return ds if members else ds.squeeze("ensemble_member", drop=True)
+
+
+def analysed_winds(times):
+    analysis = winds(times, [0]).squeeze("lead_time", drop=True).drop_vars("valid_time")
+    return analysis.rename(init_time="time").assign_coords(time=times)

@@ -21,7 +21,8 @@ def test_the_papers_region_is_25_tiles_of_glorys_over_2018_to_2020(service):
     days = pd.to_datetime(["2017-12-31", "2018-01-01", "2020-12-31", "2021-01-01"])
     (name,) = load_catalog().datasets["glorys12"].copernicus
     service.publish(name, waves(["zos"], days, latitude, longitude), maps=(1, 362, 362))
-    ds = xdyad.open_dataset("glorys12", region="paper-pacific", variables="zos")
+    with pytest.warns(UserWarning, match="lacks 2018-01-02"):
+        ds = xdyad.open_dataset("glorys12", region="paper-pacific", variables="zos")
     assert ds.zos.shape == (2, 320, 320)
     assert ds.dyad.tiles().sizes["tile"] == 25
     assert list(ds.indexes["time"]) == list(days[1:3])

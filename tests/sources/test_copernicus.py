@@ -181,3 +181,100 @@ def test_the_guard_stops_other_hosts(breaches):
         sys.audit("socket.getaddrinfo", "elsewhere.invalid", 443, 0, 0, 0)  # the event, no lookup
     assert "elsewhere.invalid" in breaches.read_text()
     breaches.write_text("")
+
+
+TODAY = pd.Timestamp.now("UTC").tz_localize(None).normalize()
+DAY = pd.Timedelta(days=1)
+ANALYSIS = load_catalog().datasets["global-analysis"]
+SMALL = np.arange(0, 8, 2.0), np.arange(0, 12, 2.0)
+
+
+def bulletin(service, name, variables, issued, **properties):
+    """Twenty days of analysis and, from the day that it is `issued`, ten of forecast."""
+    days = pd.date_range(issued - 20 * DAY, issued + 9 * DAY)
+    service.publish(name, waves(variables, days, *SMALL), **properties)
+
+
+@pytest.mark.parametrize("updated", [None, 5, 0], ids=["undated", "dated", "repaired since"])
+def test_the_latest_of_merged_bulletins_cannot_hide_a_late_one(service, updated):
+    (fresh, _), (late, _), _ = ANALYSIS.copernicus.items()
+    dated = (
+        {} if updated is None else {"admp_updated_data": f"{TODAY - updated * DAY:%F}T09:00:00Z"}
+    )
+    bulletin(service, fresh, ["thetao"], TODAY)
+    bulletin(service, late, ["uo", "vo"], TODAY - 5 * DAY, **dated)
+    asked = {"source": "global-analysis", "variables": ["thetao", "currents"]}
+    assert xdyad.open_dataset(**asked).time[-1] == TODAY - 6 * DAY
+    with pytest.raises(
+        xdyad.LateDataError, match=f"analysis of {late} ends on {TODAY - 6 * DAY:%F}"
+    ):
+        xdyad.open_dataset(**asked, time=slice(None, "yesterday"))
+    ahead = xdyad.open_dataset(**asked, time=slice(None, TODAY + DAY))
+    assert ahead.time[-1] == TODAY + DAY
+    assert ahead.dyad.forecast(1, model="persistence").forecast_reference_time == TODAY - 6 * DAY
+
+
+def test_the_services_date_serves_where_the_catalog_gives_no_length(service):
+    issued = TODAY - 3 * DAY
+    bulletin(service, OSTIA, ["analysed_sst"], issued, admp_updated_data=f"{issued:%F}T09:00:00Z")
+    assert xdyad.open_dataset("ostia").time[-1] == issued - DAY
+
+
+def test_retirement_is_announced_and_then_named(service, capfd):
+    ds, soon = waves(["analysed_sst"], JANUARY, *SMALL), f"{TODAY + 30 * DAY:%F}"
+    service.publish(OSTIA, ds, admp_retired_date=f"{soon}T00:00:00Z")
+    service.pages["/config"]["clientVersions"]["mds"] = ">=99.0.0"
+    with pytest.warns(UserWarning, match="Copernicus Marine") as notices:
+        xdyad.open_dataset("ostia")
+    outdated, retiring = (str(notice.message) for notice in notices)
+    assert "Please update" in outdated
+    assert f"will be retired on the {soon}" in retiring
+    assert capfd.readouterr() == ("", "")
+    service.publish(OSTIA, ds, admp_retired_date="2021-01-01T00:00:00Z")
+    with pytest.raises(xdyad.SourceError, match=f"{OSTIA}: Copernicus Marine has retired it"):
+        xdyad.open_dataset("ostia")
+
+
+def test_days_that_the_service_lacks_are_named_and_cannot_end_a_request(service):
+    service.publish(OSTIA, waves(["analysed_sst"], JANUARY.delete([4, 5]), *SMALL))
+    with pytest.warns(UserWarning, match="lacks 2020-01-05, 2020-01-06"):
+        assert xdyad.open_dataset("ostia").sizes["time"] == 10
+    for time in ("2020-01-05", slice(None, "2020-01-06")):
+        with pytest.raises(xdyad.LateDataError, match=r"lacks .*2020-01-05"):
+            xdyad.open_dataset("ostia", time=time)
+
+
+def test_a_series_service_that_lags_behind_the_maps_is_not_taken(service):
+    truth = waves(["analysed_sst"], pd.date_range("2020-01-01", periods=140), *SMALL)
+    service.publish(OSTIA, truth, series=(140, 4, 6))
+    service.serve(f"/arco/{OSTIA}/geoChunked.zarr", truth.isel(time=slice(-3)))
+    assert xdyad.open_dataset("ostia", region=(0, 4, 0, 4)).sizes["time"] == 140
+
+
+def test_salinity_comes_on_request_and_levels_are_fetched_as_chosen(service):
+    for name, variables in (ANALYSIS.copernicus | ANALYSIS.on_request).items():
+        service.publish(name, waves(variables, JANUARY[:2], *SMALL))
+    assert "so" not in xdyad.open_dataset("global-analysis")
+    ds = xdyad.open_dataset("global-analysis", variables=["salinity", "zos"], depth=[9]).load()
+    truth = waves(["so", "zos"], JANUARY[:2], *SMALL)
+    np.testing.assert_array_equal(ds.so, truth.so.sel(elevation=[-10]))
+    np.testing.assert_array_equal(ds.zos, truth.zos)
+    assert {chunk[1] for chunk in service.chunk_hits("so")} == {0}
+
+
+@pytest.mark.parametrize("series", [None, (60, 4, 3)], ids=["maps", "series"])
+@pytest.mark.parametrize("use", ["load", "forecast", "prepare"])
+def test_each_stored_chunk_is_fetched_once(service, tmp_path, series, use):
+    truth = waves(["analysed_sst"], pd.date_range("2020-01-01", periods=160), *SMALL)
+    service.publish(OSTIA, truth, series=series)
+    ds = xdyad.open_dataset("ostia", region=(2, 10, 0, 6), time=slice("2020-01-08", None))
+    if use == "forecast":
+        ds.dyad.forecast(1, model="damped-persistence")
+    else:
+        kept = (
+            ds.load() if use == "load" else xdyad.prepare(ds, tmp_path / "sea.zarr", progress=False)
+        )
+        np.testing.assert_allclose(
+            kept.analysed_sst.diff("time"), truth.analysed_sst[7:, :, 1:].diff("time"), atol=1e-4
+        )
+    assert set(service.chunk_hits("analysed_sst").values()) == {1}

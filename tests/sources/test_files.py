@@ -172,7 +172,7 @@ def test_a_date_stands_for_its_whole_day(sea, tmp_path, time, kept):
     [
         ({"time": "2021"}, "runs from 2020-01-30"),
         ({"time": "01/02/2020"}, "year first"),
-        ({"time": slice("2020-01-45", None)}, "cannot read"),
+        ({"time": slice("2020-01-45", None)}, "not a date"),
         ({"region": (40, 41, -3, 0)}, "covers -3 to 2.25 east"),
         ({"region": (0, 1, 41, 40)}, "no box"),
         ({"region": "1,2,3"}, "four numbers"),
@@ -200,15 +200,6 @@ def test_any_box_on_any_globe_holds_the_right_columns(seam, west, width, repeate
 def test_the_commands_options_mean_what_the_keywords_do(sea, tmp_path):
     ds = Reading("-1, 0, 40, 41", "2020-02-02..").open([str(save_days(sea, tmp_path))])
     assert_same(ds, sea.isel(time=[3, 4], longitude=slice(24, 37)))
-    told = Reading(variables=["uo, vo", "so"], names=["temperature=T"], units=["T=deg C"], depth=0)
-    assert told.hints == {
-        "variables": ["uo", "vo", "so"],
-        "names": {"temperature": "T"},
-        "units": {"T": "deg C"},
-        "depth": 0,
-    }
-    with pytest.raises(xdyad.InputError, match="--units takes pairs"):
-        _ = Reading(units=["K"]).hints
 
 
 @pytest.mark.slow

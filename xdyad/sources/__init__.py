@@ -1,5 +1,5 @@
-"""Files, catalogs and Copernicus Marine, opened lazily and left as their producers wrote them."""
+"""Files, catalogs and services, opened lazily and left as their producers wrote them."""
 
-from xdyad.sources.opening import open_dataset
+from xdyad.sources.opening import open_dataset, open_weather
 
-__all__ = ["open_dataset"]
+__all__ = ["open_dataset", "open_weather"]

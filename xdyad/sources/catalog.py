@@ -10,10 +10,12 @@ import yaml
 from pydantic import BaseModel, ConfigDict, Field, ValidationError, model_validator
 
 from xdyad._files import PathLike
+from xdyad.cf.time import iso_date
 from xdyad.errors import InputError
-from xdyad.sources.subset import Box, period
+from xdyad.sources.subset import Box
 
 Name = Annotated[str, Field(pattern=r"^[\w-]+$")]
+Variables = dict[str, Annotated[list[str], Field(min_length=1)]]
 
 
 class _Strict(BaseModel):
@@ -21,23 +23,31 @@ class _Strict(BaseModel):
 
 
 class Entry(_Strict):
-    """One data set: Copernicus Marine datasets to merge, or files."""
+    """One data set: Copernicus Marine datasets to merge, a store of dynamical.org, or files."""
 
     title: str = ""
     credit: str = ""
-    copernicus: dict[str, Annotated[list[str], Field(min_length=1)]] = {}
+    copernicus: Variables = {}
     """The variables to take from each dataset id."""
+    on_request: Variables = {}
+    """More of them, which come only when they are named."""
     ice_gaps: bool = False
     """Whether the product has no values under sea ice."""
     forecast_days: int = Field(0, ge=0, le=366)
     """How many days of the provider's own forecast always end the record."""
+    dynamical: str = ""
+    """The id of a data set of dynamical.org."""
+    analysis: str = ""
+    """Of weather runs: the catalog's name for the analysis that covers their past."""
     files: str = ""
     date_format: str | None = None
 
     @model_validator(mode="after")
     def _has_one_source(self) -> Self:
-        if bool(self.copernicus) == bool(self.files):
-            raise ValueError("give either `copernicus` or `files`")
+        if sum(map(bool, (self.copernicus, self.dynamical, self.files))) != 1:
+            raise ValueError("give either `copernicus` or `files` or `dynamical`")
+        if (self.on_request or self.ice_gaps) and not self.copernicus:
+            raise ValueError("`on_request` and `ice_gaps` go with `copernicus`")
         return self
 
 
@@ -57,7 +67,7 @@ class Region(_Strict):
 
     @model_validator(mode="after")
     def _is_usable(self) -> Self:
-        _ = self.box, self.time and period(self.time)
+        _ = self.box, [iso_date(end) for end in self.time or ()]
         return self
 
 

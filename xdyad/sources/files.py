@@ -1,26 +1,53 @@
-"""Find NetCDF files and Zarr stores, and read one of them."""
+"""Find files and stores, tell their formats, and read one NetCDF file or Zarr store."""
 
+import base64
+import bz2
 import glob
+import gzip
+import io
+import lzma
+import math
 import os
+import re
 import warnings
-from collections.abc import Iterator, Sequence
+import zlib
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Any, BinaryIO
+from urllib.parse import unquote, urlsplit
 
 import netCDF4
 import xarray as xr
 from xarray.backends.netCDF4_ import NETCDF4_PYTHON_LOCK
 
-from xdyad._files import PathLike, refuse_later_format
-from xdyad.errors import InputError, SourceError, StoreError
-from xdyad.sources.axes import time_name, time_units
+from xdyad._files import PathLike, is_zarr_folder, refuse_later_format
+from xdyad.errors import InputError, SourceError, StoreError, XdyadError, redact
 
-NETCDF_SUFFIXES = (".nc", ".nc4", ".cdf", ".netcdf")
 # A prepared store names its format in this attribute, and bears this suffix until it is whole.
 PREPARED_ATTRIBUTE = "xdyad_prepared_format"
 PREPARED_FORMAT = 1
 UNFINISHED = ".unfinished"
+
+_NETCDF_NAME = re.compile(r"(?i).*\.(nc4?|cdf|netcdf)(\.(gz|bz2|xz|z|zip|zst))?")
+_GRIB_NAME = re.compile(r"(?i).*\.gri?b[12]?(\.(gz|bz2|xz))?")
+_UNPACKERS: dict[bytes, Callable[[str], Any]] = {
+    b"\x1f\x8b": gzip.open,
+    b"BZh": bz2.open,
+    b"\xfd7zXZ": lzma.open,
+}
+_NETCDF = (b"CDF", b"\x89HDF")
+# Formats that are not read, by their first bytes.
+_FOREIGN = {
+    (b"II*\0", b"MM\0*", b"II+\0", b"MM\0+"): (
+        "a GeoTIFF image. Convert it with `gdal_translate -of netCDF IN.tif OUT.nc`, and date "
+        "the results by their names with date_format="
+    ),
+    (b"PK\3\4",): "a ZIP archive. Unzip it, and open the files that it holds",
+    (b"\x1f\x9d", b"\x28\xb5\x2f\xfd"): "compressed as .Z or .zst. Decompress it",
+    (b"\x0e\3\x13\1",): "HDF4. Convert it to NetCDF",
+}
+_ITEM_BYTES = {1: 1, 2: 1, 3: 2, 4: 4, 5: 4, 6: 8, 7: 1, 8: 2, 9: 4, 10: 8, 11: 8}
 
 
 class FileError(SourceError, InputError):
@@ -39,50 +66,113 @@ def _expand(pattern: str) -> list[str]:
     if "://" in pattern:
         return [pattern]
     path = Path(pattern).expanduser().absolute()
-    matches = [str(path)] if path.exists() else sorted(glob.glob(str(path), recursive=True))  # noqa: PTH207
+    # What exists is meant as it is spelt, brackets included.
+    fixed = next(part for part in (path, *path.parents) if part.exists())
+    matches = [path]
+    if fixed != path:
+        names = glob.glob(str(path.relative_to(fixed)), root_dir=fixed, recursive=True)  # noqa: PTH207
+        matches = [fixed / name for name in sorted(names) if not name.endswith(".idx")]
     if path.suffix == UNFINISHED or (not matches and Path(f"{path}{UNFINISHED}").exists()):
         raise StoreError(f"{pattern} is unfinished. Run the same `prepare` again to complete it.")
     if not matches:
         raise FileError(f"No file matches {pattern}.")
-    return [found for match in matches for found in _within(Path(match))]
+    return [found for match in matches for found in _within(match)]
 
 
 def _within(path: Path) -> list[str]:
-    if not path.is_dir() or is_zarr(str(path)):
+    """Of a folder, its NetCDF files, or else its GRIB files, or else its Zarr stores."""
+    if not path.is_dir() or is_zarr_folder(path):
         return [str(path)]
-    held = [
-        str(file)
-        for file in sorted(path.rglob("*"))
-        if file.suffix.lower() in NETCDF_SUFFIXES and not file.name.startswith(".")
-    ]
+    kinds: list[list[str]] = [[], [], [], []]
+    netcdf, grib, stores, others = kinds
+    for folder, inner, names in os.walk(path):
+        inner[:] = [name for name in inner if not name.startswith(".")]
+        if is_zarr_folder(Path(folder)):
+            inner.clear()
+            (others if folder.endswith(UNFINISHED) else stores).append(folder)
+            continue
+        for file in (str(Path(folder, name)) for name in names if not name.startswith(".")):
+            if match := _NETCDF_NAME.fullmatch(file):
+                unpacked_beside = match[2] and Path(file).with_suffix("").exists()
+                netcdf += [] if unpacked_beside else [file]
+            elif _GRIB_NAME.fullmatch(file) or is_grib(file):
+                grib.append(file)
+            elif _first_bytes(file).startswith(sum(_FOREIGN, (*_NETCDF, *_UNPACKERS))):
+                others.append(file)
+    held = netcdf or grib or stores
+    left = sorted(file for kind in kinds if kind is not held for file in kind)
     if not held:
-        raise FileError(f"The folder {path} is no Zarr store and holds no NetCDF file.")
-    return held
+        found = _foreign(left[0]) if left else None
+        hint = found or (f"To open {left[0]} and its like, give a pattern." if left else "")
+        raise FileError(f"The folder {path} holds no NetCDF or GRIB file and no Zarr store. {hint}")
+    if left:
+        names = [os.path.relpath(file, path) for file in left]
+        warnings.warn(
+            f"Of the folder {path}, {len(held)} files are read and these {len(left)} are not: "
+            f"{some(names)}. Give a pattern to choose for yourself.",
+            stacklevel=2,
+        )
+    return sorted(held)
+
+
+def some(names: Sequence[str]) -> str:
+    """The first few of a list that may be long."""
+    return ", ".join(names[:5]) + (f" and {len(names) - 5:,} more" if len(names) > 5 else "")
+
+
+def _first_bytes(path: str) -> bytes:
+    if not os.path.isfile(path) or not os.access(path, os.R_OK):  # noqa: PTH113
+        return b""
+    with open(path, "rb") as file:  # noqa: PTH123
+        return file.read(128)
 
 
 def is_zarr(path: str) -> bool:
     if "://" in path:
         return path.rstrip("/").endswith(".zarr")
-    folder = Path(path)
-    return folder.is_dir() and any((folder / name).exists() for name in ("zarr.json", ".zgroup"))
+    return Path(path).is_dir() and is_zarr_folder(Path(path))
+
+
+def is_grib(path: str) -> bool:
+    return _starts_grib(_first_bytes(path))
+
+
+def _starts_grib(first: bytes) -> bool:
+    # The edition follows the word. A bulletin's header may come before both.
+    return not first.startswith(_NETCDF) and bool(re.search(rb"(?s)GRIB...[\1\2]", first))
+
+
+def _foreign(path: str) -> str | None:
+    first = _first_bytes(path)
+    if re.match(rb"(?i)\s*<(!doctype|html|\?xml)", first):
+        return f"{path} is a web page, perhaps a login or an error. Read it, and download again."
+    return next((f"{path} is {it}." for key, it in _FOREIGN.items() if first.startswith(key)), None)
 
 
 @contextmanager
 def _naming(path: str) -> Iterator[None]:
     """Blame a library's failure on the file that caused it."""
+    damage = (OSError, RuntimeError, EOFError, zlib.error, lzma.LZMAError)
     try:
         yield
-    except (OSError, RuntimeError) as error:
+    except XdyadError:
+        raise
+    except Exception as error:
         reason = getattr(error, "strerror", None) or error
+        if "://" in path:
+            message = f"{path} cannot be read ({reason}). Check the address and the credentials."
+            raise FileError(redact(message, path)) from None
+        if not isinstance(error, damage):
+            raise
         raise FileError(
-            f"{path} cannot be read ({reason}). It may be truncated, or not NetCDF or Zarr: "
-            "fetch it again, or leave it out."
+            _foreign(path)
+            or f"{path} cannot be read ({reason}). It may be truncated, or not NetCDF, GRIB or "
+            "Zarr: fetch it again, or leave it out."
         ) from error
 
 
 def open_file(path: str) -> xr.Dataset:
-    """One file or store, decoded and lazy. Time that cannot be decoded stays as numbers."""
-    refuse_truncated(path)
+    """One NetCDF file or Zarr store, lazily. Time that cannot be decoded stays as numbers."""
     with _naming(path), warnings.catch_warnings():
         warnings.simplefilter("ignore", xr.SerializationWarning)
         try:
@@ -91,53 +181,98 @@ def open_file(path: str) -> xr.Dataset:
             ds = _open(path, decode_timedelta=False, decode_times=False)
     version = ds.attrs.get(PREPARED_ATTRIBUTE, 0)
     refuse_later_format(f"The prepared store {path}", version, PREPARED_FORMAT, StoreError)
-    name = time_name(ds.variables)
-    if name in ds.coords:
-        ds.coords[name] = as_dates(ds.variables[name])
+    for encoding in (ds.encoding, *(item.encoding for item in ds.variables.values())):
+        encoding["source"] = redact(path)
     return ds
-
-
-def refuse_truncated(path: str) -> None:
-    """A NetCDF-3 file that was cut short opens as usual, and reads zeros past its end."""
-    if not Path(path).is_file():
-        return
-    with _naming(path):
-        with Path(path).open("rb") as file:
-            if file.read(3) != b"CDF":
-                return
-        with stored(path) as variables:
-            needed = sum(v.array.size * v.array.dtype.itemsize for v in variables.values())
-        if (size := Path(path).stat().st_size) < needed:
-            raise OSError(f"it has {size:,} bytes, and its variables take {needed:,}")
 
 
 def _open(path: str, **decoding: Any) -> xr.Dataset:
     if not is_zarr(path):
-        return xr.open_dataset(path, engine="netcdf4", cache=False, **decoding)
+        store = xr.backends.NetCDF4DataStore(
+            xr.backends.CachingFileManager(_netcdf, path), mode="r"
+        )
+        return xr.open_dataset(store, cache=False, **decoding)
+    url = urlsplit(path)
+    if url.scheme in ("http", "https") and url.password:
+        # Out of the address, which libraries quote when a later read fails.
+        login = base64.b64encode(unquote(f"{url.username}:{url.password}").encode()).decode()
+        decoding["storage_options"] = {"headers": {"Authorization": f"Basic {login}"}}
+        path = url._replace(netloc=url.netloc.rpartition("@")[2]).geturl()
     with warnings.catch_warnings():
         warnings.filterwarnings("ignore", "Failed to open Zarr store with consolidated")
         return xr.open_dataset(path, engine="zarr", cache=False, **decoding)
 
 
-def as_dates(time: xr.Variable) -> xr.Variable:
-    """Decode times whose units say how; return any others as they are."""
-    units = time_units(time.attrs)
-    if units is None:
-        return time
-    attrs = {key: value for key, value in time.attrs.items() if value is not units}
-    labelled = xr.Variable(time.dims, time.values, attrs | {"units": units})
-    try:
-        return xr.coders.CFDatetimeCoder().decode(labelled).load()
-    except (ValueError, OverflowError):
-        return time
+def _netcdf(path: str, **_: Any) -> netCDF4.Dataset:
+    """A whole NetCDF file. A compressed one is unpacked into memory."""
+    first = _first_bytes(path)
+    unpack = next((opener for key, opener in _UNPACKERS.items() if first.startswith(key)), None)
+    if unpack is None:
+        if first.startswith(b"CDF"):
+            with Path(path).open("rb") as file:
+                _refuse_truncated(file)
+        return netCDF4.Dataset(path)
+    with unpack(path) as file:
+        content = file.read()
+    if _starts_grib(content[:128]):
+        raise FileError(f"{path} is compressed GRIB. Decompress it.")
+    if content.startswith(b"CDF"):
+        _refuse_truncated(io.BytesIO(content))
+        content += bytes(4096)  # the library reads a header in blocks, past a small file's end
+    return netCDF4.Dataset(path, memory=content)
 
 
-class Stored(NamedTuple):
+def _refuse_truncated(file: BinaryIO) -> None:
+    """NetCDF-3 opens as usual when cut short, and reads zeros. Its header says where it ends."""
+    size, _, version = file.seek(0, os.SEEK_END), file.seek(0), file.read(4)[-1]
+    width = 8 if version == 5 else 4
+
+    def number(length: int = width) -> int:
+        if len(read := file.read(length)) < length:
+            raise EOFError("it ends inside its header")
+        return int.from_bytes(read)
+
+    def padded(length: int) -> int:
+        return length + -length % 4
+
+    def named_entries() -> Iterator[None]:
+        number(4)
+        for _ in range(number()):
+            file.seek(padded(number()), os.SEEK_CUR)
+            yield
+
+    def skip_attributes() -> None:
+        for _ in named_entries():
+            file.seek(padded(_ITEM_BYTES.get(number(4), 0) * number()), os.SEEK_CUR)
+
+    records = number() % (256**width - 1)  # all ones: a stream, of unknown length
+    dims = dict(enumerate(number() for _ in named_entries()))
+    skip_attributes()
+    ends, recorded = [0], []
+    for _ in named_entries():
+        shape = [dims.get(number(), 1) for _ in range(number())]
+        skip_attributes()
+        length = _ITEM_BYTES.get(number(4), 0) * math.prod(filter(None, shape))
+        _, begin = number(), number(4 if version == 1 else 8)
+        if 0 in shape:
+            recorded.append((begin, length))
+        else:
+            ends.append(begin + length)
+    stride = sum(padded(length) if len(recorded) > 1 else length for _, length in recorded)
+    ends += [begin + (records - 1) * stride + length for begin, length in recorded if records]
+    if size < max(ends):
+        raise EOFError(f"it has {size:,} bytes of {max(ends):,}")
+
+
+class Stored:
     """A variable as its file holds it: still packed, and read by indexing `array`."""
 
-    dims: tuple[str, ...]
-    attrs: dict[str, Any]
-    array: Any
+    def __init__(self, dims: tuple[Any, ...], array: Any, attrs: dict | None = None) -> None:
+        self.dims, self.shape, self.array, self._attrs = dims, array.shape, array, attrs
+
+    @property
+    def attrs(self) -> dict[str, Any]:
+        return self.array.__dict__ if self._attrs is None else self._attrs
 
 
 @contextmanager
@@ -145,9 +280,9 @@ def stored(path: str) -> Iterator[dict[str, Stored]]:
     """The undecoded variables of a file, at a fraction of the cost of building a Dataset."""
     with _naming(path):
         if is_zarr(path):
-            variables: Any = _open(path, decode_cf=False).variables
-            yield {name: Stored(v.dims, v.attrs, v) for name, v in variables.items()}
+            variables = _open(path, decode_cf=False).variables
+            yield {str(name): Stored(v.dims, v, v.attrs) for name, v in variables.items()}
             return
-        with NETCDF4_PYTHON_LOCK, netCDF4.Dataset(path) as file:
+        with NETCDF4_PYTHON_LOCK, _netcdf(path) as file:
             file.set_auto_maskandscale(False)
-            yield {name: Stored(v.dimensions, v.__dict__, v) for name, v in file.variables.items()}
+            yield {name: Stored(v.dimensions, v) for name, v in file.variables.items()}

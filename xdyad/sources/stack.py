@@ -1,97 +1,88 @@
-"""One variable of many files, as a lazy array whose first axis is time."""
+"""Put pieces together: the frames of many files as one lazy array, and variables in one Dataset."""
 
 import os
-import threading
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
-from functools import lru_cache
-from itertools import groupby
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 import xarray as xr
 from xarray.core import indexing
 
-from xdyad.sources.files import Stored, stored
+from xdyad.cf.detect import find_within
+from xdyad.cf.grid import same_axis
 
-PACKING = ("_FillValue", "missing_value", "scale_factor", "add_offset", "_Unsigned")
-SMALL_FILE_VALUES = 2**18
-"""Up to here, opening a file costs more than reading all of its fields."""
-
-_reading_ahead = threading.Lock()
-
-
-class Frame(NamedTuple):
-    """Where one time step is kept."""
-
-    path: bytes
-    axis: int
-    """The place of time among the variable's dimensions; -1 if the file holds a bare frame."""
-    row: int
+ABSENT = -1
+Reader = Callable[[str, np.ndarray, tuple[Any, ...]], np.ndarray]
+"""From a path, the places of some frames in that file and an index of cells, to (frame, ...)."""
 
 
-ABSENT = Frame(b"", -1, 0)
+def tabulate(axes: Mapping[str, np.ndarray], labels: Mapping[str, np.ndarray]) -> np.ndarray:
+    """The number of the first frame at each point of the sorted `axes`, or `ABSENT`.
+
+    Args:
+        axes: The values along each dimension, such as the starts and the leads.
+        labels: For each of those dimensions, the value of every frame.
+    """
+    table = np.full([len(axis) for axis in axes.values()], ABSENT)
+    at = [np.searchsorted(axis, labels[dim]) for dim, axis in axes.items()]
+    points, first = np.unique(np.ravel_multi_index(at, table.shape), return_index=True)
+    table.flat[points] = first
+    return table
 
 
-def frame_table(frames: list[Frame]) -> np.ndarray:
-    """Frames as one array, since they travel with every Dask graph and a list pickles slowly."""
-    longest = max(len(frame.path) for frame in frames)
-    return np.array(frames, [("path", f"S{longest}"), ("axis", "i1"), ("row", "i4")])
+def stacked(
+    paths: Sequence[str],
+    places: np.ndarray,
+    table: np.ndarray,
+    frame: tuple[int, ...],
+    dtype: np.dtype,
+    reader: Reader,
+) -> Any:
+    """A lazy array of the shape of `table` and then of a frame, NaN where a frame is absent.
+
+    Args:
+        paths: The files.
+        places: (frame, 2) the number of each frame's file, and its place for `reader`.
+        table: The number of the frame at each point of the leading dimensions.
+        frame: The shape of one frame.
+        dtype: Of the decoded values.
+        reader: Reads from one file.
+    """
+    # Arrays, since they travel with every Dask graph and lists pickle slowly.
+    where = np.where(table[..., None] == ABSENT, ABSENT, places[table])
+    dtype = np.result_type(dtype, np.float32)
+    names = np.array([os.fsencode(path) for path in paths])
+    return indexing.LazilyIndexedArray(_Stack(names, where, table.shape + frame, dtype, reader))
 
 
-@dataclass
-class Stack(xr.backends.BackendArray):
+@dataclass(eq=False, repr=False)
+class _Stack(xr.backends.BackendArray):
     """Opens a file only while it reads from it, so any number of files cost no handles."""
 
-    name: str
-    frames: np.ndarray
-    """A `frame_table`."""
+    paths: np.ndarray
+    places: np.ndarray
     shape: tuple[int, ...]
     dtype: np.dtype
-    read_ahead: str | None
-    """Shared by the variables of small files that were opened together."""
-
-    def lazy(self) -> Any:
-        return indexing.LazilyIndexedArray(self)
+    reader: Reader
 
     def __getitem__(self, key: indexing.ExplicitIndexer) -> np.ndarray:
-        support = indexing.IndexingSupport.OUTER_1VECTOR
+        support = indexing.IndexingSupport.OUTER
         return indexing.explicit_indexing_adapter(key, self.shape, support, self._read)
 
     def _read(self, key: tuple[Any, ...]) -> np.ndarray:
-        steps, cells = np.arange(self.shape[0])[key[0]], key[1:]
-        frame_shape = _taken(np.broadcast_to(np.int8(0), self.shape[1:]), cells).shape
-        values = np.full((steps.size, *frame_shape), np.nan, self.dtype)
-        frames = enumerate(map(Frame._make, self.frames[steps.ravel()].tolist()))
-        present = ((at, frame) for at, frame in frames if frame != ABSENT)
-        for (file, axis), run in groupby(present, key=lambda item: item[1][:2]):
-            places, rows = zip(*((at, frame.row) for at, frame in run), strict=True)
-            path = os.fsdecode(file)
-            if variable := self._already_read(path):
-                values[list(places)] = _frames(variable, axis, rows, cells)
-                continue
-            with stored(path) as variables:
-                values[list(places)] = _frames(variables[self.name], axis, rows, cells)
-        return values.reshape(steps.shape + frame_shape)
-
-    def _already_read(self, path: str) -> Stored | None:
-        if self.read_ahead is None:
-            return None
-        with _reading_ahead:
-            return _unclaimed(path, self.read_ahead).pop(self.name, None)
+        leading = self.places.ndim - 1
+        places, cells = taken(self.places, key[:leading]), key[leading:]
+        frame = taken(np.broadcast_to(np.int8(0), self.shape[leading:]), cells).shape
+        files, rows = places.reshape(-1, 2).T
+        values = np.full((len(files), *frame), np.nan, self.dtype)
+        for file in np.unique(files[files != ABSENT]) if values.size else ():
+            own = files == file
+            values[own] = self.reader(os.fsdecode(self.paths[file]), rows[own], cells)
+        return values.reshape(places.shape[:-1] + frame)
 
 
-@lru_cache(maxsize=128)
-def _unclaimed(path: str, opening: str) -> dict[str, Stored]:
-    """A small file's fields, from one opening. Each is handed out once, and then forgotten."""
-    with stored(path) as variables:
-        return {
-            name: variable._replace(array=np.asarray(variable.array[...]))
-            for name, variable in variables.items()
-            if len(variable.dims) > 1 and variable.array.size <= SMALL_FILE_VALUES
-        }
-
-
-def _taken(array: Any, key: tuple[Any, ...]) -> np.ndarray:
+def taken(array: Any, key: tuple[Any, ...]) -> np.ndarray:
     """Index each axis on its own, as NetCDF does and NumPy does not."""
     if not isinstance(array, np.ndarray):
         return np.asarray(array[key])
@@ -100,12 +91,40 @@ def _taken(array: Any, key: tuple[Any, ...]) -> np.ndarray:
     return array
 
 
-def _frames(variable: Stored, axis: int, rows: tuple[int, ...], cells: tuple) -> np.ndarray:
-    """Decoded with this file's own packing, which may differ from day to day."""
-    keys = [cells] if axis < 0 else [(*cells[:axis], row, *cells[axis:]) for row in rows]
-    packed = np.stack([_taken(variable.array, key) for key in keys])
-    packing = {key: variable.attrs[key] for key in PACKING if key in variable.attrs}
-    if not any(np.any(value == value) for value in packing.values()):  # at most a NaN fill
-        return packed
-    flat = xr.Variable("cell", packed.ravel(), packing)
-    return xr.conventions.decode_cf_variable("field", flat).values.reshape(packed.shape)
+def positions(ds: xr.Dataset) -> list[str]:
+    """The variables that hold latitudes or longitudes."""
+    found = (name for role in ("latitude", "longitude") for name in find_within(ds, role, ds.dims))
+    return [name for name in found if name in ds.variables]
+
+
+def merge(ds: xr.Dataset, other: xr.Dataset, static: bool = False) -> xr.Dataset:
+    """Add the variables of `other`. A grid that differs is kept apart, under suffixed names.
+
+    A `static` file describes the cells of `ds`, even where its 2-D positions differ: a model blanks
+    those over land in its output, and writes each variable with those of its own points.
+    """
+    clashes = {dim for dim, size in other.sizes.items() if ds.sizes.get(dim, size) != size}
+    for name in {*other.dims, *positions(other)} & set(other.variables) & set(ds.variables):
+        own = other.variables[name]
+        if not same_axis(ds.variables[name].values, own.values):
+            clashes |= {name} if static and _overlie(ds.variables[name], own) else {name, *own.dims}
+    number = 2
+    while any(f"{name}_{number}" in {*ds.variables, *ds.dims} for name in clashes):
+        number += 1
+    renamed = {name: f"{name}_{number}" for name in clashes}
+    other = other.rename(renamed)
+    for variable in other.variables.values():
+        if listed := variable.encoding.get("coordinates"):
+            variable.encoding["coordinates"] = " ".join(renamed.get(n, n) for n in listed.split())
+    new = {name: v for name, v in other.variables.items() if name not in ds.variables}
+    ds = ds.assign(new).set_coords([name for name in new if name in other.coords])
+    return ds.assign_attrs(other.attrs | ds.attrs)
+
+
+def _overlie(first: xr.Variable, other: xr.Variable) -> bool:
+    """Whether two 2-D coordinates lie within a cell of each other at most points."""
+    if first.ndim != 2 or first.sizes != other.sizes:
+        return False
+    values = other.values
+    cell = max(np.nanmedian(np.abs(np.diff(values, axis=axis))) for axis in (0, 1))
+    return bool(np.nanmedian(np.abs((first - other).values)) <= cell)

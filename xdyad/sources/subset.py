@@ -1,15 +1,33 @@
-"""Cut a lazy Dataset to a box, a period and some variables, without reading its fields."""
+"""Cut a lazy Dataset to a box, a period, levels and variables, and give it Dask chunks."""
 
 from collections.abc import Hashable, Sequence
+from contextlib import suppress
 from typing import Any, NamedTuple
+from uuid import uuid4
 
 import numpy as np
-import pandas as pd
 import xarray as xr
 
-from xdyad.cf.grid import SAME_PLACE, as_slice
+from xdyad.cf.detect import (
+    companions,
+    find_axes,
+    find_fields,
+    find_grid,
+    find_within,
+    gridded_variables,
+    names_of,
+)
+from xdyad.cf.frames import frame_dates, frame_time
+from xdyad.cf.grid import SAME_PLACE, as_slice, wrap_longitude
+from xdyad.cf.leads import run_names
+from xdyad.cf.names import Depth, Names
+from xdyad.cf.time import Calendar, iso_date, step_number
+from xdyad.cf.vertical import checked_depth, choose_level, no_vertical_axis, several
 from xdyad.errors import InputError, LateDataError
-from xdyad.sources.axes import position_kind, time_name
+
+CHUNK_BYTES = 8 * 2**20
+_TILED_FRAMES = 16
+Positions = tuple[xr.DataArray, xr.DataArray]
 
 
 class Box(NamedTuple):
@@ -34,143 +52,235 @@ class Box(NamedTuple):
                 f"The region {west:g}, {east:g}, {south:g}, {north:g} is no box. Give west, east, "
                 "south, north in degrees, such as -150, -120, -50, -20."
             )
-        return cls(west, west + ((east - west) % 360 or 360), south, north)
+        east = float(wrap_longitude(east, west))
+        return cls(west, east if east > west else west + 360, south, north)
+
+    @classmethod
+    def around(cls, lat: xr.DataArray, lon: xr.DataArray) -> "Box":
+        return cls(float(lon.min()), float(lon.max()), float(lat.min()), float(lat.max()))
 
     def __str__(self) -> str:
         return f"{self.west:g} to {self.east:g} east, {self.south:g} to {self.north:g} north"
 
 
-def cut_region(ds: xr.Dataset, box: Box) -> xr.Dataset:
-    """The cells inside `box`; on a curvilinear grid, the rows and columns that reach into it."""
-    grids = _grids(ds)
-    if not grids:
-        raise InputError("region= needs latitude and longitude, and this data has neither.")
+def cut_region(ds: xr.Dataset, box: Box, names: Names | None = None) -> xr.Dataset:
+    """The cells inside `box`; on a curved grid, the rows and columns that reach into it."""
+    grids = _grids(ds, names)
     cuts: dict[Hashable, Any] = {}
-    curved = [(lat, lon) for lat, lon in grids if lat.ndim == 2]
-    if curved:
-        cuts |= _curvilinear_cuts(curved, box)
     relabelled = {}
-    for lat, lon in grids:
-        if lat.ndim == 1:
-            rows = np.flatnonzero(_between(lat.values, box.south, box.north, _slack(lat)))
-            cols, labels = _columns(lon, box)
-            if not (rows.size and cols.size):
-                raise _outside(lat, lon, box)
-            cuts |= {lat.dims[0]: as_slice(rows), lon.dims[0]: as_slice(cols)}
-            if labels is not None:
-                relabelled[lon.name] = (lon.dims, labels, lon.attrs)
+    for lat, lon in (grid for grid in grids if grid[0].ndim == 1):
+        slack = _slack(lat)
+        rows = np.flatnonzero((lat >= box.south - slack) & (lat <= box.north + slack))
+        cols, labels = _columns(lon, box)
+        if not (rows.size and cols.size):
+            raise _outside(lat, lon, box)
+        cuts |= {lat.dims[0]: as_slice(rows), lon.dims[0]: as_slice(cols)}
+        if labels is not None:
+            relabelled[lon.name] = (lon.dims, labels, lon.attrs)
+    if curved := [grid for grid in grids if grid[0].ndim == 2]:
+        lat, lon = max(curved, key=lambda grid: grid[0].size)
+        inside = (lat >= box.south) & (lat <= box.north)
+        inside = (inside & (wrap_longitude(lon, box.west) <= box.east)).values
+        if not inside.any():
+            raise _outside(lat, lon, box)
+        # As many cells go from every grid, so that staggered ones stay in step.
+        trims = [
+            slice(int(used.min()), int(used.max()) + 1 - size or None)
+            for used, size in zip(np.nonzero(inside), inside.shape, strict=True)
+        ]
+        others = [ds[name] for name in find_within(ds, "latitude", ds.dims, names)]
+        for item in (*(other for other in others if other.ndim == 2), *(at for at, _ in curved)):
+            cuts |= zip(item.dims, trims, strict=True)
     return ds.isel(cuts).assign_coords(relabelled)
 
 
-def _grids(ds: xr.Dataset) -> list[tuple[xr.DataArray, xr.DataArray]]:
-    found: dict[str | None, list[xr.DataArray]] = {"latitude": [], "longitude": [], None: []}
-    for name, variable in ds.variables.items():
-        if variable.ndim in (1, 2):
-            found[position_kind(name, variable.attrs)].append(ds[name])
-    return [
-        (lat, lon)
-        for lat in found["latitude"]
-        for lon in found["longitude"]
-        if lat.ndim == lon.ndim == 1 or lat.dims == lon.dims
-    ]
+def _grids(ds: xr.Dataset, names: Names | None) -> list[Positions]:
+    """The positions of each grid that a variable lies on; if 2-D, both over (y, x)."""
+    planes = []
+    for name in gridded_variables(ds):
+        with suppress(InputError):
+            planes.append(find_axes(ds, name, names).plane)
+    grids = []
+    for axes in dict.fromkeys(planes or filter(None, [find_grid(ds, names)])):
+        if axes.latitude and axes.longitude:
+            lat, lon = ds[axes.latitude], ds[axes.longitude]
+        else:
+            continue
+        lat, lon = (item.reset_coords(drop=True).load() for item in (lat, lon))
+        if max(lat.ndim, lon.ndim) == 2:
+            lat, lon = (item.transpose(axes.y, axes.x) for item in xr.broadcast(lat, lon))
+        grids.append((lat, lon))
+    if not grids:
+        raise InputError(
+            "region= needs latitude and longitude, and none were found. Point to them with "
+            "names={'latitude': ..., 'longitude': ...}, or open the grid's file with the others."
+        )
+    return grids
 
 
 def _slack(axis: xr.DataArray) -> float:
     return SAME_PLACE * float(np.median(np.abs(np.diff(axis.values)))) if axis.size > 1 else 0
 
 
-def _between(values: np.ndarray, low: float, high: float, slack: float = 0) -> np.ndarray:
-    return (values >= low - slack) & (values <= high + slack)
-
-
 def _columns(lon: xr.DataArray, box: Box) -> tuple[np.ndarray, np.ndarray | None]:
     """Columns in the box and, if they lie on both sides of the file's seam, continuous labels."""
     slack = _slack(lon)
-    turned = lon.values - 360 * ((lon.values.astype(float) - box.west + slack) // 360)
+    turned = wrap_longitude(lon.values.astype(float), box.west - slack)
     cols = np.flatnonzero(turned <= box.east + slack)
     if cols.size == lon.size or (np.diff(cols) == 1).all():
         return cols, None
     cols = cols[np.argsort(turned[cols], kind="stable")]
-    cols = cols[np.diff(turned[cols], prepend=-np.inf) > slack]  # a repeated end column
+    cols = cols[np.diff(turned[cols], prepend=-np.inf) > slack]  # repeated columns
     return cols, turned[cols]
 
 
-def _curvilinear_cuts(
-    grids: list[tuple[xr.DataArray, xr.DataArray]], box: Box
-) -> dict[Hashable, slice]:
-    """Trim as many cells from every grid, so that staggered ones stay in step."""
-    lat, lon = max(grids, key=lambda grid: grid[0].size)
-    inside = _between(lat.values, box.south, box.north)
-    inside &= (lon.values - box.west) % 360 <= box.east - box.west
-    if not inside.any():
-        raise _outside(lat, lon, box)
-    trims = [
-        slice(int(used.min()), int(used.max()) + 1 - size or None)
-        for used, size in zip(np.nonzero(inside), inside.shape, strict=True)
-    ]
-    return {dim: trim for grid in grids for dim, trim in zip(grid[0].dims, trims, strict=True)}
-
-
 def _outside(lat: xr.DataArray, lon: xr.DataArray, box: Box) -> InputError:
-    covered = Box(float(lon.min()), float(lon.max()), float(lat.min()), float(lat.max()))
     return InputError(
-        f"No cell lies in the region {box}: the data covers {covered}. "
+        f"No cell lies in the region {box}: the data covers {Box.around(lat, lon)}. "
         "A region is given as west, east, south, north."
     )
 
 
 def period(time: Any) -> slice:
-    """A slice of two labels. A date stands for its whole day, whatever hour the data carries."""
+    """What `time=` takes, as a slice with both ends included."""
     if isinstance(time, tuple | list) and len(time) == 2:
         time = slice(*time)
     if isinstance(time, tuple | list) or getattr(time, "step", None) is not None:
         raise InputError(f'time= takes a date or slice("2018", "2020-06"), not {time!r}.')
-    ends = (time.start, time.stop) if isinstance(time, slice) else (time, time)
-    return slice(*(_label(end) for end in ends))
+    return time if isinstance(time, slice) else slice(time, time)
 
 
-def _label(end: Any) -> str | None:
-    if end is None:
-        return None
-    text = str(pd.Timestamp(end) if isinstance(end, np.datetime64) else end).strip()
-    if not (text[:4].isdigit() and (len(text) == 4 or text[4] in "-/" or text.isdigit())):
-        raise InputError(f"Write the date {text!r} with its year first, such as 2020-06-30.")
-    return text.removesuffix(" 00:00:00")
+def seconds_of(span: slice, calendar: Calendar) -> tuple[float, float]:
+    """The first and last second of a `period`, infinite where it is open. A number is a year."""
+    start, stop = (str(end) if isinstance(end, int) else end for end in (span.start, span.stop))
+    first, last = -np.inf, np.inf if stop is None else int(calendar.end(stop)[0])
+    if start is not None:
+        timed = "T" in iso_date(start)
+        first = int((calendar.end(start) if timed else calendar.seconds(calendar.parse(start)))[0])
+    if first > last:
+        raise InputError(f"time= starts on {start}, after it ends on {stop}. Swap the two.")
+    return first, last
 
 
-def cut_time(ds: xr.Dataset, span: slice) -> xr.Dataset:
-    """The frames within `span`, a result of `period`, in date order."""
-    name = time_name(ds.variables)
-    if name is None or not isinstance(ds.indexes.get(name), pd.DatetimeIndex | xr.CFTimeIndex):
-        raise InputError("time= needs a time axis of dates, and this data has none.")
-    if not ds.indexes[name].is_monotonic_increasing:
-        ds = ds.isel({name: np.argsort(ds[name].values, kind="stable")})
-    dates = ds.indexes[name]
-    try:
-        chosen = dates.slice_indexer(span.start, span.stop)
-    except (KeyError, TypeError, ValueError) as error:
+def find_time(ds: xr.Dataset, names: Names | None = None) -> str | None:
+    """The variable that dates a Dataset's frames; of several runs over leads, their start."""
+    run = run_names(ds)
+    if run.start and run.lead and ds[run.start].dims not in ((), ds[run.lead].dims):
+        return run.start if ds[run.lead].ndim or not run.valid else run.valid
+    clocks = [name for name in find_within(ds, "time", ds.dims, names) if name in ds.variables]
+    dims = [str(ds[name].dims[0]) for name in clocks if ds[name].ndim == 1]
+    used = {dim for item in ds.data_vars.values() if item.ndim > 2 for dim in item.dims}
+    dim = next((dim for dim in dims if dim in used), None)
+    found = frame_time(ds, dim, names) or next((n for n in clocks if ds[n].ndim < 2), None)
+    return found or run.valid or run.start
+
+
+def is_dated(labels: np.ndarray) -> bool:
+    return labels.dtype.kind == "M" or (labels.size > 0 and hasattr(labels.flat[0], "calendar"))
+
+
+def cut_time(ds: xr.Dataset, span: slice, names: Names | None = None) -> xr.Dataset:
+    """The frames within a `period`, in date order."""
+    name = find_time(ds, names)
+    if name is None:
         raise InputError(
-            f"time= cannot read {span.start} to {span.stop} as dates such as 2020-06-30."
-        ) from error
-    if chosen.start >= chosen.stop:
-        refusal = LateDataError if chosen.start >= dates.size else InputError
-        raise refusal(
+            "time= needs a time variable, and none was found. Point to it with "
+            "names={'time': ...}, or date each file by its name with date_format=."
+        )
+    labels = frame_dates(ds, name, geographic=find_grid(ds, names) is not None)
+    if is_dated(labels):
+        calendar = Calendar.of(labels)
+        ticks, (first, last) = calendar.seconds(labels), seconds_of(span, calendar)
+    else:
+        ticks = labels
+        first = -np.inf if span.start is None else step_number(span.start)[0]
+        last = np.inf if span.stop is None else step_number(span.stop)[0]
+    order = np.argsort(ticks, kind="stable")
+    chosen = order[(ticks[order] >= first) & (ticks[order] <= last)]
+    if not chosen.size:
+        ends = [iso_date(label) if is_dated(labels) else label for label in labels[order[[0, -1]]]]
+        raise (LateDataError if first > ticks.max() else InputError)(
             f"No frame lies between {span.start or 'the start'} and {span.stop or 'the end'}: "
-            f"the record runs from {dates[0]} to {dates[-1]}."
+            f"the record runs from {ends[0]} to {ends[1]}. Choose a time= within it."
         )
-    return ds.isel({name: chosen})
+    return ds.isel({dim: as_slice(chosen) for dim in ds[name].dims})
 
 
-def cut_variables(ds: xr.Dataset, wanted: Sequence[str]) -> xr.Dataset:
-    """Drop the other fields. Masks, angles and positions stay, since the fields need them."""
-    absent = [name for name in wanted if name not in ds.variables]
-    if absent:
-        raise InputError(
-            f"variables= names {', '.join(absent)}, but the data holds "
-            f"{', '.join(map(str, ds.data_vars))}."
-        )
+def cut_depth(ds: xr.Dataset, depth: Depth, names: Names | None = None) -> xr.Dataset:
+    """The levels nearest to those asked for, still on their axis. Fields without levels stay."""
+    if depth is None or (isinstance(depth, str) and several(depth)):
+        return ds
+    wanted = [checked_depth(each) for each in (list(depth) if several(depth) else [depth])]  # type: ignore[arg-type]
+    if not wanted:
+        raise InputError('depth= is empty. Give metres, such as [0, 50], or "all".')
+    dims = set()
+    for name in (fields := gridded_variables(ds)):
+        with suppress(InputError):
+            dims.add(find_axes(ds, name, names).depth)
+    levels = {
+        dim: as_slice(np.unique([choose_level(ds, dim, each, names).number for each in wanted]))
+        for dim in dims
+        if dim
+    }
+    if not levels and any(wanted):
+        raise no_vertical_axis(depth, fields)
+    return ds.isel(levels)
+
+
+def cut_variables(ds: xr.Dataset, wanted: Sequence[str], names: Names | None = None) -> xr.Dataset:
+    """Drop the other fields. The masks, flags, angles and positions that fields need stay."""
+    kept = {name for name in wanted if name in ds.variables}
+    for kind in (name for name in wanted if name not in kept):
+        try:
+            kept |= {*names_of(find_fields(ds, kind, names))}
+        except InputError:
+            raise InputError(
+                f"variables= names {kind}, but the data holds {', '.join(map(str, ds.data_vars))}."
+            ) from None
+    kept |= companions(ds, kept)
     return ds.drop_vars(
         name
         for name, variable in ds.data_vars.items()
-        if variable.ndim > 2 and name not in wanted and "mask" not in str(name).lower()
+        if variable.ndim > 2 and name not in kept and "mask" not in str(name).lower()
     )
+
+
+def in_frames(ds: xr.Dataset, most: int, token: str | None) -> xr.Dataset:
+    """Dask chunks of up to `most` whole frames of one level, or as long as a stored chunk.
+
+    `token` names the data, and spares Dask from hashing the list of files. By default it is unique.
+    """
+    time = _along(ds)
+    chunks: dict[Hashable, Any] = {}
+    for variable in ds.data_vars.values():
+        across = [dim for dim in variable.dims if dim != time]
+        chunks |= dict.fromkeys(across[:-2], 1)
+        if len(across) < 2 or time not in variable.dims:
+            continue
+        frame = ds.sizes[across[-2]] * ds.sizes[across[-1]] * variable.dtype.itemsize
+        frames = min(most, 2 ** (max(CHUNK_BYTES // max(frame, 1), 1).bit_length() - 1))
+        if (kept := stored_chunks(variable).get(time, 1)) > frames:
+            frames = kept
+            chunks |= dict.fromkeys(across[-2:], "auto")
+        chunks[time] = min(frames, chunks.get(time, frames))
+    return ds.chunk(chunks, token=token or uuid4().hex)
+
+
+def as_stored(ds: xr.Dataset) -> xr.Dataset:
+    """Keep a Zarr store's own chunks where they span many days, as a prepared store's do."""
+    time = _along(ds)
+    kept = [stored_chunks(variable) for variable in ds.data_vars.values() if variable.ndim >= 3]
+    if kept and all(chunks.get(time, 1) >= _TILED_FRAMES for chunks in kept):
+        sizes = {dim: size for chunks in kept for dim, size in chunks.items()}
+        return ds.chunk(sizes, token=uuid4().hex)
+    return ds
+
+
+def _along(ds: xr.Dataset) -> Hashable | None:
+    """The dimension whose frames are read together: a run's leads, or else time."""
+    spans = (ds[name].dims for name in (run_names(ds).lead, find_time(ds)) if name)
+    return next((dims[0] for dims in spans if dims), None)
+
+
+def stored_chunks(variable: xr.DataArray) -> dict[Any, int]:
+    return variable.encoding.get("preferred_chunks", {})
