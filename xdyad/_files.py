@@ -176,3 +176,9 @@ def _reads(source: Path, target: Path) -> bool:
         if any(path.is_relative_to(at) or (whole and at.is_relative_to(path)) for at in places):
             return True
     return False
+
+
+def spreadsheet_text(cells: Any) -> Any:
+    """A pandas column of users' text, with an apostrophe before what would run as a formula."""
+    # Where the list separator is a semicolon, a spreadsheet starts a new cell after one.
+    return cells.str.replace(r"(^|[;\t\r\n])(?=[\s\"]*[-=+@])", r"\1'", regex=True)

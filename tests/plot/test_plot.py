@@ -1,5 +1,6 @@
 """What the pictures show, read back from their artists."""
 
+import io
 import subprocess
 import sys
 
@@ -8,7 +9,9 @@ import pytest
 from matplotlib.quiver import Quiver
 from matplotlib.text import Text
 from numpy.testing import assert_allclose
+from PIL import Image, ImageSequence
 
+from tests.products.seas import as_run, climate, slope
 from tests.verify.cases import LEAD, noisy, one_run, perfect, record
 from xdyad import InputError, LateDataError
 
@@ -159,3 +162,98 @@ def test_a_map_says_which_of_several_tasks_it_shows(ocean):
     forecast = ds.dyad.forecast(2, init=ds.time[40], model="persistence")
     for figure in (ds.dyad.plot(), forecast.dyad.plot(), forecast.dyad.plot(truth=ds)):
         assert figure.get_suptitle().endswith("task north, the first of 2")
+
+
+def test_cloud_is_drawn_neither_as_land_nor_as_a_value():
+    ds = slope()
+    ds.sst[-1, 10:20, 5:15] = np.nan
+    figure = ds.dyad.plot()
+    pixels = np.asarray(Image.open(io.BytesIO(figure._repr_png_())).convert("RGB")) / 255
+
+    def colours(longitude, latitude):
+        x, y = figure.axes[0].transData.transform((longitude, latitude)).astype(int)
+        return pixels[-y - 8 : -y + 8, x - 8 : x + 8].reshape(-1, 3)
+
+    cloud, land = colours(-4, 41.5), colours(-1.5, 41.5)
+    assert np.ptp(land, axis=0).max() == 0 and np.ptp(cloud, axis=0).max() > 0.1
+    assert np.abs(cloud - land).max(1).min() > 0.03
+    assert "Hatched sea has no value." in words(figure)
+    assert "Hatched sea has no value." not in words(slope().dyad.plot())
+
+
+def test_a_best_series_is_a_record():
+    ds = slope()
+    ran = ds.time.dt.floor("2D").variable
+    ran.attrs = {"standard_name": "forecast_reference_time"}
+    assert_shows(images(ds.assign_coords(time_run=ran).dyad.plot())[0], ds.sst[-1])
+
+
+def test_leads_limits_colours_extent_title_and_credit():
+    run = as_run(slope(), 4).assign_coords(model_id="mine-12ab").assign_attrs(credit="Met Office")
+    figure = run.dyad.plot(
+        lead=[2, "7D"], limits=(14, 17), cmap="haline", extent=(355.5, 357, 41, 42), title=ODD
+    )
+    second, seventh = images(figure)
+    assert_shows(seventh, run.sst[6].sel(lat=slice(40.99, 42.01), lon=slice(-4.51, -2.99)))
+    assert second.get_clim() == (14, 17) and second.get_cmap().name.endswith("haline")
+    assert figure.get_suptitle() == ODD and figure._repr_png_()
+    assert figure.get_supxlabel() == "Model: mine-12ab. Data: Met Office."
+    for faulty in ({"limits": (3, 1)}, {"cmap": "nice"}, {"extent": (10, 20, 0, 5)}):
+        with pytest.raises(InputError, match=next(iter(faulty))):
+            run.dyad.plot(**faulty)
+
+
+def test_each_level_has_its_row_and_its_floor():
+    ds = slope().expand_dims(depth=[0.5, 50], axis=1)
+    ds["sst"] = (ds.sst - ds.depth / 10).where((ds.depth < 10) | (ds.lon < -3))
+    ds["sst"].attrs, ds["depth"].attrs = {"units": "degC"}, {"units": "m"}
+    figure = as_run(ds, 10).dyad.plot(lead=1)
+    assert_shows(images(figure)[1], ds.sst[10, 1])
+    assert "Temperature at 50 m (°C)" in words(figure) and not figure.get_supxlabel()
+    assert len(images(ds.dyad.plot())) == 1 and len(images(ds.dyad.plot(depth="all"))) == 2
+    compared = images(as_run(ds, 10).dyad.plot(truth=ds))
+    assert_shows(compared[4], ds.sst[11, 1])
+    assert_shows(compared[5], 0 * ds.sst[11, 1])
+
+
+def test_a_truth_on_a_finer_grid_is_regridded():
+    run = as_run(slope(), 10).isel(lat=slice(3, -3, 2), lon=slice(3, 26, 2))
+    assert_shows(images(run.dyad.plot(truth=slope()))[2], 0 * run.sst[0])
+
+
+def test_spread_probability_anomaly_and_heatwaves():
+    sea = climate(4, size=0.05)
+    sea.sst[-8:] += 2
+    run = as_run(sea, -6)
+    run["sst_spread"] = 0 * run.sst + 0.1 * (run.lon + 41)
+    assert_shows(images(run.dyad.plot("spread", lead=1))[0], run.sst_spread[0])
+    anomaly = images(run.dyad.plot("anomaly", history=sea, lead=3))[0]
+    assert_allclose(anomaly.get_array(), 2, atol=0.25)
+    assert sum(anomaly.get_clim()) == 0
+    chance = run.dyad.probability(above=float(run.sst[0].mean()))
+    (image,) = images(chance.dyad.plot(lead=1))
+    assert_shows(image, chance.sst_probability[0])
+    assert image.get_clim() == (0, 1)
+    figure = run.dyad.heatwaves(history=sea).dyad.plot(lead=2)
+    assert (images(figure)[0].get_array() == 4).all() and "extreme" in words(figure)
+    assert (images(sea.dyad.heatwaves().dyad.plot())[0].get_array() > 0).all()
+
+
+def test_a_fan_chart_has_the_ranges_and_the_past():
+    ds = slope()
+    run = as_run(ds, 8).assign(sst_spread=lambda run: 0.5 + 0 * run.sst)
+    (axes,) = run.dyad.at({ODD: (-4, 41)}).dyad.plot(history=ds).axes
+    forecast, observed = (line.get_ydata() for line in axes.lines)
+    assert_allclose([*observed, *forecast], ds.sst.sel(lon=-4, lat=41), atol=1e-4)
+    assert_allclose(
+        axes.collections[0].get_paths()[0].vertices[:, 1].max(), forecast[-1] + 0.8224, atol=1e-3
+    )
+    assert axes.get_title("left") == ODD and axes.figure._repr_png_()
+
+
+def test_an_animation_has_a_frame_for_each_lead(tmp_path):
+    with Image.open(as_run(slope(), 8).dyad.animate(tmp_path / "a.gif", seconds=0.2)) as film:
+        frames = [frame.convert("RGB").tobytes() for frame in ImageSequence.Iterator(film)]
+        assert len(set(frames)) == 4 and film.info["duration"] == 200
+    with pytest.raises(InputError, match="gif"):
+        slope().dyad.animate(tmp_path / "a.nc")

@@ -56,7 +56,7 @@ def test_every_way_to_cross_180_degrees_agrees(tmp_path):
 
 def test_the_whole_globe_and_a_polar_cap():
     cap = shapely.Polygon([(x, 70) for x in range(-170, 180, 20)])
-    means = GLOBE.dyad.area_mean([shapely.box(-180, -90, 180, 90), cap]).sst[0]
+    means = GLOBE.dyad.area_mean([shapely.box(-180, -90, 180, 90), cap]).sst[:, 0]
     rows, area = VALUES.mean(1), np.cos(np.radians(LAT))
     expected = np.average(rows, weights=area), np.average(rows[-2:], weights=area[-2:])
     assert_allclose(means, expected, rtol=1e-5)
@@ -65,7 +65,7 @@ def test_the_whole_globe_and_a_polar_cap():
 def test_land_is_left_out_and_a_region_s_reach_is_reported():
     means = slope().chunk(lon=7).dyad.area_mean({"coast": (-2.55, 0.45, 40.95, 41.05)})
     assert means.sst.chunks and means.sst.units == "degC"
-    assert_allclose(means.sst[:, 0], plane(np.arange(12), -2.3, 41), atol=1e-4)
+    assert_allclose(means.sst[0], plane(np.arange(12), -2.3, 41), atol=1e-4)
     assert_allclose(means.coverage, 0.5)
 
 

@@ -24,7 +24,7 @@ def test_a_spread_gives_normal_probabilities():
     between = run.dyad.probability(above=15.5, below=16).sst_probability
     assert_allclose(between, above - norm.sf(16, run.sst, 0.3), atol=1e-5)
     station = run.dyad.at({"a": (-4, 41)}).dyad.probability(above=15.5).sst_probability
-    assert_allclose(station[:, 0], above.sel(lon=-4, lat=41), atol=1e-5)
+    assert_allclose(station[0], above.sel(lon=-4, lat=41), atol=1e-5)
 
 
 def test_a_record_gives_nought_or_one():

@@ -10,7 +10,7 @@ from xdyad.diagnostics.table import read_table
 
 FARMS = {"Cádiz": (-4.33, 41.27), "B": (-3.5, 42)}
 DAYS = np.arange(12)[:, None]
-EXACT = plane(DAYS, *np.array(list(FARMS.values())).T)
+EXACT = plane(DAYS, *np.array(list(FARMS.values())).T).T
 
 
 @pytest.mark.parametrize(
@@ -77,14 +77,14 @@ def test_any_axes_and_units_give_the_same_series():
     ds["sst"] = (ds.sst + 273.15).fillna(-999).assign_attrs(units="K")
     frame = pd.DataFrame(FARMS, index=["Lon", "Lat"]).T
     series = ds.assign_coords(lon=ds.lon.copy(data=ds.lon.values + 360)).dyad.at(frame)
-    assert series.sst.units == "K" and series.sst.dims == ("time", "station")
+    assert series.sst.units == "K" and series.sst.dims == ("station", "time")
     assert_allclose(series.sst, EXACT + 273.15, atol=1e-3)
     assert_allclose(series.lon, [-4.33, -3.5])
 
 
 def test_the_coast_is_left_out_and_a_position_ashore_moves():
     series = slope().dyad.at({"near": (-2.07, 41), "ashore": (-1.95, 41.01)})
-    assert_allclose(series.sst, plane(DAYS, np.array([-2.1, -2.1]), 41), atol=1e-4)
+    assert_allclose(series.sst, plane(DAYS, np.array([-2.1, -2.1]), 41).T, atol=1e-4)
     assert_allclose(series.distance_moved, [0, 12.64], atol=0.02)
     assert_allclose(series.sampled_longitude, [-2.07, -2.1])
     with pytest.raises(InputError, match=r"'town' .* no sea cell within 25 km"):
@@ -105,22 +105,25 @@ def test_a_globe_has_no_seam():
     lon, lat = np.arange(0, 360, 10.0), np.arange(-40, 41, 10.0)
     ds = gridded(20 + (lon == 0) + 3 * (lon == 180), slope().time, lat, lon)
     series = ds.dyad.at({"a": (-2.5, 0), "b": (-177.5, 3), "c": (180, 0)})
-    assert_allclose(series.sst[0], [20.75, 22.25, 23])
+    assert_allclose(series.sst[:, 0], [20.75, 22.25, 23])
 
 
 def test_forecasts_keep_their_layout_spread_and_levels():
     run = as_run(slope(), 8)
     run["sst_spread"] = run.sst / 100
     series = run.dyad.at(FARMS)
-    assert_allclose(series.sst_spread, EXACT[8:] / 100, atol=1e-5)
+    assert_allclose(series.sst_spread, EXACT[:, 8:] / 100, atol=1e-5)
     assert series[START] == run[START] and series[LEAD].dims == ("time",)
 
     runs = as_runs(slope(), [2, 5], 3).expand_dims({MEMBER: 2}).expand_dims(depth=[0, 30], axis=3)
     runs = runs.where((runs.depth == 0) | (runs.lon < -4))
     series = runs.dyad.at(FARMS)
-    assert series.sst.dims == (MEMBER, LEAD, START, "depth", "station")
-    assert_allclose(series.sst[1, :, 1, 0], EXACT[6:9], atol=1e-4)
-    assert series.sst[0, 0, 0, 1].isnull().values.tolist() == [False, True]  # below the sea floor
+    assert series.sst.dims == ("station", MEMBER, LEAD, START, "depth")
+    assert_allclose(series.sst[:, 1, :, 1, 0], EXACT[:, 6:9], atol=1e-4)
+    assert series.sst[:, 0, 0, 0, 1].isnull().values.tolist() == [
+        False,
+        True,
+    ]  # below the sea floor
     xr.testing.assert_equal(runs.dyad.at(FARMS, depth=0).sst, series.sst.sel(depth=0))
 
 
@@ -134,5 +137,13 @@ def test_only_the_chunks_that_hold_stations_are_read():
     runs["sst"].data = runs.sst.data.map_blocks(spied, meta=runs.sst.data._meta)
     series = runs.dyad.at(FARMS)
     assert series.sst.chunks
-    assert_allclose(series.sst[0], EXACT[1:9], atol=1e-4)
+    assert_allclose(series.sst[:, 0], EXACT[:, 1:9], atol=1e-4)
     assert read == {(1, 0), (2, 1)}
+
+
+def test_series_survive_netcdf_and_zarr(tmp_path):
+    series = as_run(slope(), 8).dyad.at(FARMS)
+    series.to_netcdf(tmp_path / "a.nc")
+    series.to_zarr(tmp_path / "a.zarr", zarr_format=2)
+    for stored in (xr.load_dataset(tmp_path / "a.nc"), xr.open_zarr(tmp_path / "a.zarr")):
+        assert_allclose(stored.sst.sel(station="Cádiz"), EXACT[0, 8:], atol=1e-4)

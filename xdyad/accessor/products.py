@@ -362,3 +362,77 @@ class ProductMethods(Accessor):
             units=units,
             depth=depth,
         )
+
+    def bulletin(
+        self,
+        path: PathLike,
+        *,
+        history: xr.Dataset | xr.DataArray | None = None,
+        stations: Positions | None = None,
+        within_km: float | None = None,
+        above: float | None = None,
+        below: float | None = None,
+        baseline: slice | None = None,
+        thresholds: xr.Dataset | PathLike | None = None,
+        archive: xr.Dataset | None = None,
+        model: Any = None,
+        weather: Any = None,
+        title: str | None = None,
+        issuer: str | None = None,
+        extent: Any = None,
+        init: Any = None,
+        variables: str | Iterable[str] | None = None,
+        names: Names | None = None,
+        units: Units | None = None,
+        depth: Depth = None,
+    ) -> Path:
+        """Write a forecast as one HTML page that needs no other file and no network.
+
+        It has maps with a slider, the stations' tables and charts, the heatwave outlook, and how
+        the last 45 days' forecasts verified. Those are the earlier runs of `ds` or `archive`; with
+        none, up to twelve are made again from `history`.
+
+        Args:
+            path: The page, ending in .html.
+            history: The record. The outlook and the scores need it.
+            stations: Positions, as for `at`.
+            within_km: How far one may move to the sea, as for `at`.
+            above: A limit of the first field, whose chance is mapped and tabled.
+            below: The same, from below.
+            baseline: The years that define a heatwave. By default the history up to the start.
+            thresholds: A result of `heatwave_thresholds`, or its file, in place of a baseline.
+            archive: Earlier runs to score, such as `xdyad.open_archive(...)`.
+            model: To make earlier runs again with, unless it is the bundled one or a baseline.
+            weather: To make them again with, as for `hindcast`.
+            title: The page's heading.
+            issuer: Who sends it.
+            extent: The box (west, east, south, north) of the maps, or a catalog's named region.
+            init: The start to show. By default, the latest.
+            variables: The fields to show. By default, all.
+            names: Roles that recognition would miss, as for `standardize`.
+            units: The history's real units, as for `standardize`.
+            depth: The levels to map, as for `plot`. The top one is judged and scored.
+
+        Returns:
+            The path that was written.
+        """
+        from xdyad.plot.bulletin import Contents, bulletin
+        from xdyad.plot.scenes import Request
+
+        record = None if history is None else as_dataset(history, "history")
+        contents = Contents(
+            stations,
+            within_km,
+            above,
+            below,
+            baseline,
+            thresholds,
+            archive,
+            model,
+            weather,
+            title,
+            issuer,
+            extent,
+        )
+        request = Request(variables, names, units, depth, init, history=record)
+        return bulletin(self._ds, path, contents, request)

@@ -7,7 +7,7 @@ import traceback
 
 import typer
 
-from xdyad.cli import demo, forecast, inspect, stores, train, verify
+from xdyad.cli import demo, forecast, inspect, products, stores, train, verify
 from xdyad.cli.summary import exit_code, printing_no_password
 from xdyad.errors import XdyadError
 
@@ -28,6 +28,7 @@ for command in (
     forecast.hindcast,
     verify.verify,
     stores.export,
+    *products.COMMANDS,
 ):
     app.command()(command)
 

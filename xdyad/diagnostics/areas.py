@@ -113,6 +113,11 @@ def read_regions(regions: Any) -> dict[str, shapely.Geometry]:
     return {name: shapely.union_all(own) for name, own in parts.items()}
 
 
+def box_of(region: Any) -> Box:
+    """Four edges, or the name of a catalog's region."""
+    return load_catalog().region(region).box if isinstance(region, str) else Box.of(region)
+
+
 def _is_geojson(value: Any) -> bool:
     return isinstance(value, Mapping) and isinstance(value.get("type"), str) and len(value) > 1
 
@@ -127,7 +132,7 @@ def _named(region: Any, name: str) -> list[tuple[str, shapely.Geometry]]:
         path = Path(region).expanduser()
         if path.suffix or path.is_file():
             return _named(_read_geojson(path), path.stem)
-        return _named(load_catalog().region(str(region)).box, str(region))
+        return _named(box_of(str(region)), str(region))
     if _is_box(region):
         west, east, south, north = Box.of(region)
         return [(name, shapely.box(west, south, east, north))]

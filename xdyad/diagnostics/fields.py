@@ -27,8 +27,9 @@ from xdyad.cf.grid import SAME_PLACE, as_slice, wrap_longitude
 from xdyad.cf.leads import COMPLETE, is_forecast, many_starts, run_names
 from xdyad.cf.names import INITIAL, ROLE_ATTRIBUTE, Depth, Names
 from xdyad.cf.units import Units, conversion_to, stated_units
-from xdyad.errors import InputError
-from xdyad.record.levels import choose_level, over_levels
+from xdyad.cf.vertical import choose_level
+from xdyad.errors import InputError, redact
+from xdyad.record.levels import over_levels
 from xdyad.record.masking import unpacked
 from xdyad.record.mesh import Mesh, find_mesh
 from xdyad.record.record import lasting
@@ -42,6 +43,8 @@ CLEAR_FRAMES = 20
 """How many frames must lack a value before a cell counts as land, and not as cloud or ice."""
 PRODUCT = "xdyad_product"
 """The attribute that says what a derived variable is, such as "probability"."""
+_CREDITS = ("credit", "institution", "source", "license", "acknowledgement", "references")
+_SURFACE_METRES = 10
 
 
 @dataclass(frozen=True, eq=False)
@@ -86,9 +89,14 @@ class Fields:
         )
 
     @property
+    def vertical(self) -> str | None:
+        """The coordinate of the level or levels."""
+        return _vertical(self.data)
+
+    @property
     def metres(self) -> float | None:
         """The depth, if there is one level and it is stated."""
-        name = _vertical(self.data)
+        name = self.vertical
         lone = name is not None and self.data[name].size == 1
         return choose_level(self.data, str(name), None).metres if lone else None
 
@@ -99,7 +107,7 @@ class Fields:
 
     def levels(self, other: xr.Dataset) -> Depth:
         """The `depth=` that takes these fields' levels out of another Dataset."""
-        own, theirs = (_vertical(ds) for ds in (self.data, other))
+        own, theirs = self.vertical, _vertical(other)
         if theirs not in other.dims:
             return None
         return np.abs(self.data[own].values).tolist() if own else 0
@@ -107,14 +115,15 @@ class Fields:
     def mean(
         self, weights: sparse.csr_array, variable: xr.Variable, dim: str, least: float = 0
     ) -> xr.Variable:
-        """`weighted_mean` with weights over the cells of `mesh`, whose axes ascend."""
+        """`weighted_mean` with weights over the cells of `mesh`, and `dim` first, as CF has it."""
         mesh = self.mesh
         rows, cols = (np.unique(place, return_index=True)[1] for place in mesh.places)
         row, col = np.divmod(weights.indices, mesh.shape[1])
         height, width = map(len, mesh.places)
         own = (weights.data, rows[row] * width + cols[col], weights.indptr)
         weights = sparse.csr_array(own, (weights.shape[0], height * width))
-        return weighted_mean(weights, variable.transpose(..., *mesh.dims), dim, least)
+        means = weighted_mean(weights, variable.transpose(..., *mesh.dims), dim, least)
+        return means.transpose(dim, ...)
 
     def has_sea(self, name: str, weights: sparse.csr_array, frames: int = 1) -> np.ndarray:
         """Whether each row of weights meets a value, in any of some frames. No others are read."""
@@ -127,7 +136,7 @@ class Fields:
                 np.linspace(variable.sizes[longest] - 1, 0, frames, dtype=int)
             )
         values = self.mean(weights, variable[chosen], "place").values
-        return np.isfinite(values).reshape(-1, weights.shape[0]).any(0)
+        return np.isfinite(values).reshape(weights.shape[0], -1).any(1)
 
     def finished(
         self,
@@ -145,10 +154,15 @@ class Fields:
             item.attrs.setdefault("long_name", str(name).replace("_", " "))
             if item.dtype.kind in "fMm":
                 item.encoding = {"dtype": "float64"} | item.encoding | {"_FillValue": None}
+            if name in ("station", "region"):  # CF allows text for a dimension only as characters
+                item.encoding = {"dtype": "S1"}
             if item.dtype.kind == "M":
                 item.attrs.setdefault("units_metadata", "leap_seconds: none")
-        credits = {key: self.source.attrs[key] for key in _CREDITS if key in self.source.attrs}
-        attrs = credits | {"Conventions": "CF-1.11", "title": title, "history": "Made by xdyad"}
+        for item in variables.values():
+            if str(item.attrs.get("standard_name")).endswith("temperature"):
+                item.attrs = {"units_metadata": "temperature: on_scale"} | item.attrs
+        attrs = {"Conventions": "CF-1.11", "title": title, "history": "Made by xdyad"}
+        attrs |= credits(self.source)
         result = with_sources(xr.Dataset(variables, kept, attrs), self.source)
         lazy = any(item.chunks for item in self.source.variables.values())
         return result if lazy else result.compute()
@@ -158,7 +172,7 @@ class Fields:
         first = str(next(iter(other.data_vars)))
         if self.axes and (axes := _axes(other, first, None)):
             other = _on_grid(other, axes, self.data, self.axes, what)
-        own, theirs = _vertical(self.data), _vertical(other)
+        own, theirs = self.vertical, _vertical(other)
         if theirs in other.dims:
             other = _at_depth(other, str(theirs), self.levels(other))
         if own and theirs:
@@ -175,10 +189,6 @@ class Fields:
                 )
             other = other.isel({dim: places})
         return other
-
-
-_SURFACE_METRES = 10
-_CREDITS = ("institution", "source", "credit", "license", "acknowledgement", "references")
 
 
 def read_fields(
@@ -245,6 +255,8 @@ def find_any_fields(
         every = variables is None and is_forecast(ds) and recognised_fields(within, names)
         return every or find_fields(within, variables, names)
 
+    spreads = {f"{name}{SPREAD}" for name in ds.data_vars} - set(listed(variables or ()))
+    ds = ds.drop_vars(spreads, errors="ignore")
     with suppress(InputError):
         return find(ds, names)
     stand_ins = xr.Dataset(
@@ -270,6 +282,13 @@ def names_within(ds: xr.Dataset, names: Names | None) -> Names:
     """The entries of `names=` that concern this Dataset."""
     present = {*ds.variables, *ds.dims}
     return {key: value for key, value in (names or {}).items() if present & {key, *listed(value)}}
+
+
+def credits(ds: xr.Dataset | None) -> dict[str, str]:
+    """The global attributes that say whose data it is."""
+    return {
+        key: redact(str(ds.attrs[key])) for key in _CREDITS if ds is not None and key in ds.attrs
+    }
 
 
 def derived(kind: str, long_name: str, units: str | None = "1", **more: Any) -> dict[str, Any]:

@@ -20,6 +20,7 @@ from xdyad.diagnostics import spells
 from xdyad.diagnostics.fields import (
     SPREAD,
     Fields,
+    credits,
     derived,
     difference_units,
     names_within,
@@ -92,7 +93,8 @@ def heatwaves(
     states = _of_forecast(found, past, rule) if past and ahead else _of_record(found, past, rule)
     title = "Marine cold spells" if rule.cold else "Marine heatwaves"
     result = with_sources(found.finished(states, title), history, thresholds)
-    result.attrs |= attrs | {"min_days": min_days, "max_gap": max_gap}
+    result.attrs = credits(history) | result.attrs | attrs
+    result.attrs |= {"min_days": min_days, "max_gap": max_gap}
     single = ahead and source.sizes[START] == 1 and not {START, LEAD} <= set(ds.dims)
     return single_start(result) if single else result
 

@@ -92,13 +92,15 @@ def _probability(found: Fields, name: str, limits: dict[str, xr.Variable]) -> xr
     result = (result + other[0] - 1).clip(0, 1) if other else result
     result = result.astype(np.float32).transpose(*dims)
     units = stated_units(values.attrs)
+    lone = [field.kind for field in found.fields if field.names == (name,) and field.traits.roles]
+    what = lone[0].replace("_", " ") if lone else name
     words = [
         f"{side} its threshold"
         if limit.ndim
         else f"{side} {limit.values.item():g} {units or ''}".strip()
         for side, limit in limits.items()
     ]
-    result.attrs = derived("probability", f"probability of {name} {' and '.join(words)}")
+    result.attrs = derived("probability", f"probability of {what} {' and '.join(words)}")
     result.attrs |= {
         f"threshold_{s}": limit.values.item() for s, limit in limits.items() if not limit.ndim
     }

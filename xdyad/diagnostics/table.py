@@ -205,7 +205,7 @@ def _degrees(column: pd.Series, units: str) -> pd.Series:
     def angle(cell: str) -> float:
         with suppress(ValueError):
             if found := _DEGREES.fullmatch(cell.replace(",", ".")):
-                before, sign, after = found.group(1, 2, 6)
+                before, sign, after = found[1], found[2], found[6]
                 whole, minutes, seconds = (float(found[part] or 0) for part in (3, 4, 5))
                 if before + after in ("", plus, minus) and max(minutes, seconds) < 60:
                     negative = sign == "-" or before + after == minus

@@ -49,6 +49,10 @@ _TASK_VALUES = 2**23
 _CACHE_VALUES = 2**19
 
 
+class ShortBaselineError(InputError):
+    """Too few years to say what is normal."""
+
+
 def heatwave_thresholds(
     ds: xr.Dataset,
     *,
@@ -188,7 +192,7 @@ class Baseline:
         frames[days[near] - first + _HALF_POOL] = near
         held = int((frames[_HALF_POOL:-_HALF_POOL] >= 0).sum())
         ends = [show_time(label) for label in calendar.labels(np.array([first, last]) * DAY)]
-        too_short = InputError(
+        too_short = ShortBaselineError(
             f"The baseline from {ends[0]} to {ends[1]} holds {held} days. A threshold needs at "
             f"least {LEAST_YEARS} years of every season, and 30 are usual. Give a longer record, "
             "or thresholds= that were made from one."

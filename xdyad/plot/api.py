@@ -10,6 +10,7 @@ from matplotlib.figure import Figure
 
 from xdyad._files import PathLike, refuse_overwrite, whole_file
 from xdyad.cf.detect import gridded_variables
+from xdyad.cf.vertical import choose_level
 from xdyad.diagnostics.fields import has_grid
 from xdyad.diagnostics.heatwaves import CATEGORY, PROBABILITY
 from xdyad.diagnostics.spectra import spectra
@@ -20,7 +21,6 @@ from xdyad.plot.maps import Look
 from xdyad.plot.scenes import Request, Scene, read_comparison, read_scene
 from xdyad.plot.series import read_series
 from xdyad.plot.style import titled
-from xdyad.record.levels import choose_level
 
 Kind = Literal["map", "anomaly", "spread", "series", "scores", "spectra", "tiles"]
 

@@ -179,7 +179,7 @@ def series(found: Series) -> Picture:
                 lambda day, _: spoken_time(calendar.labels(np.array([round(day * DAY)]))[0])
             )
         axes.set_ylabel(fill(captioned(fan.caption, fan.units, 70), 40))
-        heading(axes, fan.place or fan.name)
+        heading(axes, fan.place)
     more = f"the first {len(fans)} of {len(found.fans)} series" * (len(fans) < len(found.fans))
     return _with_legend(
         figure, panels[0], ": ".join(filter(None, (found.title, more))), found.credit
@@ -226,8 +226,8 @@ def _with_legend(figure: Picture, axes: Axes, title: str = "", footer: str = "")
         "columnspacing": 1.3,
     }
     # A legend and a footer cannot share the lower margin, so the legend's title stands in for it.
-    note = {"title": fill(footer, int(17 * figure.get_figwidth())), "title_fontsize": 7.5}
+    style |= {"title": fill(footer, int(17 * figure.get_figwidth())), "title_fontsize": 7.5}
     handles = axes.get_legend_handles_labels()
-    legend = figure.legend(*handles, loc="outside lower center", ncols=5, **style | note)
+    legend = figure.legend(*handles, loc="outside lower center", ncols=5, **style)
     legend.get_title().set_color(MUTED)
     return finished(figure, title)

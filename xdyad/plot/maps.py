@@ -9,10 +9,12 @@ import numpy as np
 import xarray as xr
 from matplotlib.axes import Axes
 from matplotlib.backends.backend_agg import FigureCanvasAgg
+from matplotlib.ticker import LogLocator, StrMethodFormatter
 from PIL import Image
 
 from xdyad.cf.detect import find_fields
 from xdyad.cf.grid import Grid
+from xdyad.diagnostics.areas import box_of
 from xdyad.diagnostics.labels import labels
 from xdyad.errors import InputError
 from xdyad.plot.chart import Chart, Shading, colour_map, shown
@@ -28,7 +30,6 @@ from xdyad.plot.style import (
     picture,
     spoken_units,
 )
-from xdyad.sources.catalog import load_catalog
 from xdyad.sources.subset import Box
 
 _PANEL_INCHES = 3.7
@@ -46,11 +47,9 @@ class Look:
     extent: Any = None
 
     def box(self, chart: Chart) -> Box | None:
-        if isinstance(self.extent, str):
-            return load_catalog().region(self.extent).box
-        if self.extent is None or chart.geographic:
-            return None if self.extent is None else Box.of(self.extent)
-        return Box(*self.extent)
+        if self.extent is None:
+            return None
+        return box_of(self.extent) if chart.geographic else Box(*self.extent)
 
     def shading(self, usual: Shading, names: tuple[str, ...], first: tuple[str, ...]) -> Shading:
         """A choice that names no variable is for the `first` field."""
@@ -115,8 +114,12 @@ def film(scene: Scene, look: Look, bare: bool = False, marks: Any = None) -> Ite
             )
             if not bare:
                 heading(panels[at], lead or " and ".join(layer.names), date)
-        canvas.draw()
-        figure.set_layout_engine("none")
+        if index and bare:  # nothing outside the panels changes
+            for axes in panels:
+                axes.redraw_in_frame()
+        else:
+            canvas.draw()
+            figure.set_layout_engine("none")
         yield Image.fromarray(np.asarray(canvas.buffer_rgba())).convert("RGB")
 
 
@@ -301,7 +304,7 @@ def _panels(
     height = max(width * chart.shape, 1.3) + 0.42
     if below:
         figure = picture(max(width + 0.55, 4.2), height + 0.55)
-        figure.set_dpi(190)
+        figure.set_dpi(170)
     else:
         figure = picture(max(columns * width + 1.05 * bars + 0.8, 6), rows * height + 0.75)
     return figure, figure.subplots(rows, columns, sharex=True, sharey=True, squeeze=False)
@@ -324,4 +327,6 @@ def _bar(
     elif hasattr(bar.formatter, "set_useOffset"):
         bar.formatter.set_useOffset(False)
     else:
-        bar.formatter = "{x:g}"  # type: ignore[assignment]
+        bar.set_ticks(LogLocator(subs=(1, 3)))
+        bar.formatter = StrMethodFormatter("{x:g}")
+        bar.minorticks_off()

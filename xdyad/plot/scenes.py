@@ -13,6 +13,7 @@ from xdyad.cf.leads import is_dated, is_forecast, many_starts, periods
 from xdyad.cf.names import LEAD, MEMBER, START, VALID, Depth, Names, sea_level_datum
 from xdyad.cf.time import starting_on
 from xdyad.cf.units import Units, stated_units
+from xdyad.cf.vertical import find_levels, several
 from xdyad.diagnostics.climatology import RunningClimatology
 from xdyad.diagnostics.fields import (
     PRODUCT,
@@ -26,7 +27,6 @@ from xdyad.diagnostics.fields import (
 from xdyad.errors import InputError, LateDataError
 from xdyad.plot.chart import Chart
 from xdyad.plot.style import caption, captioned, credit_line, lead_indices, spoken_time
-from xdyad.record.levels import several
 from xdyad.record.mesh import find_mesh
 from xdyad.record.record import Record
 from xdyad.record.standardize import as_record, regrid
@@ -95,17 +95,17 @@ def _joined(levels: list[Scene]) -> Scene:
 
 def by_level(ds: xr.Dataset, request: Request) -> list[Request]:
     """A request for each level. Fields without depth go with the first."""
-    names = names_within(ds, request.names)
-    fields = find_any_fields(ds, request.variables, names)
-    dims = {field: find_axes(ds, field.names[0], names).depth for field in fields}
-    dim, depth = next(filter(None, dims.values()), None), request.depth
-    few = dim and depth is None and is_forecast(ds) and 1 < ds.sizes[dim] <= _USUAL_LEVELS
-    if not (few or several(depth)):
+    names, depth = names_within(ds, request.names), request.depth
+    chosen = names_of(find_any_fields(ds, request.variables, names))
+    if depth is None and is_forecast(ds):
+        dims = filter(None, (find_axes(ds, name, names).depth for name in chosen))
+        depth = "all" if any(1 < ds.sizes[dim] <= _USUAL_LEVELS for dim in dims) else None
+    if not several(depth):
         return [request]
-    if few or isinstance(depth, str):
-        depth = np.abs(ds[dim].values).tolist() if dim else [None]
-    deep = [name for field in fields if dims[field] for name in field.names]
-    first, *rest = (replace(request, depth=metres) for metres in depth)  # type: ignore[union-attr]
+    _, levels, deep, _ = find_levels(ds, depth, chosen, names)
+    first, *rest = [replace(request, depth=at) for at in levels.values()] or [
+        replace(request, depth=None)
+    ]
     return [first, *(replace(each, variables=deep) for each in rest)]
 
 
@@ -277,7 +277,7 @@ def _record_days(ds: xr.Dataset, name: str, request: Request) -> tuple[xr.Datase
         variables=request.variables,
         names=request.names,
         units=request.units,
-        depth=request.depth,
+        depth=request.depth,  # type: ignore[arg-type]
         until=request.init,
     )
     last = record.position(request.init)
@@ -344,7 +344,7 @@ def _layers(found: Fields, kind: str, cold: bool) -> tuple[Chart, list[Layer]]:
             mesh.ordered(maps.variables[name]).transpose(..., *mesh.dims) for name in field.names
         ]
         frames = np.stack(parts, axis=1, dtype=np.float32, casting="unsafe")
-        land = np.isnan(frames[:, 0]).all(0)
+        land = np.logical_and.reduce(np.isnan(frames[:, 0]))
         if kind == "spread":
             frames = np.sqrt(np.square(frames).mean(1, keepdims=True))
         own, words = _described(found, field, kind, cold)

@@ -6,6 +6,7 @@ import numpy as np
 import xarray as xr
 from scipy import special
 
+from xdyad.cf.detect import Field
 from xdyad.cf.leads import is_forecast, single_start
 from xdyad.cf.names import MEMBER, START
 from xdyad.cf.time import DAY, Calendar
@@ -23,10 +24,9 @@ _PAST_STEPS = 14
 
 
 class Fan(NamedTuple):
-    """One variable at one place. Times are days since 1970, or step numbers."""
+    """A field, or a current's speed, at one place. Times are days since 1970, or step numbers."""
 
     place: str
-    name: str
     caption: str
     units: str | None
     times: np.ndarray
@@ -47,7 +47,7 @@ class Series(NamedTuple):
 
 
 def read_series(ds: xr.Dataset, request: Request, truth: xr.Dataset | None = None) -> Series:
-    """A fan for each variable at each place and level, of one run or of a record."""
+    """A fan for each field at each place and level, of one run or of a record."""
     ahead, record = is_forecast(ds), request.history if truth is None else truth
     run = one_run(ds, request.init) if ahead else ds
     data = single_start(run) if ahead else ds
@@ -61,72 +61,87 @@ def read_series(ds: xr.Dataset, request: Request, truth: xr.Dataset | None = Non
     calendar = None if labels.dtype.kind in "fiu" else Calendar.of(labels)
     times, fans = _numbers(labels), []
     for field in found.fields[:1] if heat else found.fields:
-        for name in field.names:
-            values, others = found.data[name], {}
-            if heat:
-                attrs = values.attrs | {"long_name": values.attrs[PRODUCT]}
-                values = (found.data[NORMAL] + found.data[INTENSITY]).assign_attrs(attrs)
-                others = {
-                    key: (times, found.data[f"heatwave_{key}"]) for key in ("normal", "threshold")
-                }
-            elif ahead and record is not None and PRODUCT not in values.attrs:
-                last = times[-1] if truth is not None else _numbers(run[START].values)[0]
-                others = _observed(found, name, record, request, times, last)
-            fans += _fans(found, field, name, values.transpose(..., time), times, others)
+        values, others = _size([found.data[name] for name in field.names]), {}
+        if heat:
+            attrs = values.attrs | {"long_name": values.attrs[PRODUCT]}
+            values = (found.data[NORMAL] + found.data[INTENSITY]).assign_attrs(attrs)
+            others = {
+                key: (times, found.data[f"heatwave_{key}"]) for key in ("normal", "threshold")
+            }
+        elif ahead and record is not None and PRODUCT not in values.attrs:
+            last = times[-1] if truth is not None else _numbers(run[START].values)[0]
+            others = _observed(found, field, record, request, times[0], last)
+        fans += _fans(found, field, values.transpose(..., time), times, others)
     title = run_title(run, members=False) if ahead else ""
-    return Series(
-        fans, calendar, "forecast" if ahead else "record", title, credit_line(run, record)
-    )
+    subject = "forecast" if ahead else "record"
+    return Series(fans, calendar, subject, title, credit_line(run, record))
+
+
+def _size(parts: list[xr.DataArray]) -> xr.DataArray:
+    """A scalar, or the speed of a current."""
+    if len(parts) == 1:
+        return parts[0]
+    return ((parts[0] ** 2 + parts[1] ** 2) ** 0.5).assign_attrs(parts[0].attrs)
 
 
 def _observed(
-    found: Fields, name: str, record: xr.Dataset, request: Request, times: np.ndarray, last: float
+    found: Fields, field: Field, record: xr.Dataset, request: Request, first: float, last: float
 ) -> dict[str, Any]:
-    """The record at the same places, from two weeks before the start."""
-    past = same_places(found, name, record, request.names, request.units)
-    own = _numbers(past.times.values)
-    step = np.median(np.diff(own)) if len(own) > 1 else 1
-    kept = (own >= times[0] - (_PAST_STEPS + 0.5) * step) & (np.floor(own) <= last)
-    return (
-        {"observed": (own[kept], past.data[name].isel(time=kept).compute())} if kept.any() else {}
+    """The record at the same places, from two weeks before the first lead."""
+    past = [same_places(found, name, record, request.names, request.units) for name in field.names]
+    times = _numbers(past[0].times.values)
+    step = np.median(np.diff(times)) if len(times) > 1 else 1
+    kept = (times >= first - (_PAST_STEPS + 0.5) * step) & (np.floor(times) <= last)
+    parts = [own.data[own.names[0]].isel(time=kept) for own in past]
+    return {"observed": (times[kept], _size(parts).compute())} if kept.any() else {}
+
+
+def _quantiles(found: Fields, field: Field, values: xr.DataArray) -> xr.DataArray | None:
+    """At `QUANTILES` and then one half, over a new first dimension."""
+    levels = xr.DataArray([*QUANTILES, 0.5], dims="quantile")
+    if not all(name + SPREAD in found.data for name in field.names):
+        several = values.sizes.get(MEMBER, 1) > 1
+        return values.quantile(levels.values, MEMBER, method="weibull") if several else None
+    spread = _size([found.data[name + SPREAD] for name in field.names])
+    means = [found.data[name] for name in field.names]
+    mean = _size(
+        [part.mean(MEMBER, skipna=False) if MEMBER in part.dims else part for part in means]
     )
+    if len(field.names) == 2:
+        # The length of a vector with normal errors follows Rice's distribution.
+        spread = (spread / 2**0.5).clip(min=1e-3 * mean + 1e-9)
+        return spread * xr.apply_ufunc(special.chndtrix, levels, 2, (mean / spread) ** 2) ** 0.5
+    ranges = special.ndtri(levels) * spread + mean
+    return ranges.clip(min=0) if field.traits.bounds and field.traits.bounds[0] == 0 else ranges
 
 
 def _fans(
-    found: Fields, field: Any, name: str, values: xr.DataArray, times: np.ndarray, others: Any
+    found: Fields, field: Field, values: xr.DataArray, times: np.ndarray, others: dict[str, Any]
 ) -> list[Fan]:
     middle = values.mean(MEMBER, skipna=False) if MEMBER in values.dims else values
-    ranges = None
-    if name + SPREAD in found.data:
-        ranges = middle + found.data[name + SPREAD] * xr.DataArray(
-            special.ndtri(QUANTILES), dims="q"
-        )
-        if field.traits.bounds and field.traits.bounds[0] == 0:
-            ranges = ranges.clip(min=0)
-    elif values.sizes.get(MEMBER, 1) > 1:
-        ranges = values.quantile(QUANTILES, MEMBER, method="weibull").rename(quantile="q")
+    ranges = _quantiles(found, field, values)
+    if ranges is not None:
+        ranges = ranges.transpose("quantile", *middle.dims)
+        middle = middle.copy(data=ranges.values[-1])
+    labels = [dim for dim in ("station", "region", "task") if dim in middle.coords]
+    level = found.vertical if found.vertical in middle.coords and field.traits.has_depth else None
     fans = []
     for index in np.ndindex(middle.shape[:-1]):
         at = dict(zip(middle.dims, index, strict=False))
         own = middle[at]
-        places = [
-            str(own[dim].values) for dim in ("station", "region", "task") if dim in own.coords
-        ]
-        level = Fields(own.to_dataset(name=name), (field,), None, found.source).metres
-        words = caption(field, values.attrs, level, name)
+        lines = {
+            key: (when, item.isel(at, missing_dims="ignore").values)
+            for key, (when, item) in others.items()
+        }
         fans.append(
             Fan(
-                ", ".join(places),
-                name,
-                words,
+                ", ".join(str(own[dim].values) for dim in labels),
+                caption(field, values.attrs, abs(float(own[level])) if level else None),
                 stated_units(values.attrs),
                 times,
                 own.values,
-                None if ranges is None else ranges[at].transpose("q", ...).values,
-                {
-                    key: (when, item.isel(at, missing_dims="ignore").values)
-                    for key, (when, item) in others.items()
-                },
+                None if ranges is None else ranges.values[(slice(-1), *index)],
+                lines,
             )
         )
     return fans

@@ -109,13 +109,10 @@ def captioned(name: str, units: object, width: int = 30) -> str:
     return f"{short(name, width)} ({spoken})" if spoken else short(name, width)
 
 
-def caption(
-    field: Field, attrs: Mapping[Any, Any], metres: float | None = None, name: str | None = None
-) -> str:
-    """What a field is, in words; with `name`, one component of a current."""
+def caption(field: Field, attrs: Mapping[Any, Any], metres: float | None = None) -> str:
+    """What a field is, in words."""
     if field.kind == "currents":
-        parts = dict(zip(field.names, ("Eastward current", "Northward current"), strict=True))
-        words = parts.get(str(name), "Current speed")
+        words = "Current speed"
     elif PRODUCT in attrs:
         words = " ".join(spoken_units(word) or word for word in str(attrs["long_name"]).split())
         words = words[0].upper() + words[1:]
@@ -143,7 +140,7 @@ def lead_indices(leads: np.ndarray, lead: Any, every: bool = False) -> list[int]
         few = np.unique([0, (len(leads) - 1) // 2, len(leads) - 1]).tolist()
         return list(range(len(leads))) if every else few
     found = []
-    for each in np.ravel(lead) if np.size(lead) else [np.nan]:
+    for each in (lead or [np.nan]) if isinstance(lead, list | tuple) else np.ravel(lead):
         days = each if np.asarray(each).dtype.kind in "iuf" else duration_days("lead=", each)
         if not (close := np.isclose(leads, days, 1e-3)).any():
             raise InputError(

@@ -1,0 +1,127 @@
+"""The bulletin, as its markup reads and as a browser shows it."""
+
+import html
+import json
+import os
+import re
+import shutil
+import subprocess
+
+import numpy as np
+import pytest
+
+from tests.conftest import missing
+from tests.products.seas import as_run, as_runs, climate, slope
+from xdyad import InputError
+
+ODD = '<img src=x onerror="document.title=1"> {{7*7}} & 鮭'
+FARMS = {ODD: (-39.75, 30.25), "Shore": (-39.25, 30.5)}
+
+# It frames the page at a phone's width, which a window cannot be, and works its controls.
+PROBE = """<iframe width="375" height="700" srcdoc="%s" onload="
+const page = this.contentDocument, all = s => [...page.querySelectorAll(s)];
+const seen = () => all('img').filter(i => i.offsetParent).map(i => i.alt);
+const found = {first: seen()}, slider = all('input')[0];
+slider.value = 3; slider.dispatchEvent(new Event('input'));
+all('button').find(b => b.textContent == 'Heatwave category').click();
+found.then = seen(); found.day = all('.slider')[0].innerText.trim();
+found.broken = all('img').filter(i => !i.naturalWidth).length;
+found.overflow = page.documentElement.scrollWidth - page.documentElement.clientWidth;
+found.names = all('article bdi').map(n => n.textContent); found.title = page.title;
+document.body.textContent = JSON.stringify(found);"></iframe>"""
+
+
+@pytest.fixture(scope="module")
+def sea():
+    ds = climate(4, (4, 5), size=0.2).assign_attrs(credit="Met Office")
+    ds.sst[-9:] += 1.5
+    ds.sst[:, :, 3:] = np.nan
+    return ds
+
+
+@pytest.fixture(scope="module")
+def run(sea):
+    run = as_run(sea, -4).assign(sst_spread=lambda run: 0 * run.sst + 0.3)
+    weather = {"weather_source": "gfs", "weather_issued": "2003-12-26", "weather_kind": "forecast"}
+    return run.assign_coords(model_id="mine-12ab", **weather)
+
+
+@pytest.fixture(scope="module")
+def page(sea, run, tmp_path_factory):
+    issued = as_runs(sea, range(1420, 1450, 3), 4).assign_coords(model_id="mine-12ab")
+    path = tmp_path_factory.mktemp("bulletin") / "today.html"
+    run.dyad.bulletin(
+        path, history=sea, stations=FARMS, above=40, archive=issued, title=ODD, issuer=ODD
+    )
+    return path
+
+
+def text(markup):
+    return " ".join(html.unescape(re.sub(r"<[^>]*>", " ", markup)).split())
+
+
+def test_the_page_says_what_was_forecast_and_by_what(page, run):
+    markup = page.read_text()
+    said = text(markup)
+    values = " ".join(f"{value:.1f} ±0.5" for value in run.sst[:, 1, 1].values)
+    assert f"1 {ODD} {values}" in said
+    assert f"1 {ODD} >95% >95% >95% >95%" in said and f"1 {ODD} <5% <5% <5% <5%" in said
+    assert "100% of the sea" in said and "the nearest sea, 24 km from the station" in said
+    assert "100% less error" in said and "10 forecasts" in said and "that were issued" in said
+    assert "Model: mine-12ab. Weather: gfs, issued 2003-12-26. Data: Met Office." in said
+    assert "27 December 2003 to 30 December 2003" in said
+    assert all(
+        source.startswith("data:") for source in re.findall(r'(?:src|href)="([^"]*)', markup)
+    )
+
+
+@pytest.mark.slow
+def test_it_works_on_a_phone(page, tmp_path):
+    browser = shutil.which("chromium") or missing("chromium is not on the PATH")
+    (probe := tmp_path / "probe.html").write_text(
+        '<meta charset="utf-8">' + PROBE % html.escape(page.read_text())
+    )
+    flags = ["--headless", "--disable-gpu", "--disable-quic", "--no-first-run", "--disable-sync"]
+    flags += ["--disable-background-networking", "--disable-component-update", "--dump-dom"]
+    flags += [f"--user-data-dir={tmp_path / 'profile'}"]
+    flags += ["--no-sandbox"] * (hasattr(os, "geteuid") and os.geteuid() == 0)
+    done = subprocess.run([browser, *flags, probe.as_uri()], capture_output=True, timeout=300)
+    found = json.loads(
+        html.unescape(re.search(r"<body>(.*)</body>", done.stdout.decode(), re.S)[1])
+    )
+    assert found == {
+        "first": ["Temperature (°C) on 27 December 2003"],
+        "then": ["Heatwave category on 30 December 2003"],
+        "day": "Day 4: Tue 30 Dec",
+        "broken": 0,
+        "overflow": 0,
+        "names": list(FARMS),
+        "title": f"{ODD}, 27 December 2003",
+    }
+
+
+def test_what_cannot_be_told_is_said_and_not_made_up(tmp_path):
+    ds = slope(20)
+    run = as_run(ds, 18).assign_coords(model_id="mine-12ab")
+    said = text(run.dyad.bulletin(tmp_path / "a.html", history=ds).read_text())
+    assert "too short to say what is normal" in said and "No earlier forecasts" in said
+    assert "Weather: none" in said and "Stations" not in said
+    assert "needs the past record" in text(run.dyad.bulletin(tmp_path / "a.html").read_text())
+
+
+def test_a_lone_forecast_is_scored_by_making_earlier_ones_again(tmp_path):
+    ds = slope(40)
+    run = ds.dyad.forecast(2, model="persistence")
+    said = text(run.dyad.bulletin(tmp_path / "a.html", history=ds).read_text())
+    assert "made again for this page" in said and re.search(r"\b0% (less|more) error", said)
+
+
+def test_a_refusal_leaves_the_old_page(run, sea, tmp_path):
+    (old := tmp_path / "today.html").write_text("yesterday")
+    with pytest.raises(InputError, match="outside the data"):
+        run.dyad.bulletin(old, stations={"far": (10, 10)})
+    with pytest.raises(InputError, match="at least 3 years"):
+        run.dyad.bulletin(old, history=sea, baseline=slice("2002", "2003"))
+    with pytest.raises(InputError, match=r"ends in \.html"):
+        run.dyad.bulletin(tmp_path / "sea.nc")
+    assert old.read_text() == "yesterday"
