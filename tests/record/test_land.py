@@ -163,11 +163,61 @@ def test_the_mask_sees_through_clouds_and_empty_days():
     np.testing.assert_array_equal(sea.mask(sea.fields[0])[0], ds.thetao[0].notnull())
 
 
-def test_zeros_are_values_where_nan_draws_the_coast():
+@pytest.mark.parametrize("coast", [True, False])
+@pytest.mark.parametrize("floor", [0, -1.8])
+def test_water_at_its_freezing_point_is_water(floor, coast):
     ds = island_sea(60)[["thetao"]]
-    ds.thetao[:50, :3] *= 0
-    ds.thetao[55:, :3] *= 0
+    frozen = (ds.thetao.fillna(14) - 14) / 4 + (ds.latitude + 36.5) * 2
+    ds = relabel(ds, "thetao", frozen.clip(floor).where(ds.thetao.notnull() | (not coast)))
+    assert (ds.thetao == floor).all("time").sum() > 20
     assert_same_values(standardize(ds), ds)
+
+
+@pytest.mark.parametrize("land", [-99.9, 99.9, 35, 3e-5, 0])
+@pytest.mark.parametrize("kelvin", [0, 273.15])
+def test_a_block_that_never_changes_and_stands_out_is_land(land, kelvin):
+    ds = island_sea()[["thetao"]]
+    written = relabel(ds, "thetao", ds.thetao.fillna(land) + kelvin, units="K" if kelvin else "C")
+    assert_same_values(standardize(written), ds)
+
+
+def test_zeros_stay_land_after_packing(tmp_path):
+    packing = {"dtype": "i2", "scale_factor": 7e-4, "add_offset": 1.2345, "_FillValue": -32768}
+    ds = island_sea()
+    ds.fillna(0).to_netcdf(tmp_path / "packed.nc", encoding=dict.fromkeys(ds, packing))
+    assert_same_values(standardize(xr.load_dataset(tmp_path / "packed.nc")), ds, atol=1e-3)
+
+
+@pytest.mark.parametrize("stated", ["valid_range", "valid_max", "flag_values"])
+def test_codes_among_the_values_are_gaps(stated):
+    ds = island_sea()[["thetao"]]
+    packed = np.rint(ds.thetao / 0.125).fillna(255).astype("u1")
+    packed[-1, 9, 3] = 251
+    ends = {"valid_range": [0, 250], "valid_max": 250, "flag_values": [251, 255]}[stated]
+    raw = relabel(ds, "thetao", packed, scale_factor=0.125, **{stated: np.array(ends, "u1")})
+    ds.thetao[-1, 9, 3] = np.nan
+    assert_same_values(standardize(xr.decode_cf(raw)), ds, atol=0.07)
+
+
+def test_a_valid_range_that_arithmetic_left_behind_is_ignored():
+    ds = island_sea()[["thetao"]]
+    assert_same_values(standardize(relabel(ds, "thetao", ds.thetao, valid_min=271.15)), ds)
+
+
+@pytest.mark.parametrize(
+    ("name", "attrs", "good", "bad"),
+    [
+        ("quality_level", {}, 4, 1),
+        ("thetao_qc", {"flag_values": [1, 2, 4], "flag_meanings": "good probably_good bad"}, 2, 4),
+        ("flags", {"flag_masks": [1, 2], "flag_meanings": "interpolated failed"}, 1, 3),
+    ],
+)
+def test_values_that_are_flagged_bad_are_gaps(name, attrs, good, bad):
+    ds = island_sea()[["thetao"]]
+    ds.thetao.attrs["ancillary_variables"] = "flags"
+    cloud = np.random.default_rng(0).random(ds.thetao.shape) < 0.1
+    flagged = ds.assign({name: (ds.thetao.dims, np.where(cloud, bad, good), attrs)})
+    assert_same_values(standardize(flagged.isel(time=slice(None, None, -1))), ds.where(~cloud))
 
 
 def test_zeros_are_land_beside_blocks_that_were_not_computed():

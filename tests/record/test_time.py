@@ -7,6 +7,7 @@ import xarray as xr
 
 from tests.record.seas import assert_same_values, island_sea
 from xdyad import InputError, LateDataError
+from xdyad.cf.time import LAST_ANALYSIS, today
 from xdyad.record.standardize import as_record, standardize
 
 
@@ -65,7 +66,7 @@ def test_calendars_are_kept(calendar, day):
 
 @pytest.mark.parametrize("dask", [False, True])
 def test_hours_become_means_of_complete_days(dask):
-    hourly = dated("2021-01-01T18", days=80, freq="h").drop_isel(time=40)
+    hourly = dated("2021-01-01T18", days=80, freq="h").drop_isel(time=range(35, 45))
     daily = standardize(hourly.chunk(time=30) if dask else hourly)
     expected = hourly.resample(time="1D").mean().sel(time=["2021-01-02", "2021-01-04"])
     xr.testing.assert_allclose(daily, expected, atol=1e-5)
@@ -102,3 +103,107 @@ def test_undecodable_and_absent_time_name_the_mend():
     with pytest.raises(InputError, match=r"has no time.*expand_dims"):
         standardize(ds.isel(time=0, drop=True))
     assert_same_values(standardize(ds.isel(time=3)), ds.isel(time=[3]))
+
+
+def hourly_ramp(times):
+    """A sea that warms by 0.01 an hour, and its exact daily means."""
+    hours = xr.DataArray((times - times[0]) / np.timedelta64(1, "h"), {"time": times})
+    base = island_sea(1).thetao[0].drop_vars("time")
+    return (0.01 * hours + base).assign_attrs(units="degC").to_dataset(name="thetao"), base
+
+
+def test_days_that_lack_an_hour_or_change_step_keep_their_means():
+    times = xr.date_range("2021-01-01", periods=96, freq="h")
+    ds, base = hourly_ramp(times[:48].delete(30).append(times[49::3]))
+    warming = (standardize(ds).thetao - base).mean(["latitude", "longitude"])
+    np.testing.assert_allclose(warming, 0.115 + 0.24 * np.arange(4), atol=1e-4)
+
+
+def test_a_cell_needs_half_of_its_usual_hours():
+    ds, base = hourly_ramp(xr.date_range("2021-01-01", periods=72, freq="h"))
+    ds.thetao[5::24, 0, 0] = np.nan
+    ds.thetao[np.arange(72) % 4 > 0, 0, 1] = np.nan
+    ds.thetao[50:, 0, 2] = np.nan
+    warming = (standardize(ds).thetao - base)[-1, 0, :3]
+    np.testing.assert_allclose(warming, [0.595, 0.595, np.nan], atol=0.02)
+
+
+def test_stamps_rounded_to_float32_are_snapped():
+    ds = dated("2024-01-01", days=72, freq="h")
+    days = ((ds.time - np.datetime64("1858-11-17")) / np.timedelta64(1, "D")).values.astype("f4")
+    rounded = ds.assign_coords(time=("time", days, {"units": "days since 1858-11-17"}))
+    xr.testing.assert_equal(standardize(rounded), standardize(ds))
+
+
+@pytest.mark.parametrize("freq", ["h", "D", "MS"])
+def test_means_stamped_at_their_end_belong_to_their_interval(freq):
+    edges = xr.date_range("2021-01-01", periods=49, freq=freq)
+    ds = island_sea(48).assign_coords(time=("time", edges[1:], {"bounds": "ends"}))
+    ds["ends"] = ("time", "nv"), np.stack([edges[:-1], edges[1:]], 1)
+    middles = island_sea(48).assign_coords(time=edges[:-1] + (edges[1:] - edges[:-1]) / 2)
+    xr.testing.assert_equal(standardize(ds), standardize(middles))
+
+
+@pytest.mark.parametrize("given", ["valid_time", "step"])
+def test_a_valid_time_outranks_the_start_of_a_run(given):
+    tidy, lead = island_sea(), np.timedelta64(2, "D")
+    starts = ("time", tidy.time.values - lead, {"standard_name": "forecast_reference_time"})
+    beside = {"valid_time": ("time", tidy.time.values), "step": lead.astype("m8[ns]")}[given]
+    found = standardize(tidy.assign_coords({"time": starts, given: beside}))
+    np.testing.assert_array_equal(found.time, tidy.time)
+
+
+def test_a_field_beside_a_time_of_length_one_is_that_frame():
+    tidy = island_sea(1)
+    xr.testing.assert_equal(
+        standardize(tidy.isel(time=0, drop=True).assign_coords(time=tidy.time)), tidy
+    )
+
+
+@pytest.mark.parametrize(("step", "days"), [(5, np.arange(72) * 365 // 72), (8, range(0, 365, 8))])
+def test_composites_that_restart_each_year_are_not_daily(step, days):
+    times = np.concatenate([np.datetime64(f"{year}-01-01") + days for year in (2020, 2021)])
+    sea = as_record(island_sea(len(times)).assign_coords(time=times.astype("M8[s]")))
+    assert sea.step_days == step
+    assert [sea.position(time) for time in times] == list(range(len(times)))
+
+
+@pytest.mark.parametrize(
+    "text", ["2021-03-04", "2021/3/4", "20210304", "4 March 2021", "2021-03-05T01:00+03:00"]
+)
+def test_dates_that_have_one_reading_are_read(text):
+    assert as_record(island_sea()).start(text) == 22
+
+
+@pytest.mark.parametrize(
+    "text", ["03.04.2021", "03/04/2021", "13-02-2021", "4 Mar 21", "2021-13-02"]
+)
+def test_dates_that_have_two_are_refused(text):
+    with pytest.raises(InputError, match="is not a date"):
+        as_record(island_sea(), until=text)
+
+
+def test_following_the_advice_mends_overlapping_stamps():
+    ds = xr.concat([dated("2021-01-01"), dated("2021-01-22T12")], "time").rename(time="t")
+    with pytest.raises(InputError, match="appears twice") as refusal:
+        standardize(ds)
+    mended = eval(str(refusal.value).split("as in ")[1].rstrip("."))
+    assert standardize(mended).sizes["time"] == 45
+
+
+def test_a_providers_forecast_is_not_the_record():
+    ds = dated(today() - 14)
+    assert as_record(ds).data.time[-1] == today() - 1
+    assert as_record(ds, until="yesterday").start("yesterday") == 13
+    assert as_record(ds, until=str(today() + 3)).data.time[-1] == today() + 3
+    ds.time.attrs[LAST_ANALYSIS] = str(today() - 5)
+    assert standardize(ds).sizes["time"] == 24
+    assert as_record(standardize(ds)).data.time[-1] == today() - 5
+    for init in ("yesterday", "today", str(today() - 1)):
+        with pytest.raises(LateDataError, match="provider's forecast"):
+            ds.dyad.forecast(init=init, model="persistence")
+
+
+@pytest.mark.parametrize("first", [-1000, -100, 2])
+def test_the_past_and_scenarios_are_left_whole(first):
+    assert len(as_record(dated(today() + first, days=400)).positions) == 400

@@ -1,6 +1,8 @@
 """What values a variable can hold: by its kind, its CF standard name and its own attributes."""
 
 import re
+from collections.abc import Callable
+from functools import partial
 from math import inf
 from typing import Any
 
@@ -8,7 +10,7 @@ import numpy as np
 import xarray as xr
 
 from xdyad.cf.kinds import FRACTION, KINDS, NON_NEGATIVE, SIGNED
-from xdyad.cf.units import Conversion, stated_units, usual_conversion
+from xdyad.cf.units import stated_units, usual_conversion
 
 Range = tuple[float, float]
 
@@ -24,9 +26,7 @@ def is_signed(variable: xr.Variable) -> bool:
     return re.search(SIGNED, words, re.IGNORECASE) is not None
 
 
-def physical_bounds(
-    kind: str, variable: xr.Variable, units: Conversion, metres: float | None = None
-) -> Range:
+def physical_bounds(kind: str, variable: xr.Variable, metres: float | None = None) -> Range:
     """The least and greatest value of the true sea at a depth, in standard units."""
     low, high = KINDS[kind].bounds or (-inf, inf)
     stated = str(variable.attrs.get("standard_name", ""))
@@ -42,25 +42,72 @@ def physical_bounds(
     return low, high
 
 
-def valid_range(variable: xr.Variable) -> Range:
-    """The range that a variable's attributes state, in its unpacked units."""
-    attrs = variable.attrs
-    ends = np.ravel(attrs.get("valid_range", ()))
-    if len(ends) != 2:
-        ends = [attrs.get("valid_min"), attrs.get("valid_max")]  # type: ignore[assignment]
-    low, high = (
-        _unpacked(variable, end)[0] if _is_number(end) else limit
-        for end, limit in zip(ends, (-inf, inf), strict=True)
-    )
-    # A negative scale_factor turns the range round.
-    low, high = sorted((float(low), float(high)))
-    return (low, high) if low < high else (-inf, inf)
+def possible_range(kind: str, variable: xr.Variable) -> Range:
+    """The least and greatest value that could be a measurement, in standard units."""
+    low, high = KINDS[kind].possible
+    if is_signed(variable):
+        return -high, high
+    if kind == "scalar" and (bounds := physical_bounds(kind, variable))[1] < inf:
+        return -0.1 * bounds[1], 1.1 * bounds[1]
+    return low, high
+
+
+def valid_range(variable: xr.Variable, sample: np.ndarray) -> Range:
+    """The range that a variable's attributes state, in its own units, if a sample bears it out.
+
+    CF states it in packed values, many producers in unpacked ones, and arithmetic leaves it stale.
+    """
+    attrs, packed = variable.attrs, bool({"scale_factor", "add_offset"} & _packing(variable).keys())
+    ends: Any = np.ravel(attrs.get("valid_range", ()))
+    ends = ends if len(ends) == 2 else (attrs.get("valid_min"), attrs.get("valid_max"))
+    given = [np.ravel(end)[:1] if _is_number(end) else None for end in ends]
+    known = [end for end in given if end is not None]
+    readings = []
+    if packed and all(end == np.rint(end) for end in known):
+        readings.append(partial(_unpacked, variable))
+    # Small integers on floats are what is left of a packing that has been forgotten.
+    if variable.dtype.kind != "f" or all(end.itemsize > 2 for end in known):
+        readings.append(np.asarray)
+    for read in readings if known and sample.size else ():
+        low, high = sorted(
+            float(read(np.array([limit]) if end is None else end)[0])
+            for end, limit in zip(given, (-inf, inf), strict=True)
+        )
+        slack = packing_step(variable) / 2
+        if np.mean((sample >= low - slack) & (sample <= high + slack)) > 0.9:
+            return low, high
+    return -inf, inf
 
 
 def flag_codes(variable: xr.Variable) -> np.ndarray:
     """The values that stand for rain, ice, land and so on among a field's measurements."""
     codes = variable.attrs.get("flag_values")
-    return _unpacked(variable, codes) if _is_number(codes) else np.empty(0)
+    return _unpacked(variable, np.ravel(codes)) if _is_number(codes) else np.empty(0)
+
+
+def bad_flags(flags: xr.Variable) -> Callable[[np.ndarray], np.ndarray]:
+    """What tells, from values of a quality flag, which measurements are not to be used."""
+    meanings = str(flags.attrs.get("flag_meanings", "")).lower().split()
+    for key, words in _BAD_MEANINGS.items():
+        if len(codes := np.ravel(flags.attrs.get(key, ()))) == len(meanings) > 0:
+            bad = [re.search(words, each) and not re.search(_DENIED, each) for each in meanings]
+            chosen = codes[np.array(bad, bool)]
+            if key == "flag_values":
+                return partial(np.isin, test_elements=chosen)
+            return partial(_has_bits, int(np.bitwise_or.reduce(chosen.astype(np.int64))))
+    # GHRSST's quality_level, whose first three levels mean no, bad and the worst data.
+    return partial(np.isin, test_elements=() if meanings else (0, 1, 2))
+
+
+_BAD_MEANINGS = {
+    "flag_values": r"bad|worst|no_data|missing|fail|invalid|reject|cloud|(^|_)(land|rain)",
+    "flag_masks": r"bad|fail|invalid|reject|(^|_)land$",
+}
+_DENIED = r"^(not?|non)_(?!data)|free|clear|near|interpolated|filled"
+
+
+def _has_bits(bits: int, flags: np.ndarray) -> np.ndarray:
+    return np.nan_to_num(flags).astype(np.int64) & bits != 0
 
 
 def packing_step(variable: xr.Variable) -> float:
@@ -76,11 +123,8 @@ def _packing(variable: xr.Variable) -> dict[Any, Any]:
     return {**variable.attrs, **variable.encoding}
 
 
-def _unpacked(variable: xr.Variable, stated: Any) -> np.ndarray:
-    """CF states these in packed integers; many producers write floats in the unpacked units."""
-    values, packing = np.atleast_1d(stated), _packing(variable)
-    if values.dtype.kind == "f":
-        return values.astype(float)
-    if str(packing.get("_Unsigned")).lower() == "true":
+def _unpacked(variable: xr.Variable, values: np.ndarray) -> np.ndarray:
+    packing = _packing(variable)
+    if values.dtype.kind == "i" and str(packing.get("_Unsigned")).lower() == "true":
         values = values.view(f"u{values.itemsize}")
     return values * float(packing.get("scale_factor", 1)) + float(packing.get("add_offset", 0))

@@ -107,8 +107,8 @@ def find_grid(ds: xr.Dataset, names: Names | None = None, centres: bool = False)
         [name for name in find_within(ds, role, ds.dims, names) if name in ds.variables]
         for role in ("latitude", "longitude")
     )
-    for latitude in latitudes:
-        for longitude in longitudes:
+    for latitude in sorted(latitudes, key=lambda name: ds[name].ndim < 2):
+        for longitude in sorted(longitudes, key=lambda name: ds[name].ndim < 2):
             if _point(latitude) != _point(longitude) or (centres and _point(latitude) != "t"):
                 continue
             # A stand-in field over both, since the Dataset may hold nothing else there.
@@ -126,7 +126,6 @@ def find_beside(ds: xr.Dataset, name: str, role: str, names: Names | None = None
     if len(found) < 2 or found[0] in given:
         return next(iter(found), None)
     # Staggered models keep one of each for every kind of point, often over the same dimensions.
-    listed = str(variable.encoding.get("coordinates") or variable.attrs.get("coordinates")).split()
     own = given.get(name) or quantities(_attributes(ds.data_vars.variables)).get(name)
     point = own if own in ("u", "v") else "t"
     return min(
@@ -135,7 +134,7 @@ def find_beside(ds: xr.Dataset, name: str, role: str, names: Names | None = None
             ds.variables[other].ndim == 0,
             # True positions outrank the nominal axes beside them.
             role in ("latitude", "longitude") and ds.variables[other].ndim < 2,
-            other not in listed,
+            other not in _coordinates(variable),
             _point(other) != point,
             (_point(other) == "t") != (point == "t"),
         ),
@@ -199,6 +198,10 @@ def companions(ds: xr.Dataset, names: Iterable[str]) -> set[str]:
     """The gridded variables that these fields need beside them: masks, angles and flags."""
     beside = {name for role in ("mask", "angle") for name in find_within(ds, role, ds.dims)}
     return beside | {other for name in names for other in quality_flags(ds, name)}
+
+
+def _coordinates(variable: xr.Variable) -> list[str]:
+    return str(variable.encoding.get("coordinates") or variable.attrs.get("coordinates")).split()
 
 
 def _attributes(variables: Mapping[Any, Any]) -> dict[str, Any]:
@@ -360,7 +363,12 @@ def variable_roles(ds: xr.Dataset, names: Names | None = None) -> dict[str, str]
     # A mean sea level beside a record, or a forecast's initial state, is not itself a field.
     clocks = [ds[name].dims for name in find_within(ds, "time", ds.dims, names)]
     times = {LEAD, *(dims[0] for dims in clocks if len(dims) == 1)}
-    moving = [name for name in roles if times & set(ds.variables[name].dims)]
+    single = {time for time in times if ds.sizes.get(time) == 1}
+    moving = [
+        name
+        for name in roles
+        if times & set(ds.variables[name].dims) or single & set(_coordinates(ds.variables[name]))
+    ]
     return {name: roles[name] for name in moving or roles if roles[name] not in AXES}
 
 

@@ -4,9 +4,11 @@ from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
+import xarray as xr
 from numpy.typing import ArrayLike
 
-from xdyad.errors import InputError
+from xdyad.cf.units import conversion_to, stated_units
+from xdyad.errors import InputError, MissingDependencyError
 
 SAME_PLACE = 0.01
 """Coordinates closer than this share of a cell are equal, as float32 and float64 copies are."""
@@ -144,3 +146,28 @@ def continuous(name: str, values: np.ndarray, centre_globe: bool) -> tuple[np.nd
         west = -180.0
     axis = np.sort(wrap_longitude(distinct, west - near))
     return axis, np.searchsorted(axis, wrap_longitude(values, west - near) - 2 * near)
+
+
+def unprojected(ds: xr.Dataset, y: str, x: str, mapping: str) -> tuple[np.ndarray, np.ndarray]:
+    """(y, x) latitudes and longitudes, from the axes of a CF grid mapping."""
+    try:
+        import pyproj
+    except ImportError as error:
+        raise MissingDependencyError(
+            f"The projection {mapping!r} needs pyproj. Install it with `pip install pyproj`."
+        ) from error
+    try:
+        crs = pyproj.CRS.from_cf(ds.variables[mapping].attrs)
+    except (pyproj.exceptions.CRSError, KeyError) as error:
+        raise InputError(
+            f"The projection {mapping!r} cannot be read ({error}). Mend its attributes, or add "
+            f"latitude and longitude coordinates."
+        ) from error
+    planes = []
+    for dim in (x, y):
+        units = stated_units(ds[dim].attrs) if crs.is_projected else None
+        metres = conversion_to("m", units, dim).to_standard(ds[dim].values.astype(float))
+        planes.append(metres / (crs.axis_info[0].unit_conversion_factor if units else 1))
+    to_globe = pyproj.Transformer.from_crs(crs, "EPSG:4326", always_xy=True)
+    longitude, latitude = to_globe.transform(*np.meshgrid(*planes))
+    return latitude, longitude

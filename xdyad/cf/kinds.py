@@ -38,11 +38,11 @@ class Kind:
             enough for any sea, and narrow enough to catch an offset of 273 or a factor of 100.
         possible: The least and greatest measurement, in `units`. Anything beyond is land or a gap.
         bounds: The least and greatest value of the true sea, in `units`, for results to keep to.
-        reach: How far the whole of a sea can change from one day to the next, in `units`, where
-            that is less than its range.
+        reach: How far the whole of a sea can change from one day to the next, in `units`. A
+            quarter of it is as far as a sea can be from uniform on the day before it becomes so.
         transform: "log" for a quantity that spans decades, and is forecast as its logarithm.
         secondary: Whether it must be asked for when a Dataset also holds a physical field.
-        flat_is_land: Whether a block of one unchanging value, unlike the water around, is land.
+        flat_is_land: Whether a block of one value, unlike the water around, is land or a gap.
         has_depth: Whether it is measured at a level of the water.
         conditioned_as: The kind that networks see: one of `models.base.CONDITIONING_KINDS`.
         colours: The cmocean map that draws it.
@@ -66,8 +66,8 @@ class Kind:
 
 def _velocity(compass: str, axis: str) -> str:
     return (
-        rf"(surface_|baroclinic_)?(geostrophic_)?({compass}_sea_water|sea_(water|surface)_{axis})"
-        rf"_velocity(_assuming_\w+|_due_to_\w+|_at_[uv]_location)?"
+        rf"(surface_|baroclinic_)?(geostrophic_)?(({compass}|{axis})_(geostrophic_)?sea_water"
+        rf"|sea_(water|surface)_{axis})_velocity(_assuming_\w+|_due_to_\w+|_at_[uv]_location)?"
     )
 
 
@@ -170,6 +170,7 @@ KINDS = {
         possible=(-0.5, 990),
         bounds=(0, 990),
         transform="log",
+        flat_is_land=True,
         secondary=True,
         colours="algae",
     ),
@@ -186,7 +187,7 @@ KINDS = {
         plausible=1.05,
         possible=(-0.05, 1.05),
         bounds=(0, 1),
-        reach=0.7,
+        reach=2,
         secondary=True,
         has_depth=False,
         colours="ice",

@@ -48,8 +48,11 @@ INITIAL = "_initial"
 """The suffix of a forecast's variables that hold the currents at the start."""
 
 # Currents that follow the grid's lines rather than east and north, and those that do not.
-ALONG_GRID = r"_[xy]_velocity|[uv]-momentum|^(uvel|uoce|u_sur|vozocrtx)$"
-ALONG_COMPASS = r"eastward|northward|zonal|meridional"
+# "Zonal" and "meridional" say neither, since models use them for their own axes.
+ALONG_GRID = (
+    r"(^|_)[xy]_(\w+_)?velocity|[uv]-momentum|[ijxy]-(axis|dir)|^(uvel|uoce|u_sur|vozocrtx)$"
+)
+ALONG_COMPASS = r"east|north"
 
 # What turns the name of an eastward component into that of its northward partner.
 PARTNERS = (

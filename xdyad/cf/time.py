@@ -69,38 +69,8 @@ class Calendar:
         ]
         return self.seconds(np.array(firsts))[back]
 
-    def parse(self, date: Any) -> np.ndarray:
-        """The day of a date in any usual form, as one label; of a month or year, its first."""
-        return self._midnight(self._moment(date) // DAY)
-
-    def day(self, date: Any) -> np.ndarray:
-        """Like `parse`, where a month or a year would be ambiguous."""
-        if months_named(date):
-            raise InputError(
-                f"init={date!r} is a whole month or year. Name one day, such as "
-                f"{show_time(self.parse(date)[0])!r}; hindcast() takes a period."
-            )
-        return self.parse(date)
-
-    def end(self, date: Any) -> np.ndarray:
-        """(1,) the last second that a date covers: of its year, month or day, or its own.
-
-        Midnight stands for the whole day, as it does on a daily mean, unless it is written out.
-        """
-        moment = self._moment(date)
-        if months := months_named(date):
-            return self.month_starts(self.months(self.parse(date)) + months) - 1
-        return moment if "T" in iso_date(date) else moment + DAY - 1
-
-    def last_day(self, date: Any, closes: int = 0) -> np.ndarray:
-        """The last day that `date` covers up to second `closes` of that day, as one label."""
-        return self._midnight((self.end(date) - closes) // DAY)
-
-    def _midnight(self, days: np.ndarray) -> np.ndarray:
-        # Nanoseconds would wrap a far date round into the record.
-        return self.labels(days * DAY) if self.name else days.astype("M8[D]").astype("M8[s]")
-
-    def _moment(self, date: Any) -> np.ndarray:
+    def start(self, date: Any) -> np.ndarray:
+        """(1,) the first second that a date covers."""
         text = iso_date(date)
         given = [int(part) for part in re.findall(r"\d+", text)]
         parts: Any = [*given, *(1, 1, 1, 0, 0, 0)[len(given) :]]
@@ -116,6 +86,37 @@ class Calendar:
                 f"{date} is not a date in the {self.name or 'standard'} calendar of this record. "
                 f"Write one such as '2024-03-01'."
             ) from error
+
+    def parse(self, date: Any) -> np.ndarray:
+        """The day of a date in any usual form, as one label; of a month or year, its first."""
+        return self._midnight(self.start(date) // DAY)
+
+    def day(self, date: Any) -> np.ndarray:
+        """Like `parse`, where a month or a year would be ambiguous."""
+        if months_named(date):
+            raise InputError(
+                f"init={date!r} is a whole month or year. Name one day, such as "
+                f"{show_time(self.parse(date)[0])!r}; hindcast() takes a period."
+            )
+        return self.parse(date)
+
+    def end(self, date: Any) -> np.ndarray:
+        """(1,) the last second that a date covers: of its year, month or day, or its own.
+
+        Midnight stands for the whole day, as it does on a daily mean, unless it is written out.
+        """
+        moment = self.start(date)
+        if months := months_named(date):
+            return self.month_starts(self.months(self.parse(date)) + months) - 1
+        return moment if "T" in iso_date(date) else moment + DAY - 1
+
+    def last_day(self, date: Any, closes: int = 0) -> np.ndarray:
+        """The last day that `date` covers up to second `closes` of that day, as one label."""
+        return self._midnight((self.end(date) - closes) // DAY)
+
+    def _midnight(self, days: np.ndarray) -> np.ndarray:
+        # Nanoseconds would wrap a far date round into the record.
+        return self.labels(days * DAY) if self.name else days.astype("M8[D]").astype("M8[s]")
 
 
 def today() -> np.datetime64:
@@ -319,6 +320,9 @@ class Clock:
         else:
             step = float(np.gcd.reduce(gaps))
         positions = np.rint((ticks - ticks[0]) / step).astype(np.int64)
+        if calendar and not monthly and step < 3 and _are_composites(gaps):
+            step = float(np.rint(np.median(gaps)))
+            positions = np.append(0, np.rint(gaps / step).clip(1).cumsum()).astype(np.int64)
         clock = cls(labels, positions, calendar, monthly, step, int(positions[-1]), closes)
         return clock if reach is None else replace(clock, end=clock._locate(reach))
 
@@ -390,10 +394,14 @@ class Clock:
 
     def _locate(self, time: Any) -> int:
         labels = step_number(time) if self.calendar is None else self.calendar.parse(time)
-        first, wanted = (
-            ticks_of(self.calendar, self.monthly, each)[0] for each in (self.labels[:1], labels)
+        ticks, (wanted,) = (
+            ticks_of(self.calendar, self.monthly, each) for each in (self.labels, labels)
         )
-        return int(np.floor((wanted - first) / self.step + 1e-3))
+        # Counted from the frame before, since composites are not evenly spaced.
+        before = max(int(np.searchsorted(ticks, wanted + 1e-3 * self.step)) - 1, 0)
+        position = self.positions[before] + np.floor((wanted - ticks[before]) / self.step + 1e-3)
+        following = self.positions[before + 1 : before + 2]
+        return int(min([position, *(following - 1)]))
 
     def _months_after(self, calendar: Calendar, frames: np.ndarray, ahead: np.ndarray) -> Any:
         """Monthly stamps keep their distance from the month's start, middle or end."""
@@ -406,6 +414,11 @@ class Clock:
         halves = min((0, 2, 1), key=lambda halves: np.ptp(seconds - anchor(months, halves)))
         offset = (seconds - anchor(months, halves))[frames]
         return calendar.labels(anchor(months[frames] + ahead, halves) + offset)
+
+
+def _are_composites(gaps: np.ndarray) -> bool:
+    """Whether frames are several days apart throughout, as pentads and 8-day means are."""
+    return len(gaps) > 1 and bool(np.quantile(gaps, 0.1) >= max(3, np.median(gaps) / 2))
 
 
 def outside_record(time: Any, labels: np.ndarray, late: bool) -> InputError:

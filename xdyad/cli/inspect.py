@@ -11,10 +11,10 @@ def inspect(
     source: options.Input,
     reading: options.Reading,
 ) -> None:
-    """Show what is recognised in the input and what is missing; fail if it cannot be used."""
-    from xdyad.record.describe import describe
-    from xdyad.record.standardize import as_record
+    """Show what is recognised in the input and judge its newest frames; fail if it is unusable."""
+    from xdyad.record.describe import describe, newest_frames
 
     ds = reading.open(source)
     typer.echo(describe(ds, **reading.hints))
-    as_record(ds, **reading.hints)
+    for line in newest_frames(ds, **reading.hints):
+        typer.echo(line)

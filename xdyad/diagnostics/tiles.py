@@ -111,7 +111,7 @@ def tiles(ds: xr.Dataset, size: int = TILE, *, overlap: int = 0, **reading: Any)
     record = as_record(ds, **reading)
     corners = record_corners(record, size, overlap)
     places, place = np.unique(corners[:, 1:], axis=0, return_inverse=True)
-    height, width = record.grid.shape
+    (height, width), screened = record.grid.shape, record.screened()
 
     def cut(field: xr.DataArray) -> tuple[Any, ...]:
         region = (field if field.chunks else field.chunk(time=FRAMES_A_CHUNK)).data
@@ -134,7 +134,7 @@ def tiles(ds: xr.Dataset, size: int = TILE, *, overlap: int = 0, **reading: Any)
         east = [cut_tile(longitude.values[None], 0, col, size)[0] for col in corners[:, 2]]
         coords["latitude"] = ("tile", "y"), np.array(north), _label_attrs(latitude)
         coords["longitude"] = ("tile", "x"), np.array(east), _label_attrs(longitude)
-    return xr.Dataset({name: cut(record.data[name]) for name in record.names}, coords)
+    return xr.Dataset({name: cut(screened[name]) for name in record.names}, coords)
 
 
 def tile_totals(cells: np.ndarray, corners: np.ndarray, size: int, rim: int = 0) -> np.ndarray:

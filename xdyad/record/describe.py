@@ -1,7 +1,9 @@
-"""What xdyad sees in a Dataset, as text. It reads coordinates only, and never raises."""
+"""What xdyad sees in a Dataset, as text. `describe` reads coordinates only, and never raises."""
 
 from collections.abc import Callable, Iterator, Sequence
+from typing import Any
 
+import numpy as np
 import xarray as xr
 
 from xdyad.cf.detect import (
@@ -16,15 +18,20 @@ from xdyad.cf.detect import (
 )
 from xdyad.cf.grid import spacing, wraps
 from xdyad.cf.kinds import KINDS
-from xdyad.cf.names import LEAD, RUN_DIMS, Names
-from xdyad.cf.time import Clock, show_time
+from xdyad.cf.names import LEAD, RUN_DIMS, Depth, Names
+from xdyad.cf.time import Clock, last_analysed, show_time
 from xdyad.cf.units import Units, stated_units
+from xdyad.cf.vertical import find_levels, several
 from xdyad.errors import XdyadError
+from xdyad.record.gaps import NoSeaError, bridge
 from xdyad.record.levels import surface
-from xdyad.record.regrid import Placer
+from xdyad.record.record import Record
+from xdyad.record.regrid import Regridder
 from xdyad.record.resample import daily_means, in_order
+from xdyad.record.standardize import as_record
 
 _MOST_NAMES = 8
+_NEWEST = 20
 
 Rows = Iterator[tuple[str, str]]
 
@@ -35,7 +42,7 @@ def describe(
     variables: Sequence[str] | None = None,
     names: Names | None = None,
     units: Units | None = None,
-    depth: float | None = None,
+    depth: Depth = None,
 ) -> str:
     """The fields, time, level and grid that were recognised, and what is missing or in doubt.
 
@@ -65,22 +72,62 @@ def describe(
         attempt(lambda: _record(ds, fields[0], names, depth))
         attempt(lambda: _grid(ds, fields, names))
     attempt(lambda: _absent(ds, fields, names))
-    lines = (f"  {label:<12} {text}" for label, text in dict.fromkeys(rows))
+    lines = (_row(*row) for row in dict.fromkeys(rows))
     return "\n".join(["<xdyad>", *lines])
 
 
-def _record(ds: xr.Dataset, field: Field, names: Names | None, depth: float | None) -> Rows:
+def newest_frames(ds: xr.Dataset, depth: Depth = None, **reading: Any) -> Iterator[str]:
+    """A line on the last frames of each field, refused where no forecast could start from them."""
+    depths: list[Any] = [depth]
+    if several(depth):
+        levels = find_levels(ds, depth, reading.get("variables"), reading.get("names"))
+        depths = [*levels.depths.values()] or [None]
+    for number, at in enumerate(depths):
+        record = as_record(ds, depth=at, **reading)
+        for field in record.fields:
+            try:
+                text = _newest(record, field)
+            except NoSeaError:
+                if not number:
+                    raise
+                text = f"{field.label}: below the sea floor"
+            yield _row("newest" if len(depths) == 1 else f"depth {at:g}", text)
+
+
+def _newest(record: Record, field: Field) -> str:
+    stop = record.position() + 1
+    positions = np.arange(max(stop - _NEWEST, 0), stop)
+    frames = record.read(field, positions[0], stop)
+    name, dates = " and ".join(field.names), [show_time(each) for each in record.times(positions)]
+    found = bridge(frames, name=name, when=dates[-1])
+    usable = np.isfinite(frames).all(2).any((0, 2, 3))
+    notes = [f"{name}: last usable on {dates[np.flatnonzero(usable)[-1]]}"]
+    if lost := [dates[at] for at in np.flatnonzero(~usable & np.isin(positions, record.positions))]:
+        notes.append(f"blank or impossible on {', '.join(lost)}")
+    if found.bridged_cells or found.masked_cells:
+        notes.append(f"{found.bridged_cells:,} cells bridged and {found.masked_cells:,} masked")
+    return "; ".join(notes)
+
+
+def _row(label: str, text: str) -> str:
+    return f"  {label:<12} {text}"
+
+
+def _record(ds: xr.Dataset, field: Field, names: Names | None, depth: Any) -> Rows:
     runs = [dim for dim in RUN_DIMS if dim in ds.variables[field.names[0]].dims]
     if runs:
         yield "runs", ", ".join(f"{dim}: {ds.sizes[dim]}" for dim in runs)
         if LEAD in runs:
             return
-    source = surface(ds.isel(dict.fromkeys(runs, 0)), field.names[0], names, depth)
-    if source.level:
+    one = ds.isel(dict.fromkeys(runs, 0))
+    source = surface(one, field.names[0], names, None if several(depth) else depth)
+    if several(depth):
+        yield "levels", str(len(find_levels(one, depth, None, names).depths))
+    elif source.level:
         yield "level", source.level.record
     if source.axes.task:
         yield "tasks", str(ds.sizes[source.axes.task])
-    _, labels, _ = in_order({}, source.stamps.values)
+    _, labels, _ = in_order({}, source.stamps.values, time=source.time)
     _, labels, averaged = daily_means({}, labels)
     clock = Clock.of(labels)
     notes = [f"{show_time(labels[0])} to {show_time(labels[-1])}", _count(len(labels), "frame")]
@@ -90,16 +137,18 @@ def _record(ds: xr.Dataset, field: Field, names: Names | None, depth: float | No
     if missing := clock.end + 1 - len(labels):
         notes.append(f"{missing} missing")
     if averaged:
-        notes.append(f"each the mean of {averaged}")
+        notes.append(f"each the mean of up to {averaged}")
     if clock.calendar and clock.calendar.name:
         notes.append(f"{clock.calendar.name} calendar")
     yield "time", ", ".join(notes)
+    if LEAD not in ds.coords and (analysed := last_analysed(labels, source.stamps.attrs)):
+        yield "analysis", f"ends on {analysed}; later days are its provider's forecast"
 
 
 def _grid(ds: xr.Dataset, fields: Sequence[Field], names: Names | None) -> Rows:
     axes = {name: find_axes(ds, name, names) for name in names_of(fields)}
-    placer = Placer(ds, fields, axes, names, centre_globe=False)
-    for mesh in placer.homes.values():
+    regridder = Regridder(ds, fields, axes, names, centre_globe=False)
+    for mesh in regridder.centres.values():
         size = " x ".join(map(str, mesh.shape))
         if not mesh.geographic:
             yield "grid", f"{size}, plain ({', '.join(mesh.dims)})"
@@ -110,7 +159,7 @@ def _grid(ds: xr.Dataset, fields: Sequence[Field], names: Names | None) -> Rows:
         else:
             shape = "curvilinear; regridded with xESMF" if mesh.curved else "uneven; regridded"
             yield "grid", f"{size}, {mesh.extent}, {shape}"
-    if any(placer.staggered(field) for field in fields):
+    if any(regridder.staggered(field) for field in fields):
         yield "staggered", "currents move to the cell centres"
 
 

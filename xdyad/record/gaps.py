@@ -57,8 +57,8 @@ def bridge(
     sea = present.any(1)
     if not sea.any():
         raise NoSeaError(
-            f"There is no sea: {name} has no value in the {frames.shape[1]} steps up to {when}. "
-            f"Check the region, the depth and init=."
+            f"There is no sea: {name} has no value that a sea can have in the {frames.shape[1]} "
+            f"steps up to {when}. Check the region, the depth, the units and init=."
         )
     held = present.any((0, 2, 3))
     first = int(held.argmax())
@@ -78,7 +78,7 @@ def bridge(
     if masked > sea.sum() / 2:
         raise MissingSeaError(
             f"Most of the sea is missing: {masked} of {sea.sum()} cells of {name} have had no "
-            f"value for more than {limit} steps up to {when}. Choose an earlier init=, or a "
-            f"gap-free product."
+            f"value for more than {limit} steps up to {when}, or none that a sea can have (zeros, "
+            f"or other units than before). Choose an earlier init=, or mend the data."
         )
     return Bridged(filled, bridged, masked, int((carried.any((0, 2, 3)) & ~held).sum()))

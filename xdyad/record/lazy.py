@@ -2,6 +2,7 @@
 
 import sys
 from collections.abc import Callable, Hashable, Mapping, Sequence
+from importlib import import_module
 from typing import Any
 
 import numpy as np
@@ -77,7 +78,7 @@ def loaded(variables: Sequence[xr.Variable]) -> list[np.ndarray]:
     arrays = [item.data for item in variables]
     # A task that waits on the cluster it runs in can deadlock, so a worker reads for itself,
     # unless the data was persisted and only the cluster has it.
-    cluster = sys.modules.get("distributed")
+    cluster: Any = "distributed" in sys.modules and import_module("distributed")  # waits for it
     alone = (
         cluster and hasattr(cluster.worker.thread_state, "key") and not cluster.futures_of(arrays)
     )

@@ -7,7 +7,15 @@ from dataclasses import dataclass
 import numpy as np
 import xarray as xr
 
-from xdyad.cf.detect import Axes, Field, find_axes, find_beside, find_within, names_of
+from xdyad.cf.detect import (
+    Axes,
+    Field,
+    find_axes,
+    find_beside,
+    find_within,
+    names_of,
+    quality_flags,
+)
 from xdyad.cf.frames import frame_dates, frame_time
 from xdyad.cf.names import Depth, Names
 from xdyad.cf.vertical import (
@@ -21,9 +29,11 @@ from xdyad.cf.vertical import (
 from xdyad.errors import InputError
 from xdyad.record.gaps import NoSeaError
 from xdyad.record.lazy import renamed
-from xdyad.record.masking import sea_cells, unpacked
+from xdyad.record.masking import unpacked
 from xdyad.record.record import lasting
 from xdyad.record.resample import no_time
+
+DEPTH_ATTRS = {"standard_name": "depth", "units": "m", "positive": "down"}
 
 
 def over_levels(
@@ -32,12 +42,14 @@ def over_levels(
     depth: Depth,
     variables: str | Iterable[str] | None = None,
     names: Names | None = None,
+    *,
+    standard: bool = False,
 ) -> xr.Dataset:
     """`function(depth=, variables=)` at each level asked for, joined along the user's depth axis.
 
     Fields without depth are done once. A level that is all sea floor comes out as NaN, and
     coordinates named `*_hash` cover all levels. Results stay as lazy as they are. For a number or
-    None, this is one plain call.
+    None, this is one plain call. If `standard`, the axis is `depth`, in metres where known.
     """
     if not several(depth):
         return function(depth=depth, variables=variables)
@@ -63,6 +75,12 @@ def over_levels(
         if item.dims == (dim,)
     }
     joined = (joined.drop_vars(dim) if dim in axis else joined).assign_coords(axis)
+    metres = [choose_level(ds, dim, at, names).metres for at in levels.values()]
+    if standard and None not in metres:
+        joined = joined.drop_vars({dim, *axis}).rename_dims(
+            {} if dim == "depth" else {dim: "depth"}
+        )
+        joined = joined.assign_coords(depth=("depth", metres, DEPTH_ATTRS)).sortby("depth")
     if flat:
         rest = function(depth=None, variables=flat).drop_vars("depth", errors="ignore")
         parts.append(rest)
@@ -110,6 +128,8 @@ class Surface:
     """When each frame is: dates or, on a plain grid, perhaps step numbers."""
     level: Level | None
     mask: xr.DataArray | None
+    flags: dict[str, xr.Variable]
+    """Its quality flags, selected and named in the same way."""
 
 
 def surfaces(
@@ -151,34 +171,19 @@ def surface(ds: xr.Dataset, name: str, names: Names | None, depth: float | None)
     if vertical := axes.depth or _lone_level(ds, names):
         level = choose_level(ds, vertical, depth, names)
         selection[axes.depth or vertical] = level.number
-    variable = variable.isel(selection, missing_dims="ignore")
-    variable = renamed(variable, {axes.time: "time", axes.task: "task"})
-    if axes.time is None:
-        variable = variable.compute().set_dims(("time", *variable.dims))
 
+    def selected(item: xr.Variable) -> xr.Variable:
+        item = item.isel(selection, missing_dims="ignore")
+        item = renamed(item, {axes.time: "time", axes.task: "task"})
+        return item if axes.time else item.compute().set_dims(("time", *item.dims))
+
+    flags = {other: selected(ds.variables[other]) for other in quality_flags(ds, name)}
     stamped = frame_time(ds, axes.time, names) or time
     stamps = xr.Variable("time", frame_dates(ds, stamped, axes.geographic), ds[stamped].attrs)
     mask = None
     if (found := find_beside(ds, name, "mask", names)) and {axes.y, axes.x} <= set(ds[found].dims):
         mask = ds[found].isel(selection, missing_dims="ignore")
-    return Surface(variable, axes, time, stamps, level, mask)
-
-
-def masked_sea(
-    mask: xr.DataArray | None, variable: xr.Variable, plane: tuple[str, str]
-) -> np.ndarray | None:
-    """(y, x) sea cells, if the variable has a mask of land that stays in place."""
-    if mask is None:
-        return None
-    # Joining files repeats a mask in time. One that changes marks clouds or ice, not land.
-    early = mask.variable[{dim: slice(2) for dim in mask.dims if dim not in plane}].compute()
-    frames = early.transpose(..., *plane).values.reshape(-1, *(mask.sizes[dim] for dim in plane))
-    flagged = "land" in str(mask.attrs.get("flag_meanings")).split()
-    if not (flagged or np.array_equal(frames[0], frames[-1], equal_nan=True)):
-        return None
-    first = variable[{dim: 0 for dim in variable.dims if dim not in plane}].compute()
-    flags = xr.Variable(plane, frames[0], mask.attrs)
-    return sea_cells(str(mask.name), flags, first.transpose(*plane).values)
+    return Surface(selected(variable), axes, time, stamps, level, mask, flags)
 
 
 def _lone_level(ds: xr.Dataset, names: Names | None) -> str | None:

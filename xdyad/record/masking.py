@@ -1,176 +1,50 @@
-"""Bring a field's values to standard: unpacked, float32, in standard units, land NaN."""
+"""Bring a field's values to standard: unpacked, float32, in standard units, and only measurements.
 
-from collections.abc import Mapping, Sequence
-from functools import partial
+Each value is judged alone here; screening.py judges whole frames.
+"""
+
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from dataclasses import dataclass
+from functools import partial, reduce
+from math import inf
 from typing import NamedTuple
 
 import numpy as np
 import xarray as xr
 
+from xdyad.cf.bounds import Range, bad_flags, flag_codes, packing_step, possible_range, valid_range
 from xdyad.cf.kinds import KINDS
 from xdyad.cf.units import Conversion, checked_conversion, conversion
 from xdyad.errors import InputError
+from xdyad.record.land import EARLY, LATER, FlatLand, common_values, flat_land, holding
 from xdyad.record.lazy import lazily, loaded
+from xdyad.record.screening import Expected, Statistics
 
-# Frames that are looked at, each only while doubt remains. The early ones judge the whole record.
-# A later one judges only from its own date on, so that the future never changes the past.
-_EARLY = (0, 1, 2, 4, 9, 19)
-_LATER = (45, 90, 180, 270)
-_ALWAYS = np.iinfo(np.int32).max
 _SAMPLE = 4096
 _LARGE = 500_000
-_LIKELY_FILL = 900
+_LARGE_CHUNK = 2**24
 
 
-class LandMarks(NamedTuple):
-    """What the early frames of one field show."""
+class Component(NamedTuple):
+    """One variable of a field, as it came."""
 
-    sample: np.ndarray
-    """Some sea values, flat."""
-    has_fills: bool
-    zero_until: np.ndarray | None
-    """([task,] y, x): before this frame, a zero in the cell is land."""
-
-
-def fill_size(kind: str, scale: float = 1.0) -> float:
-    """The size from which a value is no measurement, for units `scale` times the standard."""
-    traits = KINDS[kind]
-    return max(
-        traits.possible[1] / scale,
-        900 if traits.units == "degC" else 0,
-        100 * traits.plausible if traits.plausible < 20 else 0,
-    )
+    values: xr.Variable
+    """At one level, with its frames in order."""
+    source: xr.Variable
+    """The Dataset's own, for its attributes and encoding."""
+    units: str | None
+    flags: Sequence[xr.Variable]
+    """Its quality flags, selected like `values`."""
 
 
-def holds_fills(values: np.ndarray, limit: float) -> bool:
-    """Whether any value is as large as `limit`; quicker than copying the array."""
-    return values.size > 0 and bool(
-        np.fmax.reduce(values, None) >= limit or np.fmin.reduce(values, None) <= -limit
-    )
+class Cleaned(NamedTuple):
+    """One variable in standard form, and what was learnt of it."""
 
-
-def find_land_marks(
-    components: Sequence[xr.Variable],
-    dims: Sequence[str],
-    limit: float,
-    zeros: bool,
-    sea: np.ndarray | None = None,
-) -> LandMarks:
-    """Look for fill values from `limit` up and, if `zeros`, for cells that hold 0 throughout.
-
-    `dims` orders a frame's axes, and `sea` is a known mask over the last two.
-    """
-    frames = [n for n in (*_EARLY, *_LATER) if n < components[0].sizes["time"]]
-    axes = [components[0][{"time": 0}].dims.index(dim) for dim in dims]
-
-    def read(frame: int, rows: slice = slice(None)) -> np.ndarray:
-        values = loaded([item[{"time": frame, dims[-2]: rows}] for item in components])
-        return np.stack([each.transpose(axes) for each in values])
-
-    # In a store chunked along time, one frame costs as much as many. A few rows usually suffice.
-    height, width = (components[0].sizes[dim] for dim in dims[-2:])
-    if height * width > _LARGE and sea is None:
-        rows = read(0, slice(height // 10, None, height // 5 + 1))
-        if _land_is_nan(rows, limit):
-            return LandMarks(_sample(rows, np.isfinite(rows).all(0)), False, None)
-
-    has_fills = False
-    while frames:
-        first = read(frames.pop(0))
-        has_fills |= holds_fills(first, limit)
-        present = (np.abs(first) < limit).all(0) & (True if sea is None else sea)
-        still = present & ~first.any(0)
-        if (present & ~still).any():
-            break
-    else:
-        return LandMarks(np.empty(0), has_fills, None)
-    sample = _sample(first, present & ~still)
-    if not zeros or not still.any() or _land_is_nan(first, limit):
-        return LandMarks(sample, has_fills, None)
-
-    until = np.where(still, _ALWAYS, 0).astype(np.int32)
-    changes, blank = 0, np.isnan(first).any(0)
-    while frames and still.any():
-        frame = frames.pop(0)
-        values = read(frame)
-        woke = still & ((values != 0) & (np.abs(values) < limit)).any(0)
-        until[woke] = 0 if frame in _EARLY else frame
-        still &= ~woke
-        changes += frame in _EARLY and not np.array_equal(values, first, equal_nan=True)
-        if frame in _EARLY:
-            blank &= np.isnan(values).any(0)  # clouds move on
-    if _draws_coast(blank, until > 0, present & (until == 0)):
-        return LandMarks(sample, has_fills, None)
-    # Without frames that differ, only its extent tells land from a zero that is a value.
-    is_land = until.any() and (changes >= 2 or _is_extensive(until > 0))
-    return LandMarks(sample, has_fills, until if is_land else None)
-
-
-def sea_cells(name: str, mask: xr.Variable, values: np.ndarray) -> np.ndarray | None:
-    """Where a mask variable says sea, judged with one frame of `values`; None if it cannot say."""
-    flags = np.nan_to_num(mask.values.astype(float))
-    meanings = str(mask.attrs.get("flag_meanings", "")).lower().split()
-    if "land" in meanings:
-        for key in ("flag_masks", "flag_values"):
-            if np.size(mask.attrs.get(key, ())) == len(meanings) > 1:
-                code = int(mask.attrs[key][meanings.index("land")])
-                return flags.astype(int) & code == 0 if key == "flag_masks" else flags != code
-    marked = flags > 0.5
-    # Packing leaves a mask a little off 0 and 1.
-    if np.abs(flags - marked).max() > 0.01 or marked.all() or not marked.any():
-        return None
-    # Names mislead (CROCO's land_binary_mask is 1 at sea), so the values speak first.
-    for one, other in zip(_liveliness(values[marked]), _liveliness(values[~marked]), strict=True):
-        if max(one, other) > 10 * min(one, other):
-            return marked if one > other else ~marked
-    stated = f"{name} {mask.attrs.get('standard_name', '')}".lower()
-    if name.lower().startswith("mask_") or "land" not in stated:
-        return marked
-    if "sea" in stated or "lsm" in stated:
-        raise InputError(
-            f"Neither the name nor the values show which side of {name!r} is land. Apply it "
-            f"yourself, as in ds.where(ds[{name!r}] == 1).drop_vars({name!r})."
-        )
-    return ~marked
-
-
-def _land_is_nan(frame: np.ndarray, limit: float) -> bool:
-    """Whether (component, ..., x) has NaN land and sea, with no fill value and no run of zeros."""
-    land, zero = np.isnan(frame).any(0), np.asarray(~frame.any(0))
-    marked_otherwise = holds_fills(frame, limit) or (zero[..., 1:] & zero[..., :-1]).any()
-    return bool(land.any() and not land.all() and not marked_otherwise)
-
-
-def _draws_coast(blank: np.ndarray, zero: np.ndarray, sea: np.ndarray) -> bool:
-    """Whether NaN, and not 0, draws the coast of (..., y, x), so that zeros are values.
-
-    NEMO's NaN are blocks that it did not compute. They lie inland or have straight edges, whereas
-    a coast turns corners, where one cell has sea on two sides.
-    """
-    beside = (sea[..., 1:-1, :-2] | sea[..., 1:-1, 2:]) & (sea[..., :-2, 1:-1] | sea[..., 2:, 1:-1])
-    blank_corners, zero_corners = (
-        (beside & cells[..., 1:-1, 1:-1]).sum() for cells in (blank, zero)
-    )
-    return bool(blank_corners > 4 * zero_corners)
-
-
-def _sample(frame: np.ndarray, cells: np.ndarray) -> np.ndarray:
-    """Values of a scalar, or the larger component of a current, at some of the cells."""
-    index = np.flatnonzero(cells)
-    values = frame.reshape(len(frame), -1)[:, index[:: len(index) // _SAMPLE + 1]]
-    return np.abs(values).max(0) if len(values) > 1 else values[0]
-
-
-def _liveliness(values: np.ndarray) -> tuple[float, float]:
-    """The shares of cells that hold a value, and that hold one other than the median."""
-    held = values[(np.abs(values) < _LIKELY_FILL) & (values != 0)]
-    unusual = np.count_nonzero(held != np.median(held)) if held.size else 0
-    return held.size / values.size, unusual / values.size
-
-
-def _is_extensive(cells: np.ndarray) -> bool:
-    rows = cells[..., 1:, :] & cells[..., :-1, :]
-    return bool((rows[..., 1:] & rows[..., :-1]).sum() > cells.sum() / 10)
+    values: xr.Variable
+    conversion: Conversion
+    valid: Range
+    """Its stated valid range in standard units, if its values bear that out."""
+    expected: Expected
 
 
 _PACKING = {"scale_factor", "add_offset", "_FillValue", "missing_value"}
@@ -191,79 +65,243 @@ def unpacked(variable: xr.Variable) -> xr.Variable:
 
 def cleaned(
     kind: str,
-    components: Mapping[str, xr.Variable],
+    components: Mapping[str, Component],
     dims: Sequence[str],
-    units: Sequence[str | None],
     *,
     geographic: bool,
     trust_units: bool,
     sea: np.ndarray | None,
-) -> list[tuple[xr.Variable, Conversion]]:
-    """Each component over `dims`, with the conversion that it went through. Nothing is copied.
+    resampled: bool,
+) -> dict[str, Cleaned]:
+    """Each component over `dims`, lazily. A few early frames are read, and nothing is copied.
 
-    On a plain grid a field may be of any size and zero anywhere, so its values are not judged.
+    Args:
+        kind: A key of `KINDS`.
+        components: Those that share their points, and are judged together.
+        dims: The order of the result's axes.
+        geographic: On a plain grid a field may be of any size, so its values are not judged.
+        trust_units: Whether the user vouched for them.
+        sea: A known mask over the last two axes.
+        resampled: Whether the values will be averaged or interpolated before they are read.
     """
-    stated = [
-        conversion(kind if geographic or unit not in ("1", "-") else "scalar", unit, name)
-        for name, unit in zip(components, units, strict=True)
+    parts = list(components.values())
+    units = [
+        conversion(
+            kind if geographic or part.units not in ("1", "-") else "scalar", part.units, name
+        )
+        for name, part in components.items()
     ]
     kind = kind if geographic else "scalar"
-    limit = fill_size(kind, min(each.scale for each in stated))
-    frame = [dim for dim in dims if dim != "time"]
-    seen = find_land_marks(list(components.values()), frame, limit, KINDS[kind].flat_is_land, sea)
-    if KINDS[kind].converted:
-        # Components in different units cannot be judged as one.
-        trusted = (trust_units and kind != "temperature") or stated[0].scale != stated[-1].scale
-        sample = np.empty(0) if trusted else seen.sample
-        stated = [
-            checked_conversion(kind, unit, name, sample)
-            for name, unit in zip(components, units, strict=True)
-        ]
-    return [
-        (_converted(item, dims, each, limit, None, seen, sea), each)
-        for item, each in zip(components.values(), stated, strict=True)
+    frames = _early_frames([part.values for part in parts], [d for d in dims if d != "time"], sea)
+    # Components in different units cannot be judged as one.
+    trusted = (trust_units and kind != "temperature") or units[0].scale != units[-1].scale
+    number, first, samples, units = _sound_frame(frames, kind, components, units, trusted)
+    cleaners = [
+        _Cleaner.of(kind, part, each, sample)
+        for part, each, sample in zip(parts, units, samples, strict=True)
     ]
 
+    def standard(frame: np.ndarray) -> np.ndarray:
+        return np.stack([each.measured(part) for each, part in zip(cleaners, frame, strict=True)])
 
-def _converted(
-    variable: xr.Variable,
-    dims: Sequence[str],
-    units: Conversion,
-    limit: float,
-    bounds: tuple[float, float] | None,
-    seen: LandMarks,
-    sea: np.ndarray | None,
-) -> xr.Variable:
-    marks = []
-    if seen.zero_until is not None or sea is not None:
-        until = np.zeros((), np.int32) if seen.zero_until is None else seen.zero_until
-        until = until if sea is None else np.where(sea, until, -1)
-        frame = [dim for dim in dims if dim != "time"][-until.ndim :]
-        marks = [xr.Variable(frame, until), xr.Variable("time", np.arange(variable.sizes["time"]))]
-    tidy = variable.dtype == np.float32 and variable.dims == tuple(dims)
-    if tidy and not (marks or bounds or seen.has_fills or units.changes_values):
-        return variable
-    clean = partial(_clean, units=units, limit=limit, bounds=bounds)
-    return lazily(clean, variable, *marks, dims=dims)
-
-
-def _clean(
-    values: np.ndarray,
-    zero_until: np.ndarray | None = None,
-    frame: np.ndarray | None = None,
-    *,
-    units: Conversion,
-    limit: float,
-    bounds: tuple[float, float] | None,
-) -> np.ndarray:
-    """`zero_until` is the frame before which a zero is land, or -1 where any value is."""
-    with np.errstate(over="ignore"):
-        result = units.to_standard(values)
-        result = result.astype(np.float32, order="C", copy=result is values)
-    if holds_fills(values, limit):
-        result[(values >= limit) | (values <= -limit)] = np.nan
-    if bounds:
-        result[np.abs(result - np.mean(bounds)) > 0.6 * np.ptp(bounds)] = np.nan
-    if zero_until is not None and frame is not None:
-        result[(zero_until < 0) | ((values == 0) & (frame < zero_until))] = np.nan
+    land = None
+    if geographic and first is not None:
+        step = packing_step(parts[0].source) * units[0].scale
+        later = ((number, standard(frame)) for number, frame in frames)
+        land = flat_land(standard(first), later, KINDS[kind], step)
+    result = {}
+    for at, (name, part, cleaner) in enumerate(zip(components, parts, cleaners, strict=True)):
+        own = land and land._replace(values=land.values[at : at + 1])
+        water = cleaner.measured(samples[at])
+        usual = Statistics.of(water[np.isfinite(water)])
+        judged = usual if geographic and usual.cells else None
+        expected = Expected(kind, cleaner.limits, judged, early=number <= EARLY[-1])
+        values = cleaner.lazily(part, dims, own, sea, resampled)
+        result[name] = Cleaned(values, cleaner.units, cleaner.valid, expected)
     return result
+
+
+def _early_frames(
+    components: Sequence[xr.Variable], dims: Sequence[str], sea: np.ndarray | None
+) -> Iterator[tuple[int, np.ndarray]]:
+    """The number of each, and its values as (component, *dims), NaN outside `sea`."""
+    axes = [components[0][{"time": 0}].dims.index(dim) for dim in dims]
+
+    def read(frame: int, rows: slice = slice(None)) -> np.ndarray:
+        values = loaded([item[{"time": frame, dims[-2]: rows}] for item in components])
+        stacked = np.stack([each.transpose(axes) for each in values])
+        return stacked if sea is None else np.where(sea, stacked, np.nan)
+
+    # In a store chunked along time, one frame costs as much as many. A few rows usually suffice.
+    height, width = (components[0].sizes[dim] for dim in dims[-2:])
+    rows = slice(height // 10, None, height // 5 + 1)
+    if height * width > _LARGE and sea is None and _land_is_nan(some := read(0, rows)):
+        yield -1, some
+    for frame in (*EARLY, *LATER):
+        if frame < components[0].sizes["time"]:
+            yield frame, read(frame)
+
+
+def _land_is_nan(rows: np.ndarray) -> bool:
+    """Whether (component, ..., x) has NaN land and sea, with no run of one value but freezing."""
+    land = np.isnan(rows).any(0)
+    same = (rows[..., 1:] == rows[..., :-1]).all(0)
+    same &= ~(np.minimum(np.abs(rows[0] + 1.8), np.abs(rows[0] - 271.35)) < 0.25)[..., 1:]
+    runs = np.lib.stride_tricks.sliding_window_view(same, min(15, same.shape[-1]), -1).all(-1)
+    zeros = same & ~rows[..., 1:].any(0)
+    return bool(land.any() and not land.all() and not runs.any() and zeros.sum() < 4)
+
+
+def _sound_frame(
+    frames: Iterator[tuple[int, np.ndarray]],
+    kind: str,
+    components: Mapping[str, Component],
+    stated: list[Conversion],
+    trusted: bool,
+) -> tuple[int, np.ndarray | None, np.ndarray, list[Conversion]]:
+    """Find the first frame that is varied and bears out its units.
+
+    Returns its number, its values (None if they need not be searched for land), a sample of them
+    as (component, cell), and each component's conversion.
+    """
+
+    def checked(samples: np.ndarray) -> list[Conversion]:
+        # A current is judged by its larger component.
+        sample = np.abs(samples).max(0) if len(samples) > 1 else samples[0]
+        return [
+            checked_conversion(kind, part.units, name, sample[: 0 if trusted else None])
+            for name, part in components.items()
+        ]
+
+    traits, refusal, samples = KINDS[kind], None, np.empty((len(stated), 0))
+    fill = max(traits.possible[1] / min(each.scale for each in stated), 900)
+    fill = max(fill, 100 * traits.plausible) if traits.units == "m" else fill
+    for number, frame in frames:
+        present = (np.abs(frame) < fill).all(0) & frame.any(0)
+        varied = present.copy()
+        for values in common_values(frame, 2):
+            varied &= ~holding(frame, values)
+        if not varied.any():
+            samples = samples if samples.size else _sample(frame, present)
+            if number >= EARLY[-1] and samples.size:
+                break
+            continue
+        samples = _sample(frame, varied if varied.sum() > present.sum() / 50 else present)
+        try:
+            units = checked(samples) if traits.converted else stated
+            _refuse_impossible(kind, components, units, samples)
+            return number, None if number < 0 else frame, samples, units
+        except InputError as error:
+            refusal = refusal or error
+            if number >= EARLY[2]:
+                break
+    if refusal:
+        raise refusal
+    return 0, None, samples, checked(samples) if traits.converted else stated
+
+
+def _refuse_impossible(
+    kind: str, components: Mapping[str, Component], units: list[Conversion], samples: np.ndarray
+) -> None:
+    """Many different impossible values are no fills: the variable is not what it seems."""
+    for (name, part), each, sample in zip(components.items(), units, samples, strict=True):
+        low, high = possible_range(kind, part.source)
+        values = each.to_standard(sample)
+        if len(np.unique(values[(values < low) | (values > high)])) > max(len(values) / 20, 4):
+            raise InputError(
+                f"{name!r} runs from {sample.min():.4g} to {sample.max():.4g}, which no "
+                f"{kind.replace('_', ' ')} of a sea does. If it is an anomaly or another quantity, "
+                f"say so with names={{'scalar': {name!r}}}; else give its real units with units=."
+            )
+
+
+def _sample(frame: np.ndarray, cells: np.ndarray) -> np.ndarray:
+    """(component, cell) at some of the cells."""
+    index = np.flatnonzero(cells)
+    return frame.reshape(len(frame), -1)[:, index[:: len(index) // _SAMPLE + 1]]
+
+
+@dataclass(frozen=True, eq=False)
+class _Cleaner:
+    """Converts blocks of one variable, and makes NaN of whatever is no measurement."""
+
+    units: Conversion
+    valid: Range
+    limits: Range
+    codes: np.ndarray
+    """Flag values among the measurements. All of these are in standard units."""
+    slack: float
+
+    @classmethod
+    def of(cls, kind: str, part: Component, units: Conversion, sample: np.ndarray) -> "_Cleaner":
+        codes = flag_codes(part.source) if KINDS[kind].roles else np.empty(0)
+        low, high = map(
+            units.to_standard, valid_range(part.source, sample[~np.isin(sample, codes)])
+        )
+        least, greatest = possible_range(kind, part.source)
+        # Unpacking and converting in float32 may carry a value just past its limit.
+        slack = max(packing_step(part.source) * units.scale / 2, 1e-4 if units.offset else 0)
+        low_slack, high_slack = (slack + 1e-6 * abs(end) for end in (low, high))
+        limits = max(low - low_slack, least), min(high + high_slack, greatest)
+        return cls(units, (low, high), limits, units.to_standard(codes), slack)
+
+    def measured(self, values: np.ndarray) -> np.ndarray:
+        """float32 in standard units; `values` itself if that changes nothing."""
+        with np.errstate(over="ignore"):
+            result = self.units.to_standard(values).astype(np.float32, copy=False)
+        low, high = self.limits
+        bad = [np.abs(result - code) <= self.slack for code in self.codes if low <= code <= high]
+        if np.fmin.reduce(result, None, initial=inf) < low:
+            bad.append(result < low)
+        if np.fmax.reduce(result, None, initial=-inf) > high:
+            bad.append(result > high)
+        return _without(result, bad)
+
+    def lazily(
+        self,
+        part: Component,
+        dims: Sequence[str],
+        land: FlatLand | None,
+        sea: np.ndarray | None,
+        resampled: bool,
+    ) -> xr.Variable:
+        """The whole variable, less its land and its flagged values too."""
+        variable, plane = part.values, [dim for dim in dims if dim != "time"]
+        inputs: list[xr.Variable] = list(part.flags)
+        if land or sea is not None:
+            until = land.until if land else np.zeros((), np.int32)
+            until = until if sea is None else np.where(sea, until, -1)
+            inputs.append(xr.Variable(plane[-until.ndim :], until))
+            inputs.append(xr.Variable("time", np.arange(variable.sizes["time"])))
+        tidy = variable.dtype == np.float32 and variable.dims == tuple(dims)
+        as_it_is = tidy and not (
+            inputs or resampled or self.codes.size or self.units.changes_values
+        )
+        # Dask reads part of a huge chunk only if it is left alone. `Screen` applies the limits too.
+        if as_it_is and variable.chunks and np.prod(variable.data.chunksize) > _LARGE_CHUNK:
+            return variable
+        graders = [bad_flags(flag) for flag in part.flags]
+        mark = (float(land.values[0]), land.tolerance) if land else (np.nan, 0.0)
+        return lazily(partial(self._clean, graders, *mark), variable, *inputs, dims=dims)
+
+    def _clean(
+        self,
+        graders: Sequence[Callable[[np.ndarray], np.ndarray]],
+        land: float,
+        tolerance: float,
+        values: np.ndarray,
+        *inputs: np.ndarray,
+    ) -> np.ndarray:
+        """`inputs` are the flags, then any `FlatLand.until` (-1 on a mask) and frame numbers."""
+        result = self.measured(values)
+        bad = [grade(flags) for grade, flags in zip(graders, inputs, strict=False)]
+        if marks := inputs[len(graders) :]:
+            until, frame = marks
+            bad.append(until < 0)
+            if not np.isnan(land):
+                bad.append((np.abs(result - np.float32(land)) <= tolerance) & (frame < until))
+        return _without(result, bad)
+
+
+def _without(values: np.ndarray, bad: Sequence[np.ndarray]) -> np.ndarray:
+    return np.where(reduce(np.logical_or, bad), np.float32(np.nan), values) if bad else values

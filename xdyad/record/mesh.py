@@ -17,35 +17,10 @@ from xdyad.cf.grid import (
     continuous,
     is_even,
     same_axis,
+    unprojected,
 )
-from xdyad.cf.units import conversion_to, stated_units
-from xdyad.errors import InputError, MissingDependencyError
+from xdyad.errors import InputError
 from xdyad.record.record import lasting
-
-
-def unprojected(ds: xr.Dataset, axes: Axes, mapping: str) -> tuple[np.ndarray, np.ndarray]:
-    """(y, x) latitudes and longitudes."""
-    try:
-        import pyproj
-    except ImportError as error:
-        raise MissingDependencyError(
-            f"The projection {mapping!r} needs pyproj. Install it with `pip install pyproj`."
-        ) from error
-    try:
-        crs = pyproj.CRS.from_cf(ds.variables[mapping].attrs)
-    except (pyproj.exceptions.CRSError, KeyError) as error:
-        raise InputError(
-            f"The projection {mapping!r} cannot be read ({error}). Mend its attributes, or add "
-            f"latitude and longitude coordinates."
-        ) from error
-    planes = []
-    for dim in (axes.x, axes.y):
-        units = stated_units(ds[dim].attrs) if crs.is_projected else None
-        metres = conversion_to("m", units, dim).to_standard(ds[dim].values.astype(float))
-        planes.append(metres / (crs.axis_info[0].unit_conversion_factor if units else 1))
-    to_globe = pyproj.Transformer.from_crs(crs, "EPSG:4326", always_xy=True)
-    longitude, latitude = to_globe.transform(*np.meshgrid(*planes))
-    return latitude, longitude
 
 
 @dataclass(frozen=True, eq=False)
@@ -101,11 +76,6 @@ class Mesh:
         """Whether the two hold the same points, once in order."""
         if self is other:
             return True
-        if self.curved or other.curved:
-            pairs = ((self.y, other.y), (self.x, other.x))
-            return self.y.shape == other.y.shape and all(
-                np.allclose(one, two, rtol=1e-6, equal_nan=True) for one, two in pairs
-            )
         return same_axis(self.y, other.y) and same_axis(self.x, other.x, self.geographic)
 
     def ordered(self, variable: xr.Variable) -> xr.Variable:
@@ -150,7 +120,7 @@ def find_mesh(ds: xr.Dataset, axes: Axes, centre_globe: bool = False) -> Mesh:
                 del coords[name].attrs["axis"]
         y, x = (coords[name].values.astype(np.float64) for name in (axes.latitude, axes.longitude))
     elif axes.projection:
-        y, x = unprojected(ds, axes, axes.projection)
+        y, x = unprojected(ds, axes.y, axes.x, axes.projection)
         for role, values in zip(GEOGRAPHIC_DIMS, (y, x), strict=True):
             coords[role] = xr.Variable(dims, values, lasting(AXIS_ATTRS[role]))
     else:

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Hashable, Mapping
 from dataclasses import dataclass
+from functools import cached_property
 from itertools import pairwise
 from typing import Any
 
@@ -11,12 +12,13 @@ import numpy as np
 import xarray as xr
 from numpy.typing import ArrayLike
 
+from xdyad._dask import block_edges
 from xdyad.cf.detect import Field, names_of
 from xdyad.cf.grid import Grid
 from xdyad.cf.time import Clock
 from xdyad.cf.units import Conversion
 from xdyad.record.lazy import loaded
-from xdyad.record.masking import fill_size, holds_fills
+from xdyad.record.screening import Expected, Screen, screened
 
 # Attributes that describe the input's storage, values or neighbours, and are false of any result.
 _STALE = {
@@ -46,6 +48,7 @@ class Origin:
     attrs: dict[str, dict[Hashable, Any]]
     bounds: dict[str, tuple[float, float]]
     """Of each variable, in standard units."""
+    expected: dict[str, Expected]
 
     def restore(self, result: xr.Dataset) -> xr.Dataset:
         places = {dim: index for dim, index in self.places.items() if dim in result.dims}
@@ -77,7 +80,8 @@ class Record:
 
     data: xr.Dataset
     """([task,] time, latitude or y, longitude or x), ascending, float32, in standard units, with
-    land NaN. Missing days are absent."""
+    land and impossible values NaN. Missing days are absent. Impossible frames are still there:
+    `read` and `screened` leave those out."""
     fields: tuple[Field, ...]
     grid: Grid
     clock: Clock
@@ -142,24 +146,22 @@ class Record:
         cols: slice = _EVERY,
         tasks: slice = _EVERY,
     ) -> np.ndarray:
-        """A fresh float32 (task, stop - start, component, y, x), NaN at absent positions."""
-        first, last = np.searchsorted(self.positions, (start, stop))
-        height, width = self.grid.shape
-        plane = (len(range(height)[rows]), len(range(width)[cols]))
-        shape = (len(range(self.tasks)[tasks]), stop - start, len(field.names), *plane)
-        whole = last - first == stop - start
-        frames = np.empty(shape, np.float32) if whole else np.full(shape, np.nan, np.float32)
-        if last > first:
-            slots = _EVERY if whole else self.positions[first:last] - start
-            key = (tasks, slice(first, last), rows, cols)[0 if "task" in self.data.dims else 1 :]
-            parts = [self.data.variables[name][key] for name in field.names]
-            for component, values in enumerate(loaded(parts)):
-                frames[:, :, component][:, slots] = values
-        # Early frames show how land is marked, but a fill value can first appear on any day.
-        limit = fill_size(field.kind if self.grid.geographic else "scalar")
-        if holds_fills(frames, limit):
-            frames[np.abs(frames) >= limit] = np.nan
+        """A fresh float32 (task, stop - start, component, y, x).
+
+        It is NaN at absent positions, and wherever a value or a frame is one that no sea has.
+        """
+        first, last = np.searchsorted(self.positions, (start, stop)).tolist()
+        held = self._frames(field, first, last, rows, cols, tasks)
+        if last - first == stop - start:
+            return held
+        frames = np.full((len(held), stop - start, *held.shape[2:]), np.nan, np.float32)
+        frames[:, self.positions[first:last] - start] = held
         return frames
+
+    def screened(self) -> xr.Dataset:
+        """`data` as `read` gives it, lazily."""
+        variables = self.data.variables
+        return self.data.assign({n: screened(variables[n], self._screens[n]) for n in self.names})
 
     def mask(self, field: Field) -> np.ndarray:
         """(task, y, x): cells with a value in any of up to 20 of the last frames that hold data."""
@@ -167,16 +169,57 @@ class Record:
         block = int(np.clip(_MASK_VALUES // cells.size, 2, _MASK_FRAMES))
         seen = 0
         for stop in range(len(self.positions), 0, -block)[: 3 * _MASK_FRAMES // block]:
-            frames = slice(max(stop - block, 0), stop)
-            parts = loaded([self.data.variables[name][..., frames, :, :] for name in field.names])
-            present = np.logical_and.reduce([np.isfinite(part) for part in parts])
-            present = present.reshape(self.tasks, -1, *self.grid.shape)
+            frames = self._frames(field, max(stop - block, 0), stop, jumps=False)
+            present = np.isfinite(frames).all(2)
             cells |= present.any(1)
             seen += present.any((0, 2, 3)).sum()
             # Frames that agree show that there are no clouds to see through.
             if seen >= _MASK_FRAMES or (seen > 1 and (present == cells[:, None]).all()):
                 break
         return cells
+
+    def _frames(
+        self,
+        field: Field,
+        first: int,
+        last: int,
+        rows: slice = _EVERY,
+        cols: slice = _EVERY,
+        tasks: slice = _EVERY,
+        jumps: bool = True,
+    ) -> np.ndarray:
+        """Like `read`, by the indices of frames in `data`."""
+        height, width = self.grid.shape
+        chosen, plane = (
+            range(self.tasks)[tasks],
+            (len(range(height)[rows]), len(range(width)[cols])),
+        )
+        frames = np.empty((len(chosen), last - first, len(field.names), *plane), np.float32)
+        if not frames.size:
+            return frames
+        key = (tasks, slice(first, last), rows, cols)[0 if "task" in self.data.dims else 1 :]
+        parts = loaded([self.data.variables[name][key] for name in field.names])
+        for component, (name, values) in enumerate(zip(field.names, parts, strict=True)):
+            for at, block in enumerate(values if values.ndim == 4 else [values]):
+                screen = self._screens[name][chosen[at]]
+                frames[at, :, component] = screen(block, np.arange(first, last), rows, cols, jumps)
+        return frames
+
+    @cached_property
+    def _screens(self) -> dict[str, list[Screen]]:
+        """For each variable and task. They keep what they learn of frames that were in doubt."""
+        days = self.positions * np.nan_to_num(self.step_days, nan=1)
+        return {
+            name: [
+                Screen(item, days, self.origin.expected[name])
+                for item in (
+                    self.data.variables[name].isel(task=task, missing_dims="ignore")
+                    for task in range(self.tasks)
+                )
+            ]
+            for name in self.names
+            if name in self.data
+        }
 
     def restore(self, result: xr.Dataset) -> xr.Dataset:
         """A result in the user's units, attributes, dimension names, directions and longitudes.
@@ -200,7 +243,7 @@ def stored_chunks(record: Record, field: Field, dim: str) -> np.ndarray:
 def time_pieces(record: Record, field: Field, start: int, stop: int) -> list[tuple[int, int]]:
     """Ranges of positions that hold the frames in [start, stop), cut between stored chunks."""
     frames = _bounded(VALUES // (_row_values(record, field) * record.grid.shape[0]))
-    edges = _merge(record.positions[stored_chunks(record, field, "time")], frames, start, stop)
+    edges = block_edges(record.positions[stored_chunks(record, field, "time")], frames, start, stop)
     pieces = []
     for first, last in pairwise(edges):
         while (index := np.searchsorted(record.positions, first)) < len(record.positions):
@@ -218,7 +261,9 @@ def row_pieces(record: Record, field: Field) -> list[slice]:
     frames = _bounded(int(np.diff(starts, append=len(record.positions)).max()))
     rows = max(VALUES // (_row_values(record, field) * frames), 1)
     # A chunk too large to hold is read in parts, at the price of reading it more than once.
-    edges = _merge(stored_chunks(record, field, record.grid.dims[0]), rows, 0, record.grid.shape[0])
+    edges = block_edges(
+        stored_chunks(record, field, record.grid.dims[0]), rows, 0, record.grid.shape[0]
+    )
     return [
         slice(first, min(first + 32 * rows, stop))
         for start, stop in pairwise(edges)
@@ -232,11 +277,3 @@ def _bounded(frames: int) -> int:
 
 def _row_values(record: Record, field: Field) -> int:
     return record.tasks * len(field.names) * record.grid.shape[1]
-
-
-def _merge(cuts: np.ndarray, length: int, start: int, stop: int) -> list[int]:
-    """Edges from `start` to `stop`, taken from `cuts`, at least `length` apart but for the last."""
-    edges = [start]
-    while (index := np.searchsorted(cuts, edges[-1] + length)) < len(cuts) and cuts[index] < stop:
-        edges.append(int(cuts[index]))
-    return [*edges, stop]

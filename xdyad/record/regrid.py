@@ -15,7 +15,7 @@ from xdyad.record.lazy import lazily, renamed
 from xdyad.record.mesh import Mesh, find_mesh
 
 
-class Placer:
+class Regridder:
     """Knows the points of each variable, and the grid where they all end up.
 
     SciPy and ESMF load only if something has to move.
@@ -32,11 +32,11 @@ class Placer:
         self._ds, self._names, self._centre_globe = ds, names, centre_globe
         self._find = cache(lambda axes: find_mesh(ds, axes, centre_globe))
         self._faces: dict[str, Mesh | None] = {}
-        self.homes: dict[Field, Mesh] = {}
+        self.centres: dict[Field, Mesh] = {}
         """Each field's cell centres."""
         for field in fields:
-            self.homes[field] = self._home(field, [axes[name] for name in field.names])
-        if len({mesh.geographic for mesh in self.homes.values()}) > 1:
+            self.centres[field] = self._centres_of(field, [axes[name] for name in field.names])
+        if len({mesh.geographic for mesh in self.centres.values()}) > 1:
             raise InputError(
                 f"Only some of {list(axes)} have a latitude and longitude. Choose those that share "
                 f"a grid with variables=."
@@ -45,9 +45,13 @@ class Placer:
     def staggered(self, field: Field) -> bool:
         return field.names[0] in self._faces
 
+    def moves(self, target: Mesh) -> bool:
+        """Whether any value will be interpolated on its way to the target."""
+        return bool(self._faces) or not all(own.matches(target) for own in self.centres.values())
+
     def target(self, resolution: float | None = None, like: Mesh | None = None) -> Mesh:
         """The grid asked for; else the first field's own, or a regular one that covers it."""
-        first = next(iter(self.homes.values()))
+        first = next(iter(self.centres.values()))
         if resolution is None and like is None and first.regular:
             return first
         if not first.geographic:
@@ -63,21 +67,21 @@ class Placer:
         x, cols = continuous("longitude", mesh.x, self._centre_globe)
         return replace(mesh, x=x, places=(mesh.places[0], cols))
 
-    def placed(self, values: Mapping[str, xr.Variable], target: Mesh) -> dict[str, xr.Variable]:
+    def regridded(self, values: Mapping[str, xr.Variable], target: Mesh) -> dict[str, xr.Variable]:
         """Variables over (..., y, x) of their own, now over the target's standard dimensions."""
         result: dict[str, xr.Variable] = {}
         movers = {}
-        for field, home in self.homes.items():
-            components = self._at_home(field, [values[name] for name in field.names])
-            if home.matches(target):
-                plane = dict(zip(home.dims, target.standard_dims, strict=True))
+        for field, own in self.centres.items():
+            components = self._at_centres(field, [values[name] for name in field.names])
+            if own.matches(target):
+                plane = dict(zip(own.dims, target.standard_dims, strict=True))
                 components = [renamed(item, plane) for item in components]
-            elif home.geographic:
+            elif own.geographic:
                 from xdyad.record.interpolation import mover
 
-                if home not in movers:
-                    movers[home] = mover(home, target)
-                components = [movers[home](item) for item in components]
+                if own not in movers:
+                    movers[own] = mover(own, target)
+                components = [movers[own](item) for item in components]
             else:
                 raise _unshared(list(values))
             result |= dict(zip(field.names, components, strict=True))
@@ -85,10 +89,10 @@ class Placer:
 
     def plane(self, field: Field, name: str, axes: Axes) -> tuple[str, str]:
         """A variable's own rows and columns."""
-        mesh = self._faces.get(name) if self.staggered(field) else self.homes[field]
+        mesh = self._faces.get(name) if self.staggered(field) else self.centres[field]
         return mesh.dims if mesh else (axes.y, axes.x)
 
-    def _home(self, field: Field, axes: Sequence[Axes]) -> Mesh:
+    def _centres_of(self, field: Field, axes: Sequence[Axes]) -> Mesh:
         if axes[0].plane == axes[-1].plane:
             return self._find(axes[0].plane)
         faces = [self._face(each) for each in axes]
@@ -110,16 +114,16 @@ class Placer:
         except InputError:
             return None
 
-    def _at_home(self, field: Field, components: list[xr.Variable]) -> list[xr.Variable]:
-        home, staggered = self.homes[field], self.staggered(field)
-        if field.kind != "currents" or not (staggered or home.curved):
-            return [home.ordered(_uncopied(item, home)) for item in components]
+    def _at_centres(self, field: Field, components: list[xr.Variable]) -> list[xr.Variable]:
+        own, staggered = self.centres[field], self.staggered(field)
+        if field.kind != "currents" or not (staggered or own.curved):
+            return [own.ordered(_uncopied(item, own)) for item in components]
         from xdyad.record.staggered import centred, turned
 
         if staggered:
             faces = [self._faces[name] for name in field.names]
-            components = centred(components, faces, home)
-        return turned(self._ds, field.names, components, home, self._names, staggered)
+            components = centred(components, faces, own)
+        return turned(self._ds, field.names, components, own, self._names, staggered)
 
 
 def _uncopied(variable: xr.Variable, mesh: Mesh) -> xr.Variable:

@@ -1,6 +1,7 @@
 """Put a record's frames in order: decoded, sorted, cut, without repeats, at most one a day."""
 
 from collections.abc import Mapping
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -22,9 +23,12 @@ from xdyad.record.lazy import lazily, loaded
 
 Variables = dict[str, xr.Variable]
 
+_LONGEST_HOLE = 6.2 * 3600
+"""Seconds without a frame that a daily mean bears, unless that is the step."""
+
 
 def in_order(
-    variables: Variables, labels: np.ndarray, until: Any = None
+    variables: Variables, labels: np.ndarray, until: Any = None, time: str = "time"
 ) -> tuple[Variables, np.ndarray, bool]:
     """Sort, cut after `until` (all of a day, month or year), and drop equal repeats.
 
@@ -38,47 +42,79 @@ def in_order(
         last = calendar.last_day(until) if calendar else step_number(until) + 1e-6
         ticks, limit = (ticks_of(calendar, monthly, each) for each in (labels[order], last))
         kept = order[ticks <= limit]
-        if calendar and _frames_a_day(moments[kept]):
+        if calendar and _hours_apart(moments[kept]):
             kept = kept[moments[kept] <= calendar.end(until)]
         if not kept.size:
             raise outside_record(until, labels[order], late=False)
         order = kept
     cut = len(order) < len(labels)
-    if calendar and not _frames_a_day(moments[order]):
+    if calendar and not _hours_apart(moments[order]):
         moments = calendar.days(labels)
     repeats = np.flatnonzero(np.diff(moments[order]) == 0) + 1
     for repeat in repeats:
-        _require_equal(variables, order[repeat - 1], order[repeat], labels)
+        _require_equal(variables, order[repeat - 1], order[repeat], labels, time)
     order = np.delete(order, repeats)
     frames = as_slice(order)
-    return {name: item[{"time": frames}] for name, item in variables.items()}, labels[order], cut
+    ordered = {n: item.isel(time=frames, missing_dims="ignore") for n, item in variables.items()}
+    return ordered, labels[order], cut
 
 
-def daily_means(variables: Variables, labels: np.ndarray) -> tuple[Variables, np.ndarray, int]:
-    """Average frames that are hours apart over each complete day, stamped at its midnight.
+def is_subdaily(labels: np.ndarray) -> bool:
+    """Whether ascending labels are of frames that need averaging to days."""
+    return labels.dtype.kind not in "fiu" and _hours_apart(Calendar.of(labels).seconds(labels))
 
-    Returns the variables, their labels, and the frames in each mean (0 if nothing was averaged).
+
+def daily_means(
+    variables: Variables, labels: np.ndarray, reaches: Mapping[str, float | None] | None = None
+) -> tuple[Variables, np.ndarray, int]:
+    """Average frames that are hours apart over each day that they cover, stamped at its midnight.
+
+    A cell needs half of the hours that it had on the first day, so the edge of a radar's range and
+    a tidal flat keep their means. `reaches` gives each variable's `Kind.reach`.
+
+    Returns the variables, their labels, and the most frames in a mean (0 if nothing was averaged).
     """
-    if labels.dtype.kind in "fiu":
+    if not is_subdaily(labels):
         return variables, labels, 0
     calendar = Calendar.of(labels)
-    count = _frames_a_day(calendar.seconds(labels))
-    if not count:
-        return variables, labels, 0
-    days, firsts, held = np.unique(calendar.days(labels), return_index=True, return_counts=True)
-    if (held > count).any() or not (held == count).any():
+    days, frames, shares = _whole_days(calendar.seconds(labels), calendar.days(labels))
+    if not days.size:
         raise InputError(
-            f"Frames are about {24 / count:.3g} hours apart, so a daily mean takes {count}, but "
-            f"{show_time(labels[firsts[held.argmax()]])} has {held.max()}. Give whole days, or "
-            f"average them yourself with ds.resample(time='1D').mean()."
+            f"Frames are hours apart, and cover no day from {show_time(labels[0])} to "
+            f"{show_time(labels[-1])}. Give whole days, or average what there is with "
+            f"ds.resample(time='1D').mean()."
         )
-    whole = held == count
-    hours = [{"time": as_slice(firsts[whole] + hour)} for hour in range(count)]
-    means = {
-        name: lazily(_mean, *(item[hour] for hour in hours), dims=item.dims)
-        for name, item in variables.items()
-    }
-    return means, calendar.labels(days[whole] * DAY), count
+    weights = [xr.Variable("time", share) for share in shares.T]
+    means = {}
+    for name, item in variables.items():
+        hours = [item[{"time": as_slice(index)}] for index in frames.T]
+        opening = loaded([hour[{"time": 0}] for hour in hours])
+        had = sum(share * np.isfinite(each) for share, each in zip(shares[0], opening, strict=True))
+        least = xr.Variable(hours[0][{"time": 0}].dims, np.where(had, had, 1).astype("f4") / 2.01)
+        mean = partial(_mean, (reaches or {}).get(name))
+        means[name] = lazily(mean, *hours, *weights, least, dims=item.dims)
+    return means, calendar.labels(days * DAY), frames.shape[1]
+
+
+def _whole_days(seconds: np.ndarray, day: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+    """The days with no long hole, and the (day, slot) indices and shares of their frames."""
+    days, firsts, counts = np.unique(day, return_index=True, return_counts=True)
+    slots = np.arange(counts.max())
+    used = slots < counts[:, None]
+    frames = firsts[:, None] + np.minimum(slots, counts[:, None] - 1)
+    # Each frame stands for the time halfway to its neighbours, with the day closed into a circle.
+    following = firsts[:, None] + (slots + 1) % counts[:, None]
+    after = np.where(used, (seconds[following] - seconds[frames] - 1) % DAY + 1, 0)
+    before = np.take_along_axis(after, (slots - 1) % counts[:, None], 1)
+    holes, steps = after.max(1), np.where(used, after, DAY).min(1)
+    whole = (holes <= _LONGEST_HOLE) | (holes < 1.2 * steps)
+    # A frame alone in its day is a daily mean only among others like it.
+    paired = (np.diff(seconds[firsts]) == DAY) & (counts[1:] == 1) & (counts[:-1] == 1)
+    whole &= (counts > 1) | np.append(paired, False) | np.append(False, paired)
+    # The last day is still being written until its last frame is there.
+    whole[-1] &= seconds[-1] + 1.2 * steps[-1] >= (days[-1] + 1) * DAY
+    width = counts[whole].max(initial=0)
+    return days[whole], frames[whole, :width], (used * (before + after) / 2 / DAY)[whole, :width]
 
 
 def closing_second(labels: np.ndarray) -> int:
@@ -102,28 +138,40 @@ def no_time(name: str, dims: tuple[Any, ...]) -> InputError:
     )
 
 
-def _frames_a_day(seconds: np.ndarray) -> int:
-    """0 unless frames are usually less than a day apart."""
-    gaps = np.diff(seconds)
-    gaps = gaps[gaps > 0]
-    usual = np.median(gaps) if gaps.size else DAY
-    return round(DAY / usual) if usual <= 0.55 * DAY else 0
+def _hours_apart(seconds: np.ndarray) -> bool:
+    """Whether frames are usually less than a day apart, or some day has four or more."""
+    distinct = np.unique(seconds)
+    usual = np.median(np.diff(distinct)) if len(distinct) > 1 else DAY
+    return bool(usual <= 0.55 * DAY or (distinct[3:] - distinct[:-3] < DAY).any())
 
 
-def _mean(*frames: np.ndarray) -> np.ndarray:
-    total = frames[0].astype(np.float64)
-    for frame in frames[1:]:
-        total += frame
-    return (total / len(frames)).astype(np.float32)
+def _mean(reach: float | None, *inputs: np.ndarray) -> np.ndarray:
+    """From the frames of a day, their shares of it, and the least share that a cell must have."""
+    *rest, least = inputs
+    frames, shares = rest[: len(rest) // 2], rest[len(rest) // 2 :]
+    total, held, zeros = (np.zeros(frames[0].shape) for _ in range(3))
+    for frame, share in zip(frames, shares, strict=True):
+        known = np.isfinite(frame)
+        np.add(total, frame * share, out=total, where=known)
+        np.add(held, share, out=held, where=known)
+        if reach is not None:
+            np.add(zeros, share, out=zeros, where=frame == 0)
+    if reach is not None:  # hours of zeros that the rest of the day is far from
+        held -= zeros * (np.abs(total) > reach / 2 * (held - zeros))
+    return (total / np.where(held >= least, held, np.nan)).astype(np.float32)
 
 
 def _require_equal(
-    variables: Mapping[str, xr.Variable], first: int, second: int, labels: np.ndarray
+    variables: Mapping[str, xr.Variable], first: int, second: int, labels: np.ndarray, time: str
 ) -> None:
     for name, item in variables.items():
+        if "time" not in item.dims:
+            continue
         one, other = loaded([item[{"time": first}], item[{"time": second}]])
         if not np.array_equal(one, other, equal_nan=True):
+            dated = f"ds.assign_coords({time}=ds[{time!r}].dt.floor('D'))"
             raise InputError(
-                f"{show_time(labels[first])} appears twice with different values of {name!r}. "
-                f"Keep one, as in ds.drop_duplicates('time', keep='last')."
+                f"{show_time(labels[first])} appears twice with different values of {name!r}. Keep "
+                f"one, as in {'ds' if labels[first] == labels[second] else dated}"
+                f".drop_duplicates({time!r}, keep='last')."
             )

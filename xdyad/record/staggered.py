@@ -70,16 +70,11 @@ def turned(
 ) -> list[xr.Variable]:
     """East and north components, from those that may follow a curved grid's lines."""
     attrs = ds.variables[pair[0]].attrs
-    words = [str(attrs.get(key, "")).lower() for key in ("standard_name", "long_name")]
-    said = next(
-        (
-            word
-            for word in (*words, pair[0].lower())
-            if re.search(f"{ALONG_COMPASS}|{ALONG_GRID}", word)
-        ),
-        "",
-    )
-    if not mesh.curved or re.search(ALONG_COMPASS, said):
+    # CF's name decides, and then staggering, since only a model's own components lie on faces.
+    words = [attrs.get("standard_name"), *(() if staggered else (pair[0], attrs.get("long_name")))]
+    texts = (str(word).lower() for word in words)
+    said = next((text for text in texts if re.search(f"{ALONG_COMPASS}|{ALONG_GRID}", text)), "")
+    if not mesh.curved or (said and not re.search(ALONG_GRID, said)):
         return list(components)
     stated = _stated_angle(ds, mesh, names)
     angle = _grid_angle(mesh, pair) if stated is None else stated

@@ -1,5 +1,6 @@
 """The one door for input: any ordinary ocean Dataset in, the standard form out."""
 
+import math
 import re
 from collections.abc import Hashable, Iterable, Mapping
 from dataclasses import dataclass, replace
@@ -8,6 +9,8 @@ from typing import Any
 import numpy as np
 import xarray as xr
 
+from xdyad._dask import refuse_too_large
+from xdyad._files import with_sources
 from xdyad.cf.bounds import physical_bounds
 from xdyad.cf.detect import Field, find_fields, find_grid, given_units
 from xdyad.cf.grid import AXIS_ATTRS, Grid, as_slice
@@ -19,6 +22,7 @@ from xdyad.cf.names import (
     QUANTITIES,
     ROLE_ATTRIBUTE,
     START,
+    Depth,
     Names,
     given_roles,
     quantity,
@@ -26,21 +30,204 @@ from xdyad.cf.names import (
 from xdyad.cf.time import LAST_ANALYSIS, Clock, last_analysed, record_end
 from xdyad.cf.units import Conversion, Units, cf_spelling, stated_units
 from xdyad.errors import InputError
-from xdyad.record.lazy import renamed
-from xdyad.record.levels import Surface, masked_sea, surfaces
-from xdyad.record.masking import cleaned
+from xdyad.record.land import masked_sea
+from xdyad.record.lazy import lazily, loaded, renamed
+from xdyad.record.levels import DEPTH_ATTRS, Surface, over_levels, surfaces
+from xdyad.record.masking import Cleaned, Component, cleaned
 from xdyad.record.mesh import Mesh, find_mesh, regular_mesh
 from xdyad.record.record import Origin, Record, lasting
-from xdyad.record.regrid import Placer
-from xdyad.record.resample import closing_second, daily_means, in_order
+from xdyad.record.regrid import Regridder
+from xdyad.record.resample import closing_second, daily_means, in_order, is_subdaily
 
 UNITS_ATTRIBUTE = "xdyad_units"
 """Marks units that the user vouched for."""
+_TIME_ATTRS = {"standard_name": "time", "axis": "T"}
+_BYTES_TO_REGRID = 32
+"""For each cell of the one frame that is being interpolated."""
 
 Attrs = dict[Hashable, Any]
 
 
-def user_attrs(
+def standardize(ds: xr.Dataset, **reading: Any) -> xr.Dataset:
+    """See `DyadAccessor.standardize`."""
+    return _standard(ds, None, None, **reading)
+
+
+def regrid(
+    ds: xr.Dataset,
+    resolution: float | None = None,
+    *,
+    like: xr.Dataset | xr.DataArray | None = None,
+    **reading: Any,
+) -> xr.Dataset:
+    """See `DyadAccessor.regrid`."""
+    if like is not None and resolution is not None:
+        raise InputError("regrid takes resolution= or like=, not both.")
+    return _standard(ds, resolution, None if like is None else _mesh_of(like), **reading)
+
+
+def _standard(
+    ds: xr.Dataset,
+    resolution: float | None,
+    like: Mesh | None,
+    variables: str | Iterable[str] | None = None,
+    names: Names | None = None,
+    units: Units | None = None,
+    depth: Depth = None,
+) -> xr.Dataset:
+    def level(**chosen: Any) -> xr.Dataset:
+        return _handed_back(
+            ds,
+            as_record(
+                ds, names=names, units=units, resolution=resolution, like=like, whole=True, **chosen
+            ),
+        )
+
+    return over_levels(level, ds, depth, variables, names, standard=True)
+
+
+def as_record(
+    ds: xr.Dataset,
+    *,
+    variables: str | Iterable[str] | None = None,
+    names: Names | None = None,
+    units: Units | None = None,
+    depth: float | None = None,
+    until: Any = None,
+    resolution: float | None = None,
+    like: Mesh | None = None,
+    whole: bool = False,
+) -> Record:
+    """One level of a Dataset: recognised, in order, cleaned, as days, and on one regular grid.
+
+    `until` cuts the record after that date before any value is looked at, and a provider's
+    forecast is left out (`cf.time.record_end`). A globe starts at 180 W, so that its tiles do not
+    depend on the longitude convention. For `standardize` and `regrid`, `whole` keeps both as they
+    came. The other keywords are theirs.
+    """
+    fields = find_fields(ds, variables, names)
+    sources = surfaces(ds, fields, names, depth)
+    first = next(iter(sources.values()))
+    axes = {name: source.axes for name, source in sources.items()}
+    regridder = Regridder(ds, fields, axes, names, centre_globe=not whole)
+    mesh, told = regridder.target(resolution, like), given_units(ds, fields, units)
+
+    own_forecast = {START, LEAD} <= set(ds.coords)
+    stamps = first.stamps.values
+    analysed = None if whole or own_forecast else last_analysed(stamps, first.stamps.attrs)
+    end = record_end(until, analysed)
+    raw = {name: source.variable for name, source in sources.items()}
+    raw |= {name: flag for source in sources.values() for name, flag in source.flags.items()}
+    raw, stamps, cut = in_order(raw, stamps, end, first.time)
+    resampled = regridder.moves(mesh) or is_subdaily(stamps)
+    found = _cleaned(ds, raw, sources, regridder, told, resampled)
+    reaches = {name: field.traits.reach for field in fields for name in field.names}
+    values, labels, averaged = daily_means(
+        {name: each.values for name, each in found.items()}, stamps, reaches
+    )
+    if regridder.moves(mesh):
+        _refuse_too_fine(mesh, values.values(), whole and _in_memory(ds, values))
+    values = _with_open_water(regridder.regridded(values, mesh), fields)
+
+    given, attrs, bounds = given_roles(ds, names), {}, {}
+    for field in fields:
+        for name, role in zip(field.names, field.roles, strict=True):
+            source, conversion = sources[name], found[name].conversion
+            attrs[name] = _user_attrs(
+                ds.variables[name].attrs,
+                role,
+                source,
+                conversion,
+                given=name in given,
+                geographic=mesh.geographic,
+                averaged=averaged,
+            )
+            values[name].attrs = _standard_attrs(attrs[name], field, conversion, name in told)
+            values[name].encoding = {}
+            metres = source.level.metres if source.level else None
+            low, high = physical_bounds(found[name].expected.kind, ds.variables[name], metres)
+            bounds[name] = max(low, found[name].valid[0]), min(high, found[name].valid[1])
+
+    time = xr.Variable("time", labels, _TIME_ATTRS if labels.dtype.kind in "MO" else {})
+    if LAST_ANALYSIS in first.stamps.attrs:
+        time.attrs[LAST_ANALYSIS] = first.stamps.attrs[LAST_ANALYSIS]
+    level = _level_coordinate(sources.values())
+    coords = {"time": time, **_axis_coordinates(mesh), **level}
+    data = _with_labels(xr.Dataset(values, coords, ds.attrs), ds, first.axes.task)
+    dims = dict(zip(mesh.standard_dims, mesh.dims, strict=True))
+    origin = Origin(
+        dims | {"time": first.time, "task": first.axes.task or "task"},
+        dict(zip(mesh.standard_dims, map(as_slice, mesh.places), strict=True)),
+        mesh.coords | level,
+        {name: each.conversion for name, each in found.items()},
+        attrs,
+        bounds,
+        {name: each.expected for name, each in found.items()},
+    )
+    clock = Clock.of(labels, end if cut else None, closing_second(stamps) if averaged else 0)
+    clock = replace(clock, forecast_follows=analysed is not None and end is analysed)
+    return Record(data, fields, Grid.of(mesh.y, mesh.x, mesh.geographic), clock, origin)
+
+
+def _cleaned(
+    ds: xr.Dataset,
+    raw: Mapping[str, xr.Variable],
+    sources: Mapping[str, Surface],
+    regridder: Regridder,
+    told: Mapping[str, str],
+    resampled: bool,
+) -> dict[str, Cleaned]:
+    def component(name: str) -> Component:
+        own, flags = ds.variables[name], [raw[flag] for flag in sources[name].flags]
+        return Component(raw[name], own, told.get(name) or stated_units(own.attrs), flags)
+
+    found = {}
+    for field, centres in regridder.centres.items():
+        # The components of a current are judged together wherever they share their points.
+        apart = regridder.staggered(field)
+        for group in [(name,) for name in field.names] if apart else [field.names]:
+            first, source = group[0], sources[group[0]]
+            plane = regridder.plane(field, first, source.axes)
+            found |= cleaned(
+                field.kind,
+                {name: component(name) for name in group},
+                [*(["task"] if source.axes.task else []), "time", *plane],
+                geographic=centres.geographic,
+                trust_units=first in told or UNITS_ATTRIBUTE in ds.variables[first].attrs,
+                sea=masked_sea(source.mask, raw[first], plane),
+                resampled=resampled,
+            )
+    return found
+
+
+def _refuse_too_fine(mesh: Mesh, values: Iterable[xr.Variable], eager: bool) -> None:
+    """One frame must fit in memory and, if the result is to be held, all of them twice."""
+    frames = sum(math.prod(item.shape[:-2]) for item in values) if eager else 0
+    refuse_too_large(
+        math.prod(mesh.shape) * (_BYTES_TO_REGRID + 2 * 4 * frames),
+        f"The new grid has {mesh.shape[0]:,} x {mesh.shape[1]:,} cells. Choose a coarser "
+        f"resolution={', or keep the result lazy with ds.chunk(time=1)' if eager else ''}.",
+    )
+
+
+def _with_open_water(
+    values: dict[str, xr.Variable], fields: Iterable[Field]
+) -> dict[str, xr.Variable]:
+    """Some products leave ice blank over open water. It is 0 wherever there is a temperature."""
+    named = {field.kind: field.names[0] for field in fields}
+    if not {"sea_ice", "temperature"} <= named.keys():
+        return values
+    ice, water = values[named["sea_ice"]], values[named["temperature"]]
+    if (loaded([ice[{"time": 0}]])[0] == 0).any():
+        return values
+    return values | {named["sea_ice"]: lazily(_zero_at_sea, ice, water, dims=ice.dims)}
+
+
+def _zero_at_sea(ice: np.ndarray, water: np.ndarray) -> np.ndarray:
+    return np.where(np.isnan(ice) & np.isfinite(water), np.float32(0), ice)
+
+
+def _user_attrs(
     attrs: Mapping[Any, Any],
     role: str,
     source: Surface,
@@ -67,130 +254,20 @@ def user_attrs(
         result["source_level"] = source.level.record
     if averaged:
         result["cell_methods"] = "time: mean"
-        result["time_averaging"] = f"daily means of {averaged} frames; incomplete days are left out"
+        result["time_averaging"] = (
+            f"daily means of up to {averaged} frames; incomplete days are left out"
+        )
     elif "time_averaging" in attrs:
         result["cell_methods"] = "time: mean"
     return result
 
 
-def standard_attrs(attrs: Attrs, field: Field, conversion: Conversion, vouched: bool) -> Attrs:
+def _standard_attrs(attrs: Attrs, field: Field, conversion: Conversion, vouched: bool) -> Attrs:
     """The same in standard units."""
     respelt_only = field.traits.secondary and not conversion.changes_values
     if not field.traits.converted or respelt_only or conversion.units in (None, "1", "-"):
         return dict(attrs)
     return attrs | {"units": field.traits.units} | ({UNITS_ATTRIBUTE: "given"} if vouched else {})
-
-
-_TIME_ATTRS = {"standard_name": "time", "axis": "T"}
-_DEPTH_ATTRS = {"standard_name": "depth", "units": "m", "positive": "down"}
-
-
-@dataclass(frozen=True)
-class Hints:
-    """What the user said about the data."""
-
-    variables: str | Iterable[str] | None = None
-    names: Names | None = None
-    units: Units | None = None
-    depth: float | None = None
-
-
-def admit(
-    ds: xr.Dataset,
-    hints: Hints,
-    *,
-    until: Any = None,
-    centre_globe: bool = False,
-    resolution: float | None = None,
-    like: Mesh | None = None,
-    whole: bool = False,
-) -> Record:
-    """Recognise, order in time, clean, average to days, and place on one regular grid.
-
-    Unless `whole`, the record ends where its provider's forecast begins.
-    """
-    fields = find_fields(ds, hints.variables, hints.names)
-    sources = surfaces(ds, fields, hints.names, hints.depth)
-    first = next(iter(sources.values()))
-    axes = {name: source.axes for name, source in sources.items()}
-    placer = Placer(ds, fields, axes, hints.names, centre_globe)
-    mesh = placer.target(resolution, like)
-    told = given_units(ds, fields, hints.units)
-
-    values = {name: source.variable for name, source in sources.items()}
-    stamps = first.stamps.values
-    own_forecast = {START, LEAD} <= set(ds.coords)
-    analysed = None if whole or own_forecast else last_analysed(stamps, first.stamps.attrs)
-    end = record_end(until, analysed)
-    values, stamps, cut = in_order(values, stamps, end)
-    values, conversions = _cleaned(ds, values, sources, placer, told)
-    values, labels, averaged = daily_means(values, stamps)
-    values = placer.placed(values, mesh)
-
-    given, attrs, bounds = given_roles(ds, hints.names), {}, {}
-    for field in fields:
-        for name, role in zip(field.names, field.roles, strict=True):
-            attrs[name] = user_attrs(
-                ds.variables[name].attrs,
-                role,
-                sources[name],
-                conversions[name],
-                given=name in given,
-                geographic=mesh.geographic,
-                averaged=averaged,
-            )
-            values[name].attrs = standard_attrs(attrs[name], field, conversions[name], name in told)
-            values[name].encoding = {}
-            level = sources[name].level
-            bounds[name] = physical_bounds(
-                field.kind if mesh.geographic else "scalar",
-                ds.variables[name],
-                conversions[name],
-                level.metres if level else None,
-            )
-
-    depth = _level_coordinate(sources.values())
-    time = xr.Variable("time", labels, _TIME_ATTRS if labels.dtype.kind in "MO" else {})
-    if LAST_ANALYSIS in first.stamps.attrs:
-        time.attrs[LAST_ANALYSIS] = first.stamps.attrs[LAST_ANALYSIS]
-    coords = {"time": time, **_axis_coordinates(mesh), **depth}
-    data = _with_labels(xr.Dataset(values, coords, ds.attrs), ds, first.axes.task)
-    dims = dict(zip(mesh.standard_dims, mesh.dims, strict=True))
-    dims |= {"time": first.time, "task": first.axes.task or "task"}
-    places = dict(zip(mesh.standard_dims, map(as_slice, mesh.places), strict=True))
-    origin = Origin(dims, places, mesh.coords | depth, conversions, attrs, bounds)
-    grid = Grid.of(mesh.y, mesh.x, mesh.geographic)
-    clock = Clock.of(labels, end if cut else None, closing_second(stamps) if averaged else 0)
-    clock = replace(clock, forecast_follows=end is analysed is not None)
-    return Record(data, fields, grid, clock, origin)
-
-
-def _cleaned(
-    ds: xr.Dataset,
-    raw: Mapping[str, xr.Variable],
-    sources: Mapping[str, Surface],
-    placer: Placer,
-    told: Mapping[str, str],
-) -> tuple[dict[str, xr.Variable], dict[str, Conversion]]:
-    values, conversions = {}, {}
-    for field, home in placer.homes.items():
-        # The components of a current are judged together wherever they share their points.
-        apart = placer.staggered(field)
-        for group in [(name,) for name in field.names] if apart else [field.names]:
-            lead, source = group[0], sources[group[0]]
-            plane = placer.plane(field, lead, source.axes)
-            results = cleaned(
-                field.kind,
-                {name: raw[name] for name in group},
-                [*(["task"] if source.axes.task else []), "time", *plane],
-                [told.get(name) or stated_units(ds.variables[name].attrs) for name in group],
-                geographic=home.geographic,
-                trust_units=lead in told or UNITS_ATTRIBUTE in ds.variables[lead].attrs,
-                sea=masked_sea(source.mask, raw[lead], plane),
-            )
-            for name, result in zip(group, results, strict=True):
-                values[name], conversions[name] = result
-    return values, conversions
 
 
 def _axis_coordinates(mesh: Mesh) -> dict[str, xr.Variable]:
@@ -205,7 +282,7 @@ def _level_coordinate(sources: Iterable[Surface]) -> dict[str, xr.Variable]:
     depths = {source.level.metres for source in sources if source.level}
     if len(depths) != 1 or None in depths:
         return {}
-    return {"depth": xr.Variable((), depths.pop(), _DEPTH_ATTRS)}
+    return {"depth": xr.Variable((), depths.pop(), DEPTH_ATTRS)}
 
 
 def _with_labels(data: xr.Dataset, ds: xr.Dataset, task: str | None) -> xr.Dataset:
@@ -218,59 +295,6 @@ def _with_labels(data: xr.Dataset, ds: xr.Dataset, task: str | None) -> xr.Datas
         if item.dims == (task,)
     }
     return data.assign(labels).set_coords([name for name in labels if name in ds.coords])
-
-
-def standardize(
-    ds: xr.Dataset,
-    *,
-    variables: str | Iterable[str] | None = None,
-    names: Names | None = None,
-    units: Units | None = None,
-    depth: float | None = None,
-) -> xr.Dataset:
-    """See `DyadAccessor.standardize`."""
-    return _handed_back(ds, admit(ds, Hints(variables, names, units, depth), whole=True))
-
-
-def regrid(
-    ds: xr.Dataset,
-    resolution: float | None = None,
-    *,
-    like: xr.Dataset | xr.DataArray | None = None,
-    variables: str | Iterable[str] | None = None,
-    names: Names | None = None,
-    units: Units | None = None,
-    depth: float | None = None,
-) -> xr.Dataset:
-    """See `DyadAccessor.regrid`."""
-    if like is not None and resolution is not None:
-        raise InputError("regrid takes resolution= or like=, not both.")
-    target = None if like is None else _mesh_of(like)
-    record = admit(
-        ds, Hints(variables, names, units, depth), resolution=resolution, like=target, whole=True
-    )
-    return _handed_back(ds, record)
-
-
-def as_record(
-    ds: xr.Dataset,
-    *,
-    variables: str | Iterable[str] | None = None,
-    names: Names | None = None,
-    units: Units | None = None,
-    depth: float | None = None,
-    until: Any = None,
-    resolution: float | None = None,
-    like: Mesh | None = None,
-) -> Record:
-    """Like `standardize` or `regrid`, with the means to read windows and to restore results.
-
-    `until` cuts the record after that date before any value is looked at, and a provider's
-    forecast is left out (`cf.time.record_end`). A whole globe always starts at 180 W here, so that
-    its tiles do not depend on the longitude convention.
-    """
-    hints = Hints(variables, names, units, depth)
-    return admit(ds, hints, until=until, centre_globe=True, resolution=resolution, like=like)
 
 
 def _mesh_of(like: xr.Dataset | xr.DataArray) -> Mesh:
@@ -287,12 +311,32 @@ def _mesh_of(like: xr.Dataset | xr.DataArray) -> Mesh:
 
 def _handed_back(ds: xr.Dataset, record: Record) -> xr.Dataset:
     """The data as eager as it came and, if it is a forecast, still saying so."""
-    time, result = record.origin.dims["time"], record.data
+    time, result = record.origin.dims["time"], record.screened()
     same_times = time in ds.coords and np.array_equal(ds[time], result["time"])
     for name, item in ds.coords.variables.items():
         role = item.attrs.get("standard_name", name)
         of_run = name != time and (role in (START, LEAD) or PROVENANCE in item.attrs)
         if of_run and (not item.dims or (item.dims == (time,) and same_times)):
             result = result.assign_coords({name: renamed(item, {time: "time"})})
-    held = all(ds.variables[name]._in_memory for name in result.data_vars)
-    return result.load() if held else result
+    return with_sources(result.load() if _in_memory(ds, record.names) else result, ds)
+
+
+def _in_memory(ds: xr.Dataset, names: Iterable[str]) -> bool:
+    return all(ds.variables[name]._in_memory for name in names)
+
+
+@dataclass(frozen=True)
+class Hints:
+    """What the user said about the data."""
+
+    variables: str | Iterable[str] | None = None
+    names: Names | None = None
+    units: Units | None = None
+    depth: float | None = None
+
+
+def admit(
+    ds: xr.Dataset, hints: Hints, like: Mesh | None = None, centre_globe: bool = True
+) -> Record:
+    """`as_record`, with its keywords together."""
+    return as_record(ds, **vars(hints), like=like)
