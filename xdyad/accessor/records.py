@@ -11,7 +11,7 @@ from xdyad.accessor.base import Accessor, as_dataset
 if TYPE_CHECKING:
     from collections.abc import Iterable
 
-    from xdyad.cf.names import Names
+    from xdyad.cf.names import Depth, Names
     from xdyad.cf.units import Units
     from xdyad.diagnostics.labels import OwnLabels
 
@@ -23,21 +23,22 @@ class RecordMethods(Accessor):
         variables: str | Iterable[str] | None = None,
         names: Names | None = None,
         units: Units | None = None,
-        depth: float | None = None,
+        depth: Depth = None,
     ) -> xr.Dataset:
         """The fields of a Dataset in standard form, regridded if their grid is not regular.
 
         Args:
-            variables: The variables to keep. By default, every temperature, salinity, sea level and
-                current pair.
+            variables: The variables or kinds to keep. By default, every temperature, salinity, sea
+                level and current pair; or, if there is none, chlorophyll and sea ice.
             names: Roles that recognition would miss, such as `{"temperature": "T", "time": "rec"}`.
             units: Real units where labels are wrong or absent, such as `{"sst": "degC"}`.
             depth: Metres below the surface; the nearest level is taken. By default, the shallowest.
+                A list or "all" keeps a `depth` axis, and each level has its own sea floor.
 
         Returns:
-            float32 variables over ([task,] time, latitude, longitude), or (y, x) on a plain grid,
-            with ascending axes and land NaN, in degC, m s-1 and m. It is as lazy as `ds`, and needs
-            no hints again.
+            float32 variables over ([task,] time, [depth,] latitude, longitude), or (y, x) on a
+            plain grid, with ascending axes, in degC, m s-1 and m. Land, and values or frames that
+            no sea has, are NaN. It is as lazy as `ds`, and needs no hints again.
         """
         from xdyad.record.standardize import standardize
 
@@ -51,7 +52,7 @@ class RecordMethods(Accessor):
         variables: str | Iterable[str] | None = None,
         names: Names | None = None,
         units: Units | None = None,
-        depth: float | None = None,
+        depth: Depth = None,
     ) -> xr.Dataset:
         """The fields of a Dataset in standard form, on a regular grid of your choice.
 
@@ -97,7 +98,7 @@ class RecordMethods(Accessor):
         Args:
             size: Cells along each side.
             overlap: The fewest cells that neighbours share.
-            variables: The variables or kinds to use; by default all that are recognised.
+            variables: The variables or kinds to use, as for `standardize`.
             names: Roles that recognition would miss, as for `standardize`.
             units: Real units where labels are wrong or absent, as for `standardize`.
             depth: Metres below the surface; by default the shallowest level.
@@ -137,7 +138,7 @@ class RecordMethods(Accessor):
             size: Cells along each side of a tile.
             labels: Labels of your own to add: names of variables over `task`, or a mapping, Dataset
                 or DataArray with one number for each tile or for each task.
-            variables: The variables or kinds to use; by default all that are recognised.
+            variables: The variables or kinds to use, as for `standardize`.
             names: Roles that recognition would miss, as for `standardize`.
             units: Real units where labels are wrong or absent, as for `standardize`.
             depth: Metres below the surface; by default the shallowest level.
@@ -168,17 +169,18 @@ class RecordMethods(Accessor):
         variables: str | Iterable[str] | None = None,
         names: Names | None = None,
         units: Units | None = None,
-        depth: float | None = None,
+        depth: Depth = None,
         until: Any = None,
     ) -> xr.Dataset:
         """The wavenumber spectrum of every frame of a record or a forecast; lazy when `ds` is.
 
         Args:
-            by_tile: Keep the tiles of `tiles()` apart, instead of averaging over the region.
-            variables: The variables or kinds to use; by default all that are recognised.
+            by_tile: Keep the tiles of `tiles()` apart, instead of averaging over the region. This
+                takes one level.
+            variables: The variables or kinds to use, as for `standardize`.
             names: Roles that recognition would miss, as for `standardize`.
             units: Real units where labels are wrong or absent, as for `standardize`.
-            depth: Metres below the surface; by default the shallowest level.
+            depth: Metres below the surface, a list of them or "all"; by default the shallowest.
             until: The last date to use.
 
         Returns:
@@ -204,7 +206,7 @@ class RecordMethods(Accessor):
         variables: str | Iterable[str] | None = None,
         names: Names | None = None,
         units: Units | None = None,
-        depth: float | None = None,
+        depth: Depth = None,
         until: Any = None,
     ) -> xr.Dataset:
         """Fit each cell's normal state, reading the record once, a bounded piece at a time.
@@ -213,17 +215,19 @@ class RecordMethods(Accessor):
         mean.
 
         Args:
-            variables: The variables or kinds to use; by default all that are recognised.
+            variables: The variables or kinds to use, as for `standardize`.
             names: Roles that recognition would miss, as for `standardize`.
             units: Real units where labels are wrong or absent, as for `standardize`.
-            depth: Metres below the surface; by default the shallowest level.
+            depth: Metres below the surface, a list of them or "all"; by default the shallowest.
             until: The last date to use.
 
         Returns:
             A Dataset on the standard grid, in standard units, for the `climatology=` of `forecast`,
-            `hindcast` and `verify`. `<name>` is the mean and `<name>_damping(lead)` the share of an
-            anomaly that is left after each step. A long record adds `<name>_trend` per year, and
-            `<name>_cosine` and `<name>_sine` over `harmonic`. Attributes give the dates fitted on.
+            `hindcast` and `verify`. `<name>` is the mean, `<name>_std` the standard deviation about
+            the normal, and `<name>_damping(lead)` the share of an anomaly that is left after each
+            step. A long record adds `<name>_trend` per year, `<name>_cosine` and `<name>_sine` over
+            `harmonic`, and the local-regression baseline's weights, `<name>_regression`. Attributes
+            give the dates fitted on.
         """
         from xdyad.diagnostics.climatology import climatology
 

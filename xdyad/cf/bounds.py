@@ -62,7 +62,7 @@ def valid_range(variable: xr.Variable, sample: np.ndarray) -> Range:
     ends = ends if len(ends) == 2 else (attrs.get("valid_min"), attrs.get("valid_max"))
     given = [np.ravel(end)[:1] if _is_number(end) else None for end in ends]
     known = [end for end in given if end is not None]
-    readings = []
+    readings: list[Callable[[np.ndarray], np.ndarray]] = []
     if packed and all(end == np.rint(end) for end in known):
         readings.append(partial(_unpacked, variable))
     # Small integers on floats are what is left of a packing that has been forgotten.
@@ -81,7 +81,7 @@ def valid_range(variable: xr.Variable, sample: np.ndarray) -> Range:
 
 def flag_codes(variable: xr.Variable) -> np.ndarray:
     """The values that stand for rain, ice, land and so on among a field's measurements."""
-    codes = variable.attrs.get("flag_values")
+    codes: Any = variable.attrs.get("flag_values")
     return _unpacked(variable, np.ravel(codes)) if _is_number(codes) else np.empty(0)
 
 

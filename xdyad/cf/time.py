@@ -78,7 +78,10 @@ class Calendar:
             parts[1] = 3 * parts[1] - 2
         try:
             if self.name:
-                return self.seconds(np.array([cftime.datetime(*parts, calendar=self.name)]))
+                fields = dict(
+                    zip(("year", "month", "day", "hour", "minute", "second"), parts, strict=True)
+                )
+                return self.seconds(np.array([cftime.datetime(**fields, calendar=self.name)]))
             text = "{:04}-{:02}-{:02}T{:02}:{:02}:{:02}".format(*parts)
             return np.array([text], "M8[s]").astype(np.int64)
         except ValueError as error:

@@ -2,8 +2,9 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
-from functools import cache, lru_cache, reduce
+from collections.abc import Callable, Iterable
+from dataclasses import replace
+from functools import cache, lru_cache, partial, reduce
 from itertools import groupby
 from typing import Any, NamedTuple
 
@@ -11,8 +12,10 @@ import numpy as np
 import xarray as xr
 from scipy import fft
 
-from xdyad.cf.names import LEAD, RUN_DIMS
+from xdyad.cf.leads import COMPLETE, is_forecast, many_starts, run_names
+from xdyad.cf.names import LEAD, Depth, Names
 from xdyad.diagnostics.tiles import TILE, record_corners, tile_coords, tile_corners
+from xdyad.record.levels import over_levels
 from xdyad.record.record import Field, Grid, Record
 from xdyad.record.standardize import as_record
 
@@ -185,22 +188,43 @@ METHOD = (
 )
 
 
-def spectra(ds: xr.Dataset, by_tile: bool = False, **reading: Any) -> xr.Dataset:
+def spectra(
+    ds: xr.Dataset,
+    by_tile: bool = False,
+    *,
+    variables: str | Iterable[str] | None = None,
+    names: Names | None = None,
+    depth: Depth = None,
+    **reading: Any,
+) -> xr.Dataset:
     """See `DyadAccessor.spectra`."""
-    if not any(dim in ds.dims for dim in RUN_DIMS):
+    level = partial(_level_spectra, ds, by_tile, names=names, **reading)
+    if by_tile:  # each level has tiles of its own
+        return level(variables=variables, depth=depth)
+    return over_levels(level, ds, depth, variables, names)
+
+
+def _level_spectra(ds: xr.Dataset, by_tile: bool, **reading: Any) -> xr.Dataset:
+    ds = many_starts(ds) if COMPLETE in ds.coords else ds
+    run, forecast = run_names(ds), is_forecast(ds)
+    labelled = run if forecast else (run.member, run.valid)
+    sizes = {dim: ds.sizes[dim] for name in labelled if name for dim in ds[name].dims}
+    if not forecast and run.member not in ds.dims:
+        record = as_record(ds, **reading)
+        return _record_spectra(replace(record, data=record.screened()), by_tile)
+    if not sizes or (set(sizes) == {run.valid} and LEAD in ds.coords):
         return _record_spectra(as_record(ds, **reading), by_tile)
     # Members, leads and starts are only more frames, so they pose as the days of one record.
-    valid = ds[LEAD].dims if LEAD in ds.coords else ("time",)
-    sizes = {dim: ds.sizes[dim] for dim in (*RUN_DIMS, *valid) if dim in ds.dims}
     labels = {name: coord for name, coord in ds.coords.items() if set(coord.dims) <= set(sizes)}
     frames = {
         name: item.variable.stack(day=list(sizes)).transpose("day", ...)
         for name, item in ds.data_vars.items()
         if set(sizes) < set(item.dims) and "wavenumber" not in item.dims
     }
-    record = xr.Dataset(frames, ds.drop_vars(labels).drop_dims(sizes, errors="ignore").coords)
-    record["day"] = np.arange(record.sizes["day"]).astype("M8[D]").astype("M8[s]")
-    flat = _record_spectra(as_record(record, **reading), by_tile)
+    still = ds.drop_vars([name for name in labels if ds[name].ndim or name in run])
+    days = xr.Dataset(frames, still.drop_dims(sizes, errors="ignore").coords)
+    days["day"] = np.arange(days.sizes["day"]).astype("M8[D]").astype("M8[s]")
+    flat = _record_spectra(as_record(days, **reading), by_tile)
     unstacked = {name: flat[name].variable.unstack(day=sizes) for name in flat.data_vars}
     return xr.Dataset(unstacked, flat.drop_dims("day").coords).assign_coords(labels)
 

@@ -59,7 +59,8 @@ def stands_out(values: np.ndarray, block: np.ndarray, water: np.ndarray, kind: K
             cliffs.append(np.abs(v[1:-1][edge] - v[:-2][edge]))
             slopes.append(np.abs(v[2:][edge] - v[1:-1][edge]))
     cliff, slope = np.concatenate(cliffs), np.concatenate(slopes)
-    if not slope.any():
+    # Where both sides are uniform either could be the land, unless one is an unlikely zero.
+    if not (slope.any() or (slope.size and kind.reach and not values[block].any())):
         return False
     if not kind.roles:  # nothing is known of its scale, so the value must be far beyond the rest
         return bool(np.median(cliff) > 3 * np.ptp(values[water]))

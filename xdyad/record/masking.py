@@ -6,6 +6,7 @@ Each value is judged alone here; screening.py judges whole frames.
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from functools import partial, reduce
+from itertools import tee
 from math import inf
 from typing import NamedTuple
 
@@ -95,7 +96,9 @@ def cleaned(
     frames = _early_frames([part.values for part in parts], [d for d in dims if d != "time"], sea)
     # Components in different units cannot be judged as one.
     trusted = (trust_units and kind != "temperature") or units[0].scale != units[-1].scale
-    number, first, samples, units = _sound_frame(frames, kind, components, units, trusted)
+    searched, frames = tee(frames)
+    number, first, samples, units = _sound_frame(searched, kind, components, units, trusted)
+    del searched  # or it would hold every frame that is read from here on
     cleaners = [
         _Cleaner.of(kind, part, each, sample)
         for part, each, sample in zip(parts, units, samples, strict=True)
@@ -107,7 +110,7 @@ def cleaned(
     land = None
     if geographic and first is not None:
         step = packing_step(parts[0].source) * units[0].scale
-        later = ((number, standard(frame)) for number, frame in frames)
+        later = ((later, standard(frame)) for later, frame in frames if later > number)
         land = flat_land(standard(first), later, KINDS[kind], step)
     result = {}
     for at, (name, part, cleaner) in enumerate(zip(components, parts, cleaners, strict=True)):
@@ -159,7 +162,7 @@ def _sound_frame(
     stated: list[Conversion],
     trusted: bool,
 ) -> tuple[int, np.ndarray | None, np.ndarray, list[Conversion]]:
-    """Find the first frame that is varied and bears out its units.
+    """Find the first frame that is varied and bears out its units, or else a uniform one.
 
     Returns its number, its values (None if they need not be searched for land), a sample of them
     as (component, cell), and each component's conversion.
@@ -173,7 +176,7 @@ def _sound_frame(
             for name, part in components.items()
         ]
 
-    traits, refusal, samples = KINDS[kind], None, np.empty((len(stated), 0))
+    traits, refusal, uniform = KINDS[kind], None, None
     fill = max(traits.possible[1] / min(each.scale for each in stated), 900)
     fill = max(fill, 100 * traits.plausible) if traits.units == "m" else fill
     for number, frame in frames:
@@ -182,8 +185,9 @@ def _sound_frame(
         for values in common_values(frame, 2):
             varied &= ~holding(frame, values)
         if not varied.any():
-            samples = samples if samples.size else _sample(frame, present)
-            if number >= EARLY[-1] and samples.size:
+            if uniform is None and present.any() and number >= 0:
+                uniform = number, frame, _sample(frame, present)
+            if number >= EARLY[-1] and uniform:
                 break
             continue
         samples = _sample(frame, varied if varied.sum() > present.sum() / 50 else present)
@@ -197,7 +201,8 @@ def _sound_frame(
                 break
     if refusal:
         raise refusal
-    return 0, None, samples, checked(samples) if traits.converted else stated
+    number, first, samples = uniform or (0, None, np.empty((len(stated), 0)))
+    return number, first, samples, checked(samples) if traits.converted else stated
 
 
 def _refuse_impossible(

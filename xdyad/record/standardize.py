@@ -181,7 +181,7 @@ def _cleaned(
         own, flags = ds.variables[name], [raw[flag] for flag in sources[name].flags]
         return Component(raw[name], own, told.get(name) or stated_units(own.attrs), flags)
 
-    found = {}
+    found: dict[str, Cleaned] = {}
     for field, centres in regridder.centres.items():
         # The components of a current are judged together wherever they share their points.
         apart = regridder.staggered(field)
@@ -317,7 +317,8 @@ def _handed_back(ds: xr.Dataset, record: Record) -> xr.Dataset:
         role = item.attrs.get("standard_name", name)
         of_run = name != time and (role in (START, LEAD) or PROVENANCE in item.attrs)
         if of_run and (not item.dims or (item.dims == (time,) and same_times)):
-            result = result.assign_coords({name: renamed(item, {time: "time"})})
+            own = role if name == "time" else name  # cfgrib's name for the start
+            result = result.assign_coords({own: renamed(item, {time: "time"})})
     return with_sources(result.load() if _in_memory(ds, record.names) else result, ds)
 
 
