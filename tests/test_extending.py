@@ -8,7 +8,6 @@ from xdyad.cf.kinds import KINDS
 from xdyad.cf.names import quantity
 from xdyad.models.base import CONDITIONING_KINDS
 from xdyad.plot.style import OCEAN_COLOURS
-from xdyad.verify.metrics import METRICS
 
 
 @pytest.mark.slow
@@ -29,12 +28,3 @@ def test_each_kind_names_things_that_exist(name):
     for role, known in kind.roles.items():
         assert quantity("", {"standard_name": known.default}) == role
         assert quantity(known.copernicus[0], {}) == role
-
-
-def test_each_metric_is_scored_in_every_view_that_it_asks_for(ocean):
-    runs = ocean.dyad.hindcast(ocean.time[30:32], 2, model="persistence")[list(ocean)]
-    scores = runs.expand_dims(realization=2).dyad.verify(ocean)
-    views = {"overall": "_overall", "interval": "_interval"}
-    for name, metric in METRICS.items():
-        for suffix in ("", *(views.get(view, f"_by_{view}") for view in metric.also)):
-            assert name + suffix in scores, "check its needs= and also="

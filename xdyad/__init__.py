@@ -22,6 +22,7 @@ if TYPE_CHECKING:
     from xdyad.sources import open_dataset
     from xdyad.store.archive import open_archive
     from xdyad.store.prepare import prepare
+    from xdyad.verify import compare
 
 __version__ = "0.2.0"
 __all__ = [
@@ -35,6 +36,7 @@ __all__ = [
     "SourceError",
     "StoreError",
     "XdyadError",
+    "compare",
     "load_model",
     "open_archive",
     "open_dataset",
@@ -48,6 +50,7 @@ __all__ = [
 _HOMES = {
     "Model": "models.file",
     "Network": "models.base",
+    "compare": "verify",
     "load_model": "models.file",
     "register_model": "models.registry",
     "open_archive": "store.archive",

@@ -17,10 +17,10 @@ from recipes.benchmarks.case import Case
 from xdyad.cf.names import LEAD, MEMBER, START
 from xdyad.plot import plot
 from xdyad.verify import verify
-from xdyad.verify.metrics import REFERENCES
 
 FIRST_START = 30
 STEPS = 10
+REFERENCES = ("persistence", "climatology", "damped-persistence")
 
 
 def _runs(ds: xr.Dataset, starts: int, members: int | None = None) -> xr.Dataset:

@@ -2,7 +2,7 @@
 
 import numpy as np
 import xarray as xr
-from scipy import ndimage
+from scipy import ndimage, signal
 
 START, LEAD = "forecast_reference_time", "forecast_period"
 QUICK = {"spectra": False, "drift": False, "bootstrap": 0}
@@ -27,6 +27,17 @@ def record(days=70, shape=(20, 30), seed=0):
             "longitude": -20.0 + np.arange(shape[1]),
         },
     )
+
+
+def seasons(years, shape=(6, 8)):
+    """Years of temperature whose anomalies of 1 K keep 0.9 of themselves from day to day."""
+    days = 365 * years
+    noise = np.random.default_rng(0).normal(size=(days, *shape))
+    values = signal.lfilter([np.sqrt(1 - 0.9**2)], [1, -0.9], noise, axis=0)
+    values += 15 + 4 * np.cos(2 * np.pi * np.arange(days) / 365.25)[:, None, None]
+    grid = record(1, shape).drop_vars("time").coords
+    sst = ("time", "latitude", "longitude"), values.astype("f4"), {"units": "degC"}
+    return xr.Dataset({"thetao": sst}, {"time": xr.date_range("2001-01-01", periods=days), **grid})
 
 
 def perfect(truth, starts=range(20, 60, 3), steps=5):

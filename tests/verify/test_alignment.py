@@ -7,7 +7,7 @@ from numpy.testing import assert_allclose
 
 from tests.verify.cases import LEAD, QUICK, START, noisy, one_run, own, perfect, record
 from xdyad import InputError, LateDataError
-from xdyad.verify.files import open_forecast
+from xdyad.verify.runs import open_forecast
 
 HOUR = np.timedelta64(1, "h")
 REVERSED = slice(None, None, -1)
@@ -126,6 +126,69 @@ def test_a_deep_forecast_meets_the_truth_of_its_depth(sst):
     layers = EITHER["depth"](sst)
     runs = layers.dyad.hindcast(sst.time[30:33], 3, model="persistence", depth=50)
     assert (own(runs.dyad.verify(layers, **QUICK)).persistence_skill == 0).all()
+
+
+def layered(sst, metres=(0.5, 5, 50, 200)):
+    """Each level has anomalies of its own size, and the deepest its own coast."""
+    levels = [15 + (sst.thetao - 15) / (n + 1) for n in range(len(metres))]
+    levels[-1] = levels[-1].where(sst.longitude < 0)
+    thetao = xr.concat(levels, xr.DataArray(list(metres), dims="depth")).assign_attrs(units="degC")
+    return xr.Dataset({"thetao": thetao, "zos": (sst.thetao / 20).assign_attrs(units="m")})
+
+
+def test_each_level_is_scored_against_its_own_truth(sst):
+    truth = layered(sst)
+    runs = noisy(truth)
+    scores = runs.dyad.verify(truth.isel(depth=REVERSED), **QUICK)
+    assert scores.depth.values.tolist() == [0.5, 5, 50, 200]
+    for metres in (0.5, 200):
+        alone = runs.dyad.verify(truth, depth=metres, **QUICK)
+        assert_allclose(own(scores).rmse.sel(depth=metres), own(alone).rmse)
+    assert_allclose(own(scores, "zos").rmse[0], own(alone, "zos").rmse)
+    titles = [line.split(":")[0] for line in scores.attrs["verdict"].splitlines()]
+    assert titles == [*(f"thetao at {metres} m" for metres in (0.5, 5, 50, 200)), "zos"]
+    assert runs.dyad.verify(truth, depth=[50], **QUICK).depth.values.tolist() == [50]
+
+
+def test_a_level_is_never_scored_against_another(sst):
+    runs = noisy(layered(sst))
+    scores = runs.dyad.verify(layered(sst, (1, 47)), **QUICK)
+    assert scores.depth.values.tolist() == [0.5, 50]
+    assert scores.attrs["not_scored"] == "thetao at 5 m, thetao at 200 m"
+    assert "depth" not in runs.dyad.verify(sst, **QUICK).dims
+    for depth in (200, [0, 200]):
+        with pytest.raises(InputError, match="same depth"):
+            runs[["thetao"]].dyad.verify(layered(sst, (1, 100)), depth=depth, **QUICK)
+
+
+@pytest.mark.parametrize(
+    "ours, theirs",
+    [
+        ({"sla": "sea_surface_height_above_sea_level"}, {"zos": "sea_surface_height_above_geoid"}),
+        ({"adt": None}, {"sla": None}),
+        ({"ugosa": None, "vgosa": None}, {"uo": None, "vo": None}),
+        ({"thetao": None}, {"anom": "sea_surface_temperature_anomaly"}),
+    ],
+)
+def test_an_anomaly_is_not_the_whole_value(sst, ours, theirs):
+    def made(names):
+        values = (sst.thetao / 20).drop_attrs()
+        return xr.Dataset(
+            {
+                name: values.assign_attrs({"standard_name": s} if s else {})
+                for name, s in names.items()
+            }
+        )
+
+    with pytest.raises(InputError, match=r"anomaly.*Convert one"):
+        perfect(made(ours)).dyad.verify(made(theirs), **QUICK)
+
+
+def test_a_providers_forecast_days_are_not_truth(sst, runs):
+    marked = sst.assign_coords(time=sst.time.assign_attrs(xdyad_last_analysis="2021-03-05"))
+    scores = runs.dyad.verify(marked, **QUICK)
+    xr.testing.assert_equal(scores, runs.dyad.verify(sst.sel(time=slice("2021-03-05")), **QUICK))
+    assert scores.starts.max() == 8
 
 
 def test_tasks_on_a_plain_grid_with_numbered_steps():

@@ -4,10 +4,11 @@ import numpy as np
 import pytest
 from scipy.signal import lfilter
 
-from xdyad.verify.metrics import METRICS
-from xdyad.verify.statistics import intervals
+from xdyad.verify.bootstrap import intervals
+from xdyad.verify.metrics import METRICS, Systems
 
 TRIALS, CELLS = 600, 4
+SYSTEMS = Systems(("forecast", "a", "b", "c"), slice(1), slice(1, 4))
 FILTERS = {
     "independent": ([1], [1]),
     "red": ([np.sqrt(1 - 0.9**2)], [1, -0.9]),
@@ -25,7 +26,7 @@ def coverage(kind, starts):
         errors = np.stack([0.6 * baseline + 0.5 * own, baseline, 3 * baseline, 2 * baseline])
         squares = np.square(errors).mean(-1)
         sums = {"squared_error": squares, "missing": 0 * squares, "area": np.ones_like(squares[:1])}
-        found = intervals(sums, {name: METRICS[name] for name in truths}, 200, seed)
+        found = intervals(sums, SYSTEMS, {name: METRICS[name] for name in truths}, 200, seed)
         bounds = [found[name, ""][0].T for name in truths]
         pairs = zip(bounds, truths.values(), strict=True)
         hits.append([(low < true) & (true < high) for (low, high), true in pairs])

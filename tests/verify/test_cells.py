@@ -12,10 +12,33 @@ from xdyad.verify.statistics import Cells
 
 @given(arrays("f4", st.integers(2, 9), elements=st.floats(-50, 50, width=32)))
 def test_fair_crps_is_its_definition(members):
-    target = Target(np.ones(1, "f4"), np.zeros(1, "f4"), np.zeros(1, bool))
+    target = Target(np.ones(1, "f4"), np.zeros(1, bool))
     between = np.abs(members[:, None] - members).sum() / (2 * len(members) * (len(members) - 1))
     expected = np.abs(members - 1).mean() - between
     assert Pairs(members[:, None], target).fair_crps() == pytest.approx(expected, abs=1e-4)
+
+
+@pytest.mark.parametrize("size", range(2, 17))
+@pytest.mark.parametrize("kind", ["independent", "centred", "half of the centred"])
+def test_a_calibrated_gaussian_ensemble_scores_as_its_distribution(kind, size):
+    """N(0, 1) has a mean CRPS of 1 / sqrt(pi), whatever the members' number and dependence."""
+    rng, cells = np.random.default_rng(size), 60_000
+    whole = {"independent": 0, "centred": size}.get(kind, 2 * size)
+    members = rng.standard_normal((whole or size, cells), "f4")
+    if whole:
+        members = (members - members.mean(0)) * (whole / (whole - 1)) ** 0.5
+    target = Target(rng.standard_normal(cells, "f4"), np.zeros(cells, bool))
+    pairs = Pairs(members[:size], target, whole)
+    assert pairs.fair_crps().mean() == pytest.approx(1 / np.sqrt(np.pi), rel=0.015)
+    assert pairs.variance.mean() == pytest.approx(1, rel=0.02)
+    assert pairs.expected_squared_error.mean() == pytest.approx((pairs.error**2).mean(), rel=0.03)
+    assert np.bincount(pairs.rank()) * (size + 1) / cells == pytest.approx(1, abs=0.06)
+
+
+def test_ties_share_the_ranks():
+    frozen = np.full((3, 4000), -1.8, "f4")
+    ranks = Pairs(frozen, Target(frozen[0], np.zeros(4000, bool))).rank()
+    assert np.bincount(ranks) == pytest.approx(1000, abs=3)
 
 
 def test_sums_keep_their_digits_over_millions_of_cells():

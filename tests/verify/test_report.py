@@ -1,18 +1,20 @@
 """The report, the CSV and the command."""
 
+import json
 import re
 from html.parser import HTMLParser
 
 import pandas as pd
 import pytest
+import xarray as xr
 from numpy.testing import assert_allclose
 from typer.testing import CliRunner
 
-from tests.verify.cases import QUICK, START, noisy, own
+from tests.verify.cases import LEAD, QUICK, START, noisy, own
 from xdyad import InputError
 from xdyad.cli import app
-from xdyad.verify.files import open_forecast
 from xdyad.verify.report import write_report
+from xdyad.verify.runs import open_forecast
 from xdyad.verify.spreadsheet import write_csv
 
 
@@ -31,7 +33,7 @@ class Page(HTMLParser):
 
 
 def command(*arguments):
-    return CliRunner().invoke(app, ["verify", *map(str, arguments)], catch_exceptions=False).output
+    return CliRunner().invoke(app, ["verify", *map(str, arguments)], catch_exceptions=False).stdout
 
 
 def test_the_command_reports_on_an_archive(truth, tmp_path):
@@ -41,7 +43,11 @@ def test_the_command_reports_on_an_archive(truth, tmp_path):
     truth.to_netcdf(tmp_path / "truth.nc")
     said = command(tmp_path / "runs.zarr", tmp_path / "truth.nc", "-o", tmp_path / "out.html")
     expected = runs.dyad.verify(truth)
-    assert said.startswith(expected.attrs["verdict"])
+    summary = json.loads(said)
+    assert summary["verdict"] == expected.attrs["verdict"] and summary["starts"] == 10
+    assert summary["scores"][0]["rmse"] == pytest.approx(
+        own(expected, "currents").rmse_overall.item(), 1e-4
+    )
 
     page = Page(tmp_path / "out.html")
     assert expected.attrs["verdict"] in page.text and "Drift separation (km)" in page.text
@@ -87,6 +93,38 @@ def test_a_report_never_replaces_data(sst, tmp_path):
     with pytest.raises(InputError, match="must end in"):
         command(path, path, "-o", path)
     assert path.read_bytes() == before
+
+
+def test_the_command_compares_forecasts_at_buoys_and_spares_their_file(sst, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    noisy(sst, members=3).to_netcdf("ours.nc")
+    noisy(sst, size=0.5).to_netcdf("other.nc")
+    sst.to_netcdf("sea.nc")
+    at = sst.thetao[:, 9, 9].to_dataframe().assign(station="=cmd<b>")
+    at.to_csv("buoys.csv")
+    arguments = "ours.nc", "rival=other.nc", "buoys.csv", "--record", "sea.nc", "--above", 15
+    with pytest.raises(InputError, match="the input"):
+        command(*arguments, "-o", "buoys.html")
+    assert "ours is better than rival" in json.loads(command(*arguments))["verdict"]
+    page = Page(tmp_path / "report.html")
+    assert all(text in page.text for text in ("=cmd<b>", "ours against rival", "thetao above 15"))
+    assert sum(link.startswith("data:") for link in page.links) == 4
+    table = pd.read_csv("report.csv")
+    assert set(table.station) == {"all", "'=cmd<b>"} and "analysis" in set(table.system)
+    assert {"reliability", "rank_histogram", "pairwise_skill", "onset_brier"} <= set(table.metric)
+    with pytest.raises(InputError, match="the input"):
+        write_csv(noisy(sst).dyad.verify("buoys.csv", record=sst, **QUICK), "buoys.csv")
+
+
+def test_only_skill_over_all_leads_is_green(sst, runs, tmp_path):
+    late = runs.thetao + xr.Variable(LEAD, [0, 0, 0, 0, 9])
+    both = xr.concat([runs.thetao, late], xr.DataArray([0.0, 50], dims="depth"))
+    truth = sst.expand_dims(depth=[0.0, 50])
+    scores = both.assign_attrs(units="degC").dyad.verify(truth, spectra=False, bootstrap=100)
+    assert all(verdict.startswith("beats") for verdict in scores.verdict.values.flat)
+    write_report(scores.drop_vars("rmse_map"), tmp_path / "report.html")
+    page = (tmp_path / "report.html").read_text("utf-8")
+    assert re.findall(r'class="verdict (\w*)"', page) == ["good", "bad"]
 
 
 def test_names_and_attributes_stay_text(sst, tmp_path):

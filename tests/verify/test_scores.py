@@ -6,8 +6,10 @@ import xarray as xr
 from numpy.testing import assert_allclose
 from scipy import ndimage
 
-from tests.verify.cases import LEAD, QUICK, START, noisy, own, perfect, record
+import xdyad
+from tests.verify.cases import LEAD, QUICK, START, noisy, own, perfect, record, seasons
 from xdyad import InputError
+from xdyad.diagnostics.baselines import BASELINES
 from xdyad.verify.metrics import METRICS, STATISTICS, Metric
 
 
@@ -61,10 +63,15 @@ def test_skill_is_against_the_best_baseline_of_each_lead(sst):
     assert_allclose(scores.skill.sel(system="forecast"), expected)
 
 
-def test_anomaly_correlation_is_about_the_climatology_of_each_start(sst, runs):
+def test_anomaly_correlation_is_about_the_seasonal_normal_of_each_start(runs):
+    sst = seasons(3)
+    assert runs.dyad.verify(record()[["thetao"]], **QUICK).anomaly_correlation.isnull().all()
+    late = range(900, 1000, 7)
+    runs, every = noisy(sst, starts=late), noisy(sst, starts=[100, 200, *late])
+    every.thetao[:, 2:] = runs.thetao
     normal = sst.dyad.hindcast(runs[START], 5, model="climatology").thetao
-    scores = runs.dyad.verify(sst, **QUICK)
-    made, actual = runs.thetao - normal, perfect(sst).thetao - normal
+    scores = every.dyad.verify(sst, **QUICK)  # its first starts know only a flat mean
+    made, actual = runs.thetao - normal, perfect(sst, late).thetao - normal
 
     def total(values):
         return (values * np.cos(np.radians(sst.latitude))).sum([START, "latitude", "longitude"])
@@ -85,6 +92,32 @@ def test_a_reliable_ensemble_of_any_size_has_the_same_fair_scores(sst, size):
     assert_allclose(own(scores).crps, 1 / np.sqrt(np.pi), rtol=0.04)
     persistence = scores.sel(field="thetao", system="persistence")
     assert_allclose(own(scores).relative_crps, own(scores).crps / persistence.mae)
+
+
+@pytest.mark.parametrize("kept", [2, 4])
+def test_centred_members_are_known_by_their_attributes(sst, kept):
+    rng, actual = np.random.default_rng(0), perfect(sst)
+    centre = actual.thetao + rng.normal(size=actual.thetao.shape)
+    draws = xr.Variable(("realization", *centre.dims), rng.normal(size=(4, *centre.shape)))
+    members = (centre + (draws - draws.mean("realization")) * (4 / 3) ** 0.5).assign_attrs(
+        units="degC"
+    )
+    labels = "realization", range(4), {"xdyad_centred": 1, "xdyad_members": 4}
+    members = members.assign_coords(realization=labels).isel(realization=slice(kept))
+    scores = own(members.dyad.verify(sst, **QUICK))
+    assert scores.spread_over_error_overall == pytest.approx(1, abs=0.02)
+    assert scores.crps.mean() == pytest.approx(1 / np.sqrt(np.pi), rel=0.02)
+    assert_allclose(scores.rank_histogram_overall, 1 / (kept + 1), rtol=0.05)
+
+
+def test_a_new_baseline_takes_one_row(sst, runs, monkeypatch):
+    def oracle(last, running, start, steps, cells, frames):
+        return running.record.read(running.field, start + 1, start + 1 + steps) + 0.01
+
+    monkeypatch.setitem(BASELINES, "oracle", oracle)
+    scores = runs.dyad.verify(sst, **QUICK)
+    assert_allclose(scores.rmse.sel(system="oracle"), 0.01, rtol=1e-3)
+    assert "loses to oracle to day 5" in scores.attrs["verdict"]
 
 
 def test_blur_wins_on_rmse_and_fails_on_the_spectrum(sst):
@@ -194,6 +227,15 @@ def test_a_field_that_never_changes_ties(sst):
     frozen = sst.copy(data={"thetao": np.broadcast_to(sst.thetao[0] * 0 - 1.8, sst.thetao.shape)})
     scores = own(perfect(frozen).dyad.verify(frozen, bootstrap=100))
     assert (scores.skill == 0).all() and scores.verdict.item().startswith("does not beat")
+
+
+def test_each_metric_is_scored_in_every_view_that_it_asks_for(truth):
+    runs = noisy(truth, members=2, starts=[30, 31], steps=2)
+    scores = xdyad.compare({"a": runs, "b": runs}, truth, above=15)
+    views = {"overall": "_overall", "interval": "_interval"}
+    for name, metric in METRICS.items():
+        for suffix in ("", *(views.get(view, f"_by_{view}") for view in metric.also)):
+            assert name + suffix in scores, "check its needs= and also="
 
 
 def test_a_new_metric_takes_one_row(sst, monkeypatch):

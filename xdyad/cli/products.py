@@ -266,7 +266,7 @@ def _runs(source: list[str], reading: Reading) -> xr.Dataset | None:
     from xdyad.cf.leads import is_forecast
     from xdyad.diagnostics.areas import box_of
     from xdyad.sources import files, subset
-    from xdyad.verify.files import open_forecast
+    from xdyad.verify.runs import open_forecast
 
     try:
         if source[1:] or not is_forecast(files.open_file(files.find(source)[0])):

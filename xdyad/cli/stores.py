@@ -71,7 +71,7 @@ def export(
 ) -> None:
     """Write runs for a drift model, climpred, WeatherBench-X or OceanBench, or as CF NetCDF."""
     from xdyad.store.export import export as write
-    from xdyad.verify.files import open_forecast
+    from xdyad.verify.runs import open_forecast
 
     refuse_overwrite(output, source)
     chosen = options.Reading(variables=variables, names=names).hints

@@ -1,15 +1,21 @@
 """`xdyad verify`."""
 
+from contextlib import suppress
 from pathlib import Path
-from typing import Annotated
+from typing import Annotated, Any
 
+import numpy as np
 import typer
+import xarray as xr
 
+from xdyad._files import refuse_overwrite
 from xdyad.cli import options
-from xdyad.errors import InputError
+from xdyad.cli.options import option, with_groups
+from xdyad.cli.summary import stamp, summarised
+from xdyad.errors import InputError, XdyadError, redact
 
 
-@options.with_groups
+@with_groups
 def verify(
     *,
     forecast: Annotated[
@@ -20,7 +26,11 @@ def verify(
     ],
     truth: Annotated[
         list[str],
-        typer.Argument(metavar="TRUTH...", help="The record: files, a store or a catalog name."),
+        typer.Argument(
+            metavar="[FORECAST...] TRUTH...",
+            help="Further forecasts to compare, which may be named as NAME=PATH. Then the record "
+            "(files, a store or a catalog name) or, with --record, a file of observations.",
+        ),
     ],
     output: Annotated[
         Path,
@@ -31,12 +41,17 @@ def verify(
     csv: Annotated[
         Path | None, typer.Option(dir_okay=False, help="Another place for the CSV.")
     ] = None,
-    climatology: Annotated[
-        str | None, typer.Option(metavar="FILE", help="One fitted before the first start.")
+    record: Annotated[
+        str | None, option("SOURCE", "With observations, the record behind the baselines.")
     ] = None,
-    init: Annotated[
-        str | None, typer.Option(metavar="DATE", help="The start of a forecast that states none.")
+    above: Annotated[float | None, option("VALUE", "Also score the event: above this.")] = None,
+    below: Annotated[float | None, option("VALUE", "Also score the event: below this.")] = None,
+    event: Annotated[str | None, option("NAME", "Also score heatwave or cold-spell.")] = None,
+    baseline: Annotated[
+        str | None, option("FIRST..LAST", "The years behind that event's thresholds.")
     ] = None,
+    climatology: Annotated[str | None, option("FILE", "One fitted before the first start.")] = None,
+    init: Annotated[str | None, option("DATE", "The start of a forecast that states none.")] = None,
     own_coast: Annotated[
         bool, typer.Option("--own-coast", help="Score only the sea of the forecast's first frame.")
     ] = False,
@@ -45,28 +60,107 @@ def verify(
     bootstrap: Annotated[int, typer.Option(help="Resamples for the intervals; 0 for none.")] = 1000,
     reading: options.Reading,
 ) -> None:
-    """Score forecasts beside the baselines, write a report and a CSV, and print the verdict."""
+    """Score forecasts beside the baselines, write a report and a CSV, and print a line of JSON."""
+    from xdyad.cf.names import START
     from xdyad.sources import open_dataset
-    from xdyad.verify import verify as score
-    from xdyad.verify.files import open_forecast
+    from xdyad.verify import api
     from xdyad.verify.report import write_report
     from xdyad.verify.spreadsheet import write_csv
 
-    page, table = output, csv or output.with_suffix(".csv")
-    # The suffixes keep a slip of the arguments from replacing data with a report.
-    if page.suffix.lower() not in (".html", ".htm") or table.suffix.lower() != ".csv":
-        raise InputError(f"The report must end in .html and the CSV in .csv, not {page}, {table}.")
-    scores = score(
-        open_forecast(forecast),
-        reading.open(truth),
-        climatology=open_dataset(climatology) if climatology else None,
-        mask="forecast" if own_coast else None,
-        spectra=spectra,
-        drift=drift,
-        bootstrap=bootstrap,
-        init=init,
-        **reading.hints,
-    )
-    write_csv(scores, table)
-    write_report(scores, page)
-    typer.echo(f"{scores.attrs['verdict']}\nWrote {page} and {table}")
+    with summarised() as summary:
+        page, table = output, csv or output.with_suffix(".csv")
+        # The suffixes keep a slip of the arguments from replacing data with a report.
+        if page.suffix.lower() not in (".html", ".htm") or table.suffix.lower() != ".csv":
+            raise InputError(
+                f"The report must end in .html and the CSV in .csv, not {page}, {table}."
+            )
+        forecasts, truth = _forecasts(forecast, truth)
+        observed, gridded = _truth(truth, record, reading)
+        given: dict[str, Any] = {
+            "record": gridded,
+            "above": above,
+            "below": below,
+            "event": event,
+            "baseline": options.period(baseline) if baseline else None,
+            "climatology": open_dataset(climatology) if climatology else None,
+            "mask": "forecast" if own_coast else None,
+            "spectra": spectra,
+            "drift": drift,
+            "bootstrap": bootstrap,
+            "init": init,
+            **reading.hints,
+        }
+        for target in (page, table):
+            refuse_overwrite(target, *forecasts.values(), observed, gridded, given["climatology"])
+        if len(forecasts) > 1:
+            scores = api.compare(forecasts, observed, **given)
+        else:
+            scores = api.verify(next(iter(forecasts.values())), observed, **given)
+        write_csv(scores, table)
+        write_report(scores, page)
+        starts = scores[START].values
+        summary |= {"starts": len(starts), "first": stamp(starts[0]), "last": stamp(starts[-1])}
+        summary |= {"verdict": scores.attrs["verdict"], "scores": _headlines(scores)}
+        summary |= {"report": str(page), "csv": str(table)}
+        typer.echo(f"{scores.attrs['verdict']}\nWrote {page} and {table}", err=True)
+
+
+def _forecasts(first: str, rest: list[str]) -> tuple[dict[str, xr.Dataset], list[str]]:
+    """The leading arguments that are forecasts, by name, and the others."""
+    from xdyad.cf.leads import is_forecast, many_starts, periods
+    from xdyad.verify.points import is_table
+    from xdyad.verify.runs import open_forecast
+
+    def named(argument: str) -> tuple[str, str]:
+        name, _, path = argument.partition("=")
+        if path and "/" not in name and not Path(argument).exists():
+            return name, path
+        return "", argument
+
+    found = [(*named(first), open_forecast(named(first)[1]))]
+    for name, path in map(named, rest[:-1]):
+        if is_table(path):
+            break
+        try:
+            ds = open_forecast(path)
+            # A day's analysis may state the run that made it, but looks no day ahead.
+            if not name and not (is_forecast(ds) and periods(many_starts(ds)).max() >= 1):
+                break
+        except XdyadError:
+            if name:
+                raise
+            break
+        found.append((name, path, ds))
+    stems = [name or Path(redact(path)).stem for name, path, _ in found]
+    names = stems if len(set(stems)) == len(stems) else [n or redact(p) for n, p, _ in found]
+    if len(set(names)) < len(names):
+        raise InputError(f"Two forecasts have one name, among {names}. Name each, as NAME=PATH.")
+    return dict(zip(names, (ds for *_, ds in found), strict=True)), rest[len(found) - 1 :]
+
+
+def _truth(sources: list[str], record: str | None, reading: options.Reading) -> tuple[Any, Any]:
+    """The truth, and with observations the record."""
+    from xdyad.verify.points import is_table
+
+    if record is None:
+        return sources[0] if is_table(sources[0]) else reading.open(sources), None
+    if len(sources) > 1:
+        raise InputError(f"Give the observations as one file or one quoted glob, not {sources}.")
+    return sources[0], reading.open(record)
+
+
+def _headlines(scores: xr.Dataset) -> list[dict[str, Any]]:
+    """Each forecast's scores over all leads; null where there is no finite one."""
+    from xdyad.verify.scorecard import sections
+
+    rows = []
+    for title, label, level in sections(scores):
+        for system in level["system"].values[: int(np.argmax(level["baseline"].values))]:
+            own = level.sel(field=label, system=system)
+            row: dict[str, Any] = {"field": title, "system": str(system)}
+            for name in ("rmse", "skill", "brier_skill"):
+                with suppress(KeyError):
+                    value = own[f"{name}_overall"].item()
+                    row[name] = float(f"{value:.6g}") if np.isfinite(value) else None
+            rows.append(row)
+    return rows

@@ -1,5 +1,5 @@
-"""Judge a forecast against the truth, beside the baselines."""
+"""Judge forecasts against a record or observations, beside the baselines."""
 
-from xdyad.verify.scoring import verify
+from xdyad.verify.api import compare, verify
 
-__all__ = ["verify"]
+__all__ = ["compare", "verify"]

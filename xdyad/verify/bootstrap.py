@@ -4,13 +4,62 @@ Forecasts from neighbouring starts share their weather, so starts are drawn in b
 draws serves every system, which makes the intervals of their differences paired.
 """
 
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 
 import numpy as np
 from scipy.special import ndtri, stdtrit
 
+from xdyad._arguments import listed
+from xdyad.verify.metrics import Metric, Systems, evaluate
+from xdyad.verify.statistics import Arrays, means_of
+
 LEVEL = 0.95
 FEWEST_STARTS = 10
+
+
+def intervals(
+    sums: Arrays, systems: Systems, metrics: Mapping[str, Metric], resamples: int, seed: int
+) -> dict[tuple[str, str], np.ndarray]:
+    """Bounds from sums over (system, start, lead), with the starts in date order.
+
+    Returns:
+        For (name, "") an array (system, lead, ..., bound), and for (name, "_overall") one without
+        the lead. They are NaN if there are too few starts.
+    """
+    metrics = {name: metric for name, metric in metrics.items() if "interval" in metric.also}
+    needed = {"area", "missing"}.union(*(listed(metric.needs) for metric in metrics.values()))
+    scored = sums["area"][0].any(axis=1)
+    starts = int(scored.sum())
+
+    def values(regroup: Callable[[np.ndarray], np.ndarray]) -> dict[tuple[str, str], np.ndarray]:
+        """Each metric of each group of starts, with the groups first."""
+        grouped = {name: regroup(sums[name][:, scored]) for name in needed & sums.keys()}
+        means = {
+            "": means_of(grouped, systems),
+            "_overall": means_of(grouped, systems, lambda item: item.sum(axis=-1)),
+        }
+        return {
+            (name, view): evaluate(metric, means[view]).swapaxes(0, 1)
+            for name, metric in metrics.items()
+            for view in means
+            if not view or "overall" in metric.also
+        }
+
+    estimates = values(lambda item: item.sum(axis=1, keepdims=True))
+    if starts < FEWEST_STARTS:
+        return {key: np.full((*item.shape[1:], 2), np.nan) for key, item in estimates.items()}
+    with np.errstate(invalid="ignore"):
+        without_each = values(lambda item: item.sum(axis=1, keepdims=True) - item)
+        memories = {key: memory(item) for key, item in without_each.items()}
+        # The verdict rests on the forecasts' skill, so that sets the length of the blocks.
+        longest = float(memories["skill", ""][systems.forecasts].max())
+        draws = Resampling.draw(starts, longest, resamples, seed)
+        drawn = values(lambda item: draws.counts @ item)
+    return {
+        key: draws.interval(item[0], drawn[key], memories[key], metrics[key[0]].perfect)
+        for key, item in estimates.items()
+    }
 
 
 def memory(influence: np.ndarray) -> np.ndarray:

@@ -1,19 +1,24 @@
-"""From one field's sums to its metrics: by lead, overall, by season, coast, tile and cell."""
+"""From sums to the result: each metric by lead, overall, and by season, coast, tile and place."""
 
-from collections.abc import Iterator
-from typing import NamedTuple
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from typing import Any, NamedTuple
 
 import numpy as np
 import xarray as xr
 
 from xdyad._arguments import listed
+from xdyad.cf.leads import periods
 from xdyad.cf.names import LEAD
-from xdyad.diagnostics.tiles import TILE, tile_totals
-from xdyad.record.record import Record
-from xdyad.verify.bootstrap import LEVEL
-from xdyad.verify.metrics import METRICS, Means, evaluate
+from xdyad.cf.time import as_durations
+from xdyad.diagnostics.spectra import wavenumber_coord
+from xdyad.diagnostics.tiles import TILE, tile_coords, tile_corners, tile_totals
+from xdyad.verify.align import Alignment
+from xdyad.verify.bootstrap import LEVEL, intervals
+from xdyad.verify.metrics import ANALYSIS, METRICS, PROBABILITY_BINS, Means, evaluate
 from xdyad.verify.scorer import Scorer
-from xdyad.verify.statistics import Arrays, Sums, intervals, means_of
+from xdyad.verify.statistics import COASTS, Arrays, Sums, means_of
+from xdyad.verify.verdict import judged
 
 Scorecard = dict[str, xr.Variable]
 
@@ -24,11 +29,40 @@ VIEWS = {
     "_by_season": ", by the season of the start",
     "_by_coast": ", near the coast and in open water",
     "_by_tile": ", by tile, over all leads",
+    "_by_station": ", by station, over all leads",
     "_map": ", by cell, over all leads",
     "_interval": f", {LEVEL:.0%} interval",
     "_overall_interval": f", over all leads, {LEVEL:.0%} interval",
 }
 """The suffix of each view of a metric, and what it adds to the title."""
+_OTHER_ATTRS = {
+    "missing": {"long_name": "Share of the scored sea that has no forecast", "units": "1"},
+    "starts": {"long_name": "Starts that are scored"},
+    "pairs_by_station": {"long_name": "Forecasts that are scored at each station"},
+    "true_spectrum": {"long_name": "Spectrum of the truth"},
+    "no_spectrum": {"long_name": "Why it is NaN"},
+    "event": {"long_name": "The event that is scored"},
+    "best_baseline": {"long_name": "The baseline that skill is measured against"},
+    "skilful": {"long_name": "The skill over all leads is above 0 beyond chance, in a fair test"},
+    "verdict": {"long_name": "The scores in a sentence"},
+    "baseline_verdict": {"long_name": "Each forecast against the baselines, in a sentence"},
+}
+
+
+@dataclass(frozen=True, eq=False)
+class Scored:
+    """The sums of one field, at one level, over the starts of one model."""
+
+    model: str
+    metres: float | None
+    alignment: Alignment
+    scorer: Scorer
+    sums: Sums
+
+    @property
+    def starts(self) -> np.ndarray:
+        """The positions of those that have truth."""
+        return self.sums.starts[self.sums.by_start["area"][0].any(axis=(1, 2, 3))]
 
 
 class _View(NamedTuple):
@@ -38,94 +72,214 @@ class _View(NamedTuple):
     means: Means
 
 
-def scorecards(
-    scorer: Scorer, sums: Sums, corners: np.ndarray, resamples: int, seed: int
+def assemble(parts: Sequence[Scored], by_level: bool, resamples: int, seed: int) -> xr.Dataset:
+    """The scores over `field`, and over `model` and `depth` where there are several."""
+    first = parts[0]
+    record, systems = first.alignment.record, first.scorer.systems
+    gridded = ANALYSIS not in systems.names
+    water = np.logical_or.reduce([part.scorer.water for part in parts])
+    corners = tile_corners(water, periodic=record.grid.periodic) if gridded else None
+    depths = sorted({part.metres for part in parts if part.metres is not None})
+    leads = _leads(first.alignment)
+    cards, about = {}, {}
+    for part in parts:
+        # A field without levels stands beside the top one.
+        level = depths.index(part.metres) if part.metres is not None and by_level else 0
+        for label, card in _scorecards(part, corners, resamples, seed):
+            said = judged(card, systems, leads["lead"], part.alignment, part.starts)
+            cards[label, part.model, level] = card | said
+            about[label] = part.scorer.pairing.units.units or "1", part.scorer.pairing.label
+    models = list(dict.fromkeys(part.model for part in parts))
+    scores = xr.Dataset(_stacked(cards, list(about), models, len(depths) if by_level else 1))
+
+    units, wholes = np.array(list(about.values()), object).T
+    kinds = np.arange(len(systems.names))
+    middles = (np.arange(PROBABILITY_BINS) + 0.5) / PROBABILITY_BINS
+    coords: dict[str, Any] = {
+        "field": np.array(list(about), object),
+        "units": ("field", units),
+        "part_of": ("field", wholes),
+        "model": np.array(models, object),
+        "system": list(systems.names),
+        "baseline": ("system", np.isin(kinds, kinds[systems.baselines])),
+        "rival": list(systems.names[systems.forecasts]),
+        **leads,
+        "season": list(SEASONS),
+        "coast": list(COASTS),
+        "bound": ["low", "high"],
+        "rank": np.arange(scores.sizes.get("rank", 0)),
+        "probability": ("probability", middles, {"long_name": "middle of the bin", "units": "1"}),
+        "wavenumber": wavenumber_coord(record.grid),
+    }
+    if corners is not None:
+        coords |= {dim: record.data[dim].variable for dim in record.data.indexes if dim != "time"}
+        for name, item in tile_coords(record, corners).items():
+            coords[name if name == "tile" else f"tile_{name}"] = item
+    unused = {"rival", "season", "bound", "rank", "probability", "wavenumber"} - set(scores.dims)
+    scores = scores.assign_coords({name: coords[name] for name in coords if name not in unused})
+    if "season" in scores.dims:
+        seen = np.logical_or.reduce([_seasons(part).any(axis=1) for part in parts])
+        scores = scores.isel(season=seen)
+    attrs = {"standard_name": "depth", "units": "m", "positive": "down"}
+    if by_level:
+        scores = scores.assign_coords(depth=("depth", depths, attrs))
+    else:
+        scores = scores.isel(depth=0)
+        scores = scores.assign_coords(depth=((), depths[0], attrs)) if depths else scores
+    return scores if len(models) > 1 else scores.isel(model=0, drop=True)
+
+
+def section_title(label: str, metres: float | None = None, model: str = "") -> str:
+    """Such as "thetao at 50 m, by persistence"."""
+    level = "" if metres is None else f" at {metres:.4g} m"
+    return label + level + f", by {model}" * bool(model)
+
+
+def sections(scores: xr.Dataset) -> Iterator[tuple[str, str, xr.Dataset]]:
+    """The title and label of each whole field at each level and by each model, and their scores."""
+    outer = [dim for dim in ("model", "depth") if dim in scores.dims]
+    for label in dict.fromkeys(scores["part_of"].values):
+        field = scores[["verdict"]].sel(field=label)
+        for index in np.argwhere(np.atleast_1d(field["verdict"].values != "")).tolist():
+            own = scores.isel(dict(zip(outer, index, strict=False)))
+            metres = own["depth"].item() if "depth" in outer and field["has_depth"] else None
+            model = own["model"].item() if "model" in outer else ""
+            yield section_title(label, metres, model), label, own
+
+
+def _scorecards(
+    part: Scored, corners: np.ndarray | None, resamples: int, seed: int
 ) -> Iterator[tuple[str, Scorecard]]:
     """The scores of a field under its label, and then those of each component of a pair."""
-    names, order = scorer.pairing.forecast.names, np.argsort(sums.starts)
-    seasons = seasons_of(scorer.record, sums.starts[order])
-    parts = {scorer.pairing.label: ("pair" if len(names) > 1 else "variable", slice(None))}
+    scorer, sums, order = part.scorer, part.sums, np.argsort(part.sums.starts)
+    names, systems = scorer.pairing.forecasts[0].field.names, scorer.systems
+    labels = {scorer.pairing.label: ("pair" if len(names) > 1 else "variable", slice(None))}
     if len(names) > 1:
-        parts |= {name: ("variable", slice(index, index + 1)) for index, name in enumerate(names)}
-    for label, (kind, components) in parts.items():
-        by_coast, spectra, by_cell = (
+        labels |= {name: ("variable", slice(index, index + 1)) for index, name in enumerate(names)}
+    for label, (kind, components) in labels.items():
+        by_coast, by_lead, by_place = (
             {name: _pooled(values, components) for name, values in group.items()}
-            for group in (sums.by_start, sums.spectra, sums.by_cell)
+            for group in (sums.by_start, sums.by_lead, sums.by_place)
         )
-        by_start = {name: values[:, order].sum(axis=-1) for name, values in by_coast.items()}
-        views = _views(by_start, by_coast, seasons) | _places(scorer, by_cell, corners)
-        by_lead = views[""].means
-        vars(by_lead).update(_mean_spectra(scorer, spectra))
+        by_start = {name: values.sum(axis=-1) for name, values in by_coast.items()}
+        views = _views(part, by_start, by_coast, by_lead) | _places(scorer, by_place, corners)
+        means = views[""].means
         metrics = {
             name: metric
             for name, metric in METRICS.items()
-            if kind in metric.of and set(listed(metric.needs)) <= vars(by_lead).keys()
+            if kind in metric.of and set(listed(metric.needs)) <= vars(means).keys()
         }
         card = {}
         for name, metric in metrics.items():
             for suffix, view in views.items():
-                if view.asked_by in (None, *metric.also):
-                    values = evaluate(metric, view.means)
-                    dims = ("system", *view.dims, "wavenumber")[: values.ndim]
-                    card[name + suffix] = xr.Variable(dims, values)
-        bounds = intervals(by_start, metrics, resamples, seed) if resamples else {}
-        for key, values in bounds.items():
-            card["".join(key) + "_interval"] = xr.Variable(
-                (*card["".join(key)].dims, "bound"), values
-            )
-        card["missing"] = xr.Variable(LEAD, by_lead.missing[0])
+                held = set(listed(metric.needs)) <= vars(view.means).keys()
+                if held and view.asked_by in (None, *metric.also):
+                    dims = ("system", *view.dims, *filter(None, [metric.along]))
+                    card[name + suffix] = xr.Variable(dims, evaluate(metric, view.means))
+        if resamples:
+            in_order = {name: values[:, order] for name, values in by_start.items()}
+            for key, values in intervals(in_order, systems, metrics, resamples, seed).items():
+                name = "".join(key)
+                card[f"{name}_interval"] = xr.Variable((*card[name].dims, "bound"), values)
+        card["missing"] = xr.Variable(LEAD, means.missing[systems.forecasts].max(axis=0))
+        card["missing_by_system"] = xr.Variable(("system", LEAD), means.missing)
         card["starts"] = xr.Variable(LEAD, (by_start["area"][0] > 0).sum(axis=0))
-        if spectra:
-            card["true_spectrum"] = xr.Variable((LEAD, "wavenumber"), by_lead.true_spectrum[0])
+        if corners is None:
+            card["pairs_by_station"] = xr.Variable("station", by_place["area"][0].astype(int))
+        if scorer.event:
+            card["event"] = xr.Variable((), np.array(scorer.event.words, object))
+        if scorer.meters:
+            with np.errstate(invalid="ignore"):
+                true = means.true_spectrum[0] / means.frames[0]
+            reason = scorer.meters[0].reason or "in every frame, the truth has a gap in a window"
+            card["true_spectrum"] = xr.Variable((LEAD, "wavenumber"), true)
+            card["no_spectrum"] = xr.Variable(
+                (), np.array(reason * bool(np.isnan(true).all()), object)
+            )
         yield label, card
-
-
-def seasons_of(record: Record, starts: np.ndarray) -> dict[str, np.ndarray]:
-    """For each season that has any, which of the starts lie in it."""
-    if record.clock.calendar is None:
-        return {}
-    quarters = record.clock.calendar.quarters(record.times(starts))
-    return {SEASONS[quarter]: quarters == quarter for quarter in np.unique(quarters)}
 
 
 def _pooled(sums: np.ndarray, components: slice) -> np.ndarray:
     """The mean over some of the components, which are the last axis but one."""
-    return sums[..., components if sums.shape[-2] > 1 else slice(1), :].mean(axis=-2)
+    return sums[..., components, :].mean(axis=-2) if sums.shape[-2] > 1 else sums[..., 0, :]
 
 
-def _views(by_start: Arrays, by_coast: Arrays, seasons: Arrays) -> dict[str, _View]:
-    def seasonal(sums: np.ndarray) -> np.ndarray:
-        return np.stack([sums[:, starts].sum(axis=1) for starts in seasons.values()], axis=1)
+def _seasons(part: Scored) -> np.ndarray:
+    """(season, start) whether each start lies in each season."""
+    record = part.alignment.record
+    assert record.clock.calendar is not None
+    return record.clock.calendar.quarters(record.times(part.sums.starts)) == np.c_[: len(SEASONS)]
 
-    coastal = means_of(by_coast, lambda sums: sums.sum(axis=1).swapaxes(1, 2))
+
+def _views(part: Scored, by_start: Arrays, by_coast: Arrays, by_lead: Arrays) -> dict[str, _View]:
+    systems = part.scorer.systems
+    leads = means_of(by_start, systems, lambda sums: sums.sum(axis=1))
+    overall = means_of(by_start, systems, lambda sums: sums.sum(axis=(1, 2)))
+    vars(leads).update(by_lead)
+    vars(overall).update({name: sums.sum(axis=1) for name, sums in by_lead.items()})
+    coasts = means_of(by_coast, systems, lambda sums: sums.sum(axis=1).swapaxes(1, 2))
     views = {
-        "": _View(None, (LEAD,), means_of(by_start, lambda sums: sums.sum(axis=1))),
-        "_overall": _View("overall", (), means_of(by_start, lambda sums: sums.sum(axis=(1, 2)))),
-        "_by_coast": _View("coast", ("coast", LEAD), coastal),
+        "": _View(None, (LEAD,), leads),
+        "_overall": _View("overall", (), overall),
+        "_by_coast": _View("coast", ("coast", LEAD), coasts),
     }
-    if seasons:
-        views["_by_season"] = _View("season", ("season", LEAD), means_of(by_start, seasonal))
+    if part.alignment.record.clock.calendar is not None:
+        seasons = _seasons(part)
+
+        def seasonal(sums: np.ndarray) -> np.ndarray:
+            return np.stack([sums[:, starts].sum(axis=1) for starts in seasons], axis=1)
+
+        views["_by_season"] = _View(
+            "season", ("season", LEAD), means_of(by_start, systems, seasonal)
+        )
     return views
 
 
-def _places(scorer: Scorer, by_cell: Arrays, corners: np.ndarray) -> dict[str, _View]:
-    record = scorer.record
-    maps = {name: sums.reshape(-1, *scorer.water.shape) for name, sums in by_cell.items()}
-    tiles = means_of(
-        maps, lambda sums: tile_totals(sums * record.grid.area[:, None], corners, TILE)
-    )
+def _places(scorer: Scorer, by_place: Arrays, corners: np.ndarray | None) -> dict[str, _View]:
+    record, systems = scorer.record, scorer.systems
+    if corners is None:
+        return {"_by_station": _View(None, ("station",), means_of(by_place, systems))}
+    maps = {name: sums.reshape(-1, *scorer.water.shape) for name, sums in by_place.items()}
+    area = record.grid.area[:, None]
+    tiles = means_of(maps, systems, lambda sums: tile_totals(sums * area, corners, TILE))
     tasks = ("task",) * ("task" in record.data.dims)
-    cells = means_of(maps, lambda sums: sums if tasks else sums[:, 0])
+    cells = means_of(maps, systems, lambda sums: sums if tasks else sums[:, 0])
     return {
         "_by_tile": _View("tile", ("tile",), tiles),
         "_map": _View("tile", (*tasks, *record.grid.dims), cells),
     }
 
 
-def _mean_spectra(scorer: Scorer, spectra: Arrays) -> Arrays:
-    """NaN at the wavelengths that no window spans."""
-    if not spectra:
-        return {}
-    resolved = np.logical_or.reduce([meter.resolved for meter in scorer.meters])
-    frames = np.where(resolved & (spectra["frames"] > 0), spectra["frames"], np.nan)
-    return {name: sums / frames for name, sums in spectra.items()}
+def _stacked(
+    cards: dict[tuple[str, str, int], Scorecard], labels: list[str], models: list[str], levels: int
+) -> dict[str, xr.Variable]:
+    """The cards as one, with NaN, 0 or no text for what does not apply to one of them."""
+    attrs = {
+        name + view: {"long_name": metric.title + words}
+        | ({} if "{}" in metric.units else {"units": metric.units})
+        for name, metric in METRICS.items()
+        for view, words in VIEWS.items()
+    }
+    found = {}
+    for name, own in (attrs | _OTHER_ATTRS).items():
+        if held := {key: card[name] for key, card in cards.items() if name in card}:
+            item = next(iter(held.values()))
+            blank = {"f": np.nan, "O": ""}.get(item.dtype.kind, 0)
+            values = np.full((len(labels), len(models), levels, *item.shape), blank, item.dtype)
+            for (label, model, level), part in held.items():
+                values[labels.index(label), models.index(model), level, ...] = part.data
+            found[name] = xr.Variable(("field", "model", "depth", *item.dims), values, own)
+    return found
+
+
+def _leads(alignment: Alignment) -> dict[str, xr.Variable]:
+    record, leads = alignment.record, alignment.leads
+    if record.clock.calendar is None:
+        counted = xr.Variable(LEAD, leads, {"long_name": "steps ahead"})
+        return {LEAD: xr.Variable(LEAD, leads), "lead": counted}
+    ahead = as_durations(periods(alignment.runs[0].source)[alignment.indices[0]["lead"]])
+    attrs = {"long_name": f"{'months' if record.clock.monthly else 'days'} ahead"}
+    return {
+        LEAD: xr.Variable(LEAD, ahead, {"standard_name": LEAD}),
+        "lead": xr.Variable(LEAD, leads * int(record.clock.step), attrs),
+    }

@@ -1,161 +1,335 @@
-"""From a chunk of forecasts to sums, for the forecast and the baselines on the same cells."""
+"""From forecasts to sums: each beside the baselines, a bounded chunk of starts at a time."""
 
-from collections.abc import Iterator, Sequence
-from dataclasses import dataclass, field
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass, field, replace
+from itertools import pairwise
+from typing import Any, NamedTuple
+from uuid import uuid4
 
+import dask
 import numpy as np
 import xarray as xr
 
+from xdyad._dask import block_edges
 from xdyad.cf.grid import as_slice
-from xdyad.cf.time import show_time
-from xdyad.diagnostics.baselines import relaxed
+from xdyad.diagnostics.baselines import BASELINES
 from xdyad.diagnostics.climatology import RunningClimatology
 from xdyad.diagnostics.drift import Drifters
+from xdyad.diagnostics.local_regression import LOOKBACK
 from xdyad.diagnostics.spectra import Spectrometer
-from xdyad.record.gaps import LONGEST_BRIDGE, bridge
+from xdyad.record.gaps import LONGEST_BRIDGE
 from xdyad.record.record import Record
-from xdyad.verify.align import OUTSIDE
-from xdyad.verify.fields import Pairing, refuse_mislabel
-from xdyad.verify.metrics import REFERENCES, Pairs, Target
-from xdyad.verify.runs import stacked
-from xdyad.verify.statistics import Cells, Sums, merge, shared_sums, stack_systems, system_sums
+from xdyad.verify.align import Alignment, Pairing, refuse_mislabel
+from xdyad.verify.events import Event, PastErrors
+from xdyad.verify.metrics import ANALYSIS, Pairs, Systems, Target
+from xdyad.verify.runs import DIMS
+from xdyad.verify.statistics import Cells, Sums, scored_area, system_sums
 
-# Values in each array of a batch: enough to hide Python's overhead, few enough for the cache.
-BATCH_VALUES = 2**19
+BATCH_VALUES = 2**18
+"""In each array of a batch: enough to hide Python's overhead, few enough for the cache."""
+CHUNK_VALUES = 2**22
+"""In the forecasts of a Dask task, and in one read of the truth."""
+FAN_IN = 4
+
+Values = Mapping[tuple[int, str], Any]
+"""The forecasts' variables, by the number of the forecast and their name."""
+
+
+class _System(NamedTuple):
+    """One system's forecasts from a batch of starts."""
+
+    members: np.ndarray
+    spread: np.ndarray | None = None
+    centred: int = 0
 
 
 @dataclass(eq=False)
 class Scorer:
-    """Scores one field. Threads share it, and each Dask worker gets one copy.
+    """Scores one field at one level. Threads share it, and each Dask worker gets one copy.
 
-    Arrays are (start, lead, component, task, y, x) in the forecast's units, with members in front
-    for a system's forecast.
+    Arrays are ([member,] start, lead, component, task, y, x), in the units of the first forecast.
     """
 
     record: Record
     pairing: Pairing
     leads: np.ndarray
+    systems: Systems
     climatology: RunningClimatology
     water: np.ndarray
     """(task, y, x) sea cells."""
-    excluded: np.ndarray | None
+    excluded: np.ndarray
     """(task, y, x) cells that the user leaves out."""
+    places: Cells
+    event: Event | None
+    first_start: int
+    centred: Sequence[int]
+    """For each forecast, as `Pairs` takes it."""
     spectra: bool
     drift: bool
-    cells: Cells = field(init=False)
     meters: list[Spectrometer] = field(init=False)
     drifters: Drifters | None = field(init=False)
+    past_errors: PastErrors = field(init=False)
 
     def __post_init__(self) -> None:
-        grid = self.record.grid
-        self.cells = Cells(self.water, grid)
-        scored = self.water if self.excluded is None else self.water & ~self.excluded
+        grid, scored, days = self.record.grid, self.water & ~self.excluded, self.record.step_days
         self.meters = [Spectrometer(mask, grid) for mask in scored] if self.spectra else []
         moves = self.drift and len(self.pairing.truth.names) == 2 and grid.geographic
-        dated = np.isfinite(self.record.step_days)
-        days = self.leads * self.record.step_days
-        self.drifters = Drifters(scored, grid, days) if moves and dated else None
-
-    def __call__(self, components: Sequence[xr.Variable], starts: np.ndarray) -> Sums:
-        """The sums of a chunk of forecasts, whose `starts` are positions in the sea."""
-        components = [item.compute() for item in components]
-        parts: list[Sums] = []
-        for index in self._batches(starts, components[0].size // len(starts)):
-            rows = as_slice(index)
-            chosen = [item.isel(start=rows, missing_dims="ignore") for item in components]
-            parts = [merge([*parts, self._score(stacked(chosen), starts[index], not parts)])]
-        return parts[0]
-
-    def _batches(self, starts: np.ndarray, values_a_start: int) -> Iterator[np.ndarray]:
-        """Runs of starts near enough in time to share one read of the truth."""
-        order = np.argsort(starts)
-        order = order[starts[order] != OUTSIDE]
-        size = max(BATCH_VALUES // (values_a_start * len(self.pairing.truth.names)), 1)
-        far = np.diff(starts[order]) > 4 * (self.leads[-1] + LONGEST_BRIDGE)
-        for run in np.split(order, np.flatnonzero(far) + 1):
-            yield from (run[first : first + size] for first in range(0, len(run), size))
-
-    def _score(self, members: np.ndarray, starts: np.ndarray, check_units: bool) -> Sums:
-        truth, baselines = self._truth_and_baselines(starts)
-        if check_units:
-            refuse_mislabel(self.pairing, members[0, 0, 0], truth[0, 0])
-        unscored = np.isnan(truth).any(axis=2, keepdims=True)
-        unscored |= np.isnan(baselines["persistence"]).any(axis=2, keepdims=True)
-        if self.excluded is not None:
-            unscored |= self.excluded
-        target = Target(_flat(truth), _flat(baselines["climatology"]), _flat(unscored))
-        shared = shared_sums(starts, target, self.cells)
-
-        if self.meters or self.drifters:
-            np.copyto(truth, np.nan, where=unscored)
-        if self.meters:
-            true_spectra = self._spectra(truth)
-            clear = np.isfinite(true_spectra)
-            shared.spectra["true_spectrum"] = _frame_sum(true_spectra, clear)
-            shared.spectra["frames"] = _frame_sum(clear, clear)
-        if self.drifters:
-            true_paths = self._paths(self.drifters, truth)
-            afloat = self.drifters.weights(true_paths)
-            shared.by_start["particles"] = afloat.sum(axis=-1)[..., None, None]
-
-        systems = []
-        for values in (members, *(baselines[name][None] for name in REFERENCES)):
-            pairs = Pairs(_flat(values), target)
-            sums = system_sums(starts, pairs, self.cells, ensemble=len(members) > 1)
-            error = pairs.error.reshape(truth.shape)
-            if self.meters:
-                sums.spectra["spectrum"] = _frame_sum(self._spectra(values).mean(axis=0), clear)
-                sums.spectra["error_spectrum"] = _frame_sum(self._spectra(error), clear)
-            if self.drifters:
-                paths = self._paths(self.drifters, np.where(unscored, 0, truth + error))
-                km = np.where(afloat > 0, self.drifters.separation_km(paths, true_paths), 0)
-                total = (km * afloat).sum(axis=-1)
-                if pairs.missing is not None:  # a path stays broken after the hole has closed
-                    total[np.logical_or.accumulate(pairs.missing.any(axis=(2, 3)), 1)] = np.inf
-                sums.by_start["separation"] = total[..., None, None]
-            systems.append(sums)
-        return stack_systems(systems, shared)
-
-    def _truth_and_baselines(self, starts: np.ndarray) -> tuple[np.ndarray, dict[str, np.ndarray]]:
-        """Persistence has one lead, which stands for all."""
-        first, steps = int(starts[0]) - LONGEST_BRIDGE, int(self.leads[-1])
-        frames = self.record.read(self.pairing.truth, first, int(starts[-1]) + steps + 1)
-        truth = frames.transpose(1, 2, 0, 3, 4)[starts[:, None] - first + self.leads]
-        made: dict[str, list[np.ndarray]] = {name: [] for name in REFERENCES}
-        for start in starts.tolist():
-            window = frames[:, start - first - LONGEST_BRIDGE : start - first + 1]
-            last = window[:, -1]
-            if (np.isnan(last) & ~np.isnan(window).all(axis=1)).any():
-                when = show_time(self.record.times(start))
-                last = bridge(window, name="the truth", when=when).frames[:, -1]
-            climatology = self.climatology.covering(start)
-            normal = climatology.at(start, np.r_[start, start + self.leads])
-            damping = climatology.damping(start, steps)[:, self.leads - 1]
-            made["persistence"].append(last[:, None])
-            made["climatology"].append(relaxed(last, normal, 0 * damping))
-            made["damped-persistence"].append(relaxed(last, normal, damping))
-        # In the forecast's own units and precision, a baseline given as the forecast ties exactly.
-        convert = self.pairing.units.from_standard
-        return convert(truth), {
-            name: convert(np.stack([each.transpose(1, 2, 0, 3, 4) for each in runs]))
-            for name, runs in made.items()
-        }
-
-    def _spectra(self, values: np.ndarray) -> np.ndarray:
-        """From (..., task, y, x) to (..., task, wavenumber)."""
-        return np.stack(
-            [meter(values[..., task, :, :]) for task, meter in enumerate(self.meters)], axis=-2
+        self.drifters = Drifters(scored, grid, self.leads * days) if moves and days > 0 else None
+        self.past_errors = PastErrors(
+            self.climatology, self.leads, self.places.window, self.first_start
         )
 
-    def _paths(self, drifters: Drifters, currents: np.ndarray) -> np.ndarray:
+    def __call__(self, values: Values, starts: np.ndarray) -> Sums:
+        """The sums of arrays over `DIMS`, whose `starts` are positions in the record."""
+        rows, cols, tasks = self.places.window
+        excluded = self.excluded[tasks, rows, cols]
+        frame = excluded.size * len(self.pairing.truth.names)
+        size = max(BATCH_VALUES // (frame * len(self.leads) * self._most_members(values)), 1)
+        reach = self.event.reach if self.event else 0
+        self.climatology.days(int(starts.max()))  # reads on in one go, and not start by start
+        parts: list[Sums] = []
+        for near in self._neighbours(starts, CHUNK_VALUES // frame):
+            first = int(starts[near[0]]) - max(LONGEST_BRIDGE, LOOKBACK, reach)
+            stop = int(starts[near[-1]] + self.leads[-1]) + reach + 1
+            frames = self.record.read(self.pairing.truth, first, stop, rows, cols, tasks)
+            truth = self.pairing.units.from_standard(frames.transpose(1, 2, 0, 3, 4))
+            truth = np.where(excluded, np.nan, truth) if excluded.any() else truth
+            for index in np.split(near, range(size, len(near), size)):
+                systems = [
+                    *self._forecasts(values, as_slice(index)),
+                    *self._baselines(frames, first, starts[index]),
+                ]
+                sums = self._score(systems, truth, first, starts[index], check_units=not parts)
+                parts = [Sums.merged([*parts, sums])]
+        return parts[0]
+
+    def _most_members(self, values: Values) -> int:
+        forecasts = enumerate(self.pairing.forecasts)
+        return max(len(values[number, own.field.names[0]]) for number, own in forecasts)
+
+    def _neighbours(self, starts: np.ndarray, span: int) -> Iterator[np.ndarray]:
+        """The indices of starts that are near enough in time to share one read of the truth."""
+        order = np.argsort(starts)
+        far = np.diff(starts[order]) > 4 * (self.leads[-1] + LONGEST_BRIDGE)
+        for run in np.split(order, np.flatnonzero(far) + 1):
+            blocks = (starts[run] - starts[run[0]]) // max(span, 1)
+            yield from np.split(run, np.flatnonzero(np.diff(blocks)) + 1)
+
+    def _forecasts(self, values: Values, starts: slice | np.ndarray) -> Iterator[_System]:
+        units = self.pairing.units
+        for number, own in enumerate(self.pairing.forecasts):
+            parts = [values[number, name][:, starts, :, None] for name in own.field.names]
+            with np.errstate(over="ignore"):
+                members = np.concatenate(parts, 3) if len(parts) > 1 else parts[0]
+                members = members.astype(np.float32, copy=False)
+            if own.units != units:
+                members = units.from_standard(own.units.to_standard(members))
+            spread = values.get((number, own.spread))
+            if spread is not None:
+                spread = spread[0, starts, :, None] * (own.units.scale / units.scale)
+            yield _System(members, spread, self.centred[number])
+
+    def _baselines(self, frames: np.ndarray, first: int, starts: np.ndarray) -> Iterator[_System]:
+        """In the forecast's own units and precision, so that one given as a forecast ties."""
+        pasts = {start: _past(frames[:, : start - first + 1]) for start in starts.tolist()}
+        for name in self.systems.names[self.systems.baselines]:
+            # One lead of persistence stands for all.
+            leads = self.leads if name != "persistence" else np.array([1])
+            steps, chosen = int(leads[-1]), as_slice(leads - 1)
+            make, window = BASELINES[name], self.places.window
+            runs = [
+                make(past[:, -1], self.climatology, start, steps, window, past)[:, chosen]
+                for start, past in pasts.items()
+            ]
+            spread = None
+            if self.event and name != "persistence":
+                spread = _joined([self.past_errors(name, start) for start in pasts])
+                spread = spread / self.pairing.units.scale
+            yield _System(self.pairing.units.from_standard(_joined(runs))[None], spread)
+
+    def _score(
+        self,
+        systems: list[_System],
+        frames: np.ndarray,
+        first: int,
+        starts: np.ndarray,
+        check_units: bool,
+    ) -> Sums:
+        days = starts[:, None] + self.leads
+        analysis = (
+            frames[as_slice(days[0] - first)][None] if len(days) == 1 else frames[days - first]
+        )
+        if check_units:
+            for forecast, system in zip(self.pairing.forecasts, systems, strict=False):
+                refuse_mislabel(self.pairing, forecast, system.members[0, 0, 0], analysis[0, 0])
+        systems += [_System(analysis[None])] * (ANALYSIS in self.systems.names)
+
+        def sample(values: np.ndarray) -> np.ndarray:
+            return self.places.sample(values, days)
+
+        placed = {
+            n: sample(own.members) for n, own in zip(self.systems.names, systems, strict=True)
+        }
+        observed = self.places.observed(days)
+        truth = sample(analysis) if observed is None else self.pairing.units.from_standard(observed)
+        last = placed["persistence"][0]
+        target = Target(truth, _absent(truth) | _absent(last))
+        seasonal = np.array([self.climatology.seasonal(start) for start in starts.tolist()])
+        if seasonal.any():
+            normal = placed["climatology"][0]
+            target = replace(target, normal=normal, seasonal=seasonal[:, None, None, None])
+        if self.event:
+            outcome, chance = self.event.judge(frames, first, starts, days, target, last, sample)
+            target = replace(target, outcome=outcome)
+
+        area = scored_area(starts, target.unscored, self.places)
+        most = max(len(members) for members in placed.values())
+        scored: list[tuple[Pairs, Sums]] = []
+        for index, (name, system) in enumerate(zip(placed, systems, strict=True)):
+            own, own_area, probability = target, area, None
+            if name == ANALYSIS:  # it may end before the observations do
+                own = target.without(_absent(placed[name][0]))
+                own_area = scored_area(starts, own.unscored, self.places)
+            elif index and _same(system, systems[index - 1]):  # as baselines on a short record
+                scored.append(scored[-1])
+                continue
+            if self.event:
+                spread = None if system.spread is None else sample(system.spread)
+                probability = chance(placed[name], spread, system.centred)
+            pairs = Pairs(placed[name], own, system.centred, probability)
+            scored.append((pairs, system_sums(pairs, own_area, self.places, most)))
+
+        if self.meters or self.drifters:
+            distinct = {
+                id(sums): (own, pairs, sums)
+                for own, (pairs, sums) in zip(systems, scored, strict=True)
+            }
+            unscored = target.unscored.reshape(*days.shape, 1, *analysis.shape[3:])
+            cleared = np.where(unscored, np.nan, analysis)
+            if self.meters:
+                self._add_spectra(cleared, list(distinct.values()))
+            if self.drifters:
+                self._add_drift(self.drifters, cleared, list(distinct.values()))
+        return Sums.stacked([sums for _, sums in scored])
+
+    def _add_spectra(self, truth: np.ndarray, scored: list[tuple[_System, Pairs, Sums]]) -> None:
+        """Of the frames in which the truth's windows are free of cloud."""
+
+        def spectra(values: np.ndarray) -> np.ndarray:
+            each = [meter(values[..., task, :, :]) for task, meter in enumerate(self.meters)]
+            return np.stack(each, axis=-2)
+
+        def total(values: np.ndarray) -> np.ndarray:
+            return np.where(clear, values, 0).sum(axis=(0, 3), dtype=float)
+
+        true = spectra(truth)
+        clear = np.isfinite(true) & np.logical_or.reduce([m.resolved for m in self.meters])
+        for system, pairs, sums in scored:
+            sums.by_lead |= {
+                "frames": total(clear),
+                "true_spectrum": total(true),
+                "spectrum": total(spectra(system.members).mean(axis=0)),
+                "error_spectrum": total(spectra(pairs.error.reshape(truth.shape))),
+            }
+
+    def _add_drift(
+        self, drifters: Drifters, truth: np.ndarray, scored: list[tuple[_System, Pairs, Sums]]
+    ) -> None:
+        means = (truth + pairs.error.reshape(truth.shape) for _, pairs, _ in scored)
+        currents = np.concatenate([truth, *(np.where(np.isnan(truth), 0, m) for m in means)])
         with np.errstate(invalid="ignore", over="ignore"):
-            return drifters.paths(self.pairing.units.to_standard(currents))
+            paths = drifters.paths(self.pairing.units.to_standard(currents))
+        true, *others = np.split(paths, 1 + len(scored))
+        afloat = drifters.weights(true)
+        for path, (_, pairs, sums) in zip(others, scored, strict=True):
+            total = (np.where(afloat > 0, drifters.separation_km(path, true), 0) * afloat).sum(-1)
+            if pairs.missing is not None:  # a path stays broken after the hole has closed
+                total[np.logical_or.accumulate(pairs.missing.any(axis=(2, 3)), 1)] = np.inf
+            sums.by_start["separation"] = total[..., None, None]
+            sums.by_start["particles"] = afloat.sum(axis=-1)[..., None, None]
 
 
-def _flat(values: np.ndarray) -> np.ndarray:
-    return values.reshape(*values.shape[:-3], -1)
+def _past(frames: np.ndarray) -> np.ndarray:
+    """The last of (task, time, ...), with the clouds of the newest filled as a forecast's are."""
+    past = frames[:, -max(LOOKBACK, LONGEST_BRIDGE + 1) :]
+    earlier = past[:, -LONGEST_BRIDGE - 1 : -1]
+    if (np.isnan(past[:, -1]) & ~np.isnan(earlier).all(axis=1)).any():
+        past = past.copy()
+        for frame in earlier.swapaxes(0, 1)[::-1]:
+            np.copyto(past[:, -1], frame, where=np.isnan(past[:, -1]))
+    return past
 
 
-def _frame_sum(spectra: np.ndarray, clear: np.ndarray) -> np.ndarray:
-    """Add over starts and tasks the frames in which the truth's windows are free of cloud."""
-    return np.where(clear, spectra, 0).sum(axis=(0, 3), dtype=float)
+def _joined(runs: list[np.ndarray]) -> np.ndarray:
+    """From (task, lead, component, y, x) for each start to the scorer's order."""
+    return (np.stack(runs) if len(runs) > 1 else runs[0][None]).transpose(0, 2, 3, 1, 4, 5)
+
+
+def _absent(values: np.ndarray) -> np.ndarray:
+    """Where a component of (..., component, place) has no value."""
+    absent = np.isnan(values)
+    return absent if values.shape[-2] == 1 else absent.any(axis=-2, keepdims=True)
+
+
+def _same(one: _System, other: _System) -> bool:
+    if one.spread is not None or other.spread is not None or one.centred != other.centred:
+        return False
+    # Their bits are compared, so that land is equal; the last frame settles most cases.
+    ours, theirs = one.members.view(np.int32), other.members.view(np.int32)
+    return np.array_equal(ours[0, -1, -1], theirs[0, -1, -1]) and np.array_equal(ours, theirs)
+
+
+def score_chunks(alignment: Alignment, scorers: Sequence[Scorer]) -> list[Sums]:
+    """Each scorer's sums, from one Dask graph in which every chunk is computed once.
+
+    Dask-backed forecasts go to the current scheduler, and any others to local threads.
+    """
+    variables = {}
+    for scorer in scorers:
+        window = dict(zip(("y", "x", "task"), scorer.places.window, strict=True))
+        for number, own in enumerate(scorer.pairing.forecasts):
+            for name in (*own.field.names, *([own.spread] if scorer.event and own.spread else [])):
+                item = alignment.variable(number, name)
+                variables[number, name] = item.isel(window, missing_dims="ignore")
+    count = len(alignment.starts)
+    lazy = [item.chunksizes["start"] for item in variables.values() if item.chunks]
+    size = CHUNK_VALUES * count // sum(item.size for item in variables.values())
+    edges = block_edges(np.cumsum(lazy[0]) if lazy else range(count), size, 0, count)
+    pieces = {key: _pieces(item, edges) for key, item in variables.items()}
+    work = _Work(scorers, {key: item.dims for key, item in variables.items()})
+    shared = dask.delayed(work, name=f"scorers-{uuid4().hex}", traverse=False)
+    parts = [
+        dask.delayed(_Work.score)(shared, [own[index] for own in pieces.values()], starts)
+        for index, starts in enumerate(np.split(alignment.starts, edges[1:-1]))
+    ]
+    while len(parts) > 1:
+        groups = (parts[first : first + FAN_IN] for first in range(0, len(parts), FAN_IN))
+        parts = [dask.delayed(_merged)(group) for group in groups]
+    return parts[0].compute(scheduler=None if lazy else "threads")
+
+
+class _Work:
+    """The scorers as one opaque value of the graph, so that all chunks share their climatology."""
+
+    def __init__(self, scorers: Sequence[Scorer], dims: Values) -> None:
+        self.scorers, self.dims = scorers, dims
+
+    def score(self, pieces: list[Any], starts: np.ndarray) -> list[Sums]:
+        values = {}
+        for (key, dims), piece in zip(self.dims.items(), pieces, strict=True):
+            item = piece.compute() if isinstance(piece, xr.Variable) else xr.Variable(dims, piece)
+            values[key] = item.set_dims(DIMS).values
+        return [scorer(values, starts) for scorer in self.scorers]
+
+
+def _merged(chunks: list[list[Sums]]) -> list[Sums]:
+    return [Sums.merged(parts) for parts in zip(*chunks, strict=True)]
+
+
+def _pieces(variable: xr.Variable, edges: list[int]) -> list[Any]:
+    if variable.chunks is None:
+        views = (variable.isel(start=slice(*span)) for span in pairwise(edges))
+        return [dask.delayed(view, name=f"runs-{uuid4().hex}", traverse=False) for view in views]
+    chunks = [tuple(np.diff(edges).tolist()) if dim == "start" else -1 for dim in variable.dims]
+    # Optimising each variable's graph apart would fuse a copy of the model's task into each.
+    return list(variable.data.rechunk(chunks).to_delayed(optimize_graph=False).ravel())

@@ -3,54 +3,67 @@
 import pandas as pd
 import xarray as xr
 
-from xdyad._files import PathLike, whole_file
+from xdyad._files import PathLike, refuse_overwrite, whole_file
 from xdyad.cf.names import LEAD
 from xdyad.verify.metrics import METRICS
 
 COLUMNS = ("field", "system", "metric", "lead", "season", "coast", "tile")
-_VIEWS = ("", "_overall", "_by_season", "_by_coast", "_by_tile")
+_FURTHER = ("model", "depth", "station", "rival", "probability", "rank")
+_VIEWS = ("", "_overall", "_by_season", "_by_coast", "_by_tile", "_by_station")
+_USERS_TEXT = ("field", "system", "model", "station", "rival", "units", "event", "verdict")
 
 
 def to_table(scores: xr.Dataset) -> pd.DataFrame:
     """One row for each score but the spectra and maps.
 
     Args:
-        scores: What `verify` returned.
+        scores: What `verify` or `compare` returned.
 
     Returns:
         Columns field, system, metric, lead, season, coast and tile ("all" where they are pooled),
-        then value, the interval's low and high, units, and the field's verdict.
+        then value, the interval's low and high, units, and the field's verdict. Where the scores
+        have them, model, depth, station, rival, probability, rank and event follow.
     """
     scores = scores.swap_dims({LEAD: "lead"})
+    further = [dim for dim in _FURTHER if dim in scores.dims]
     parts = []
     for name, metric in METRICS.items():
         for view in _VIEWS:
-            if name + view not in scores or "wavenumber" in scores[name + view].dims:
+            if name + view not in scores or metric.along == "wavenumber":
                 continue
-            part = scores[name + view].to_series().to_frame("value")
-            if (bounds := scores.get(f"{name}{view}_interval")) is not None:
-                for bound in ("low", "high"):
-                    part[bound] = bounds.sel(bound=bound).to_series()
-            part = part.reset_index().assign(metric=name)
-            part["units"] = part.field.map(scores["units"].to_series()).map(metric.units.format)
-            parts.append(part.assign(**dict.fromkeys(set(COLUMNS) - set(part), "all")))
-    table = pd.concat(parts, ignore_index=True).dropna(subset="value")
-    table["verdict"] = table.field.map(scores.verdict.to_series())
-    return table.reindex(columns=[*COLUMNS, "value", "low", "high", "units", "verdict"])
+            values, bounds = scores[name + view], scores.get(f"{name}{view}_interval")
+            columns = {"value": values, "units": scores["units"], "verdict": scores["verdict"]}
+            if bounds is not None:
+                columns |= {bound: bounds.sel(bound=bound) for bound in ("low", "high")}
+            if "event" in scores:
+                columns["event"] = scores["event"]
+            flat = {
+                key: item.variable.set_dims(values.sizes).values.ravel()
+                for key, item in (columns | {str(dim): values[dim] for dim in values.dims}).items()
+            }
+            part = pd.DataFrame(flat).dropna(subset="value").assign(metric=name)
+            part["units"] = part["units"].map(metric.units.format)
+            parts.append(part.assign(**dict.fromkeys({*COLUMNS, *further} - set(part), "all")))
+    last = ["value", "low", "high", "units", "verdict", *further, *["event"] * ("event" in scores)]
+    return pd.concat(parts, ignore_index=True).reindex(columns=[*COLUMNS, *last])
 
 
 def write_csv(scores: xr.Dataset, path: PathLike) -> None:
     """Write `to_table(scores)` as CSV, whole or not at all.
 
     Args:
-        scores: What `verify` returned.
-        path: The file. Names that a spreadsheet would run as formulas get a leading apostrophe.
+        scores: What `verify` or `compare` returned.
+        path: The file, which must not be one that the scores were read from. Names that a
+            spreadsheet would run as formulas get a leading apostrophe.
     """
+    refuse_overwrite(path, scores)
     table = to_table(scores)
-    for column in ("field", "units"):
+    for column in set(_USERS_TEXT) & set(table):
         # Where the list separator is a semicolon, a spreadsheet starts a new cell after one.
-        table[column] = table[column].str.replace(
-            r"(^|[;\t\r\n])(?=[\s\"]*[-=+@])", r"\1'", regex=True
+        table[column] = (
+            table[column]
+            .astype(str)
+            .str.replace(r"(^|[;\t\r\n])(?=[\s\"]*[-=+@])", r"\1'", regex=True)
         )
     with whole_file(path) as scratch:
         table.to_csv(scratch, index=False, float_format="%.6g")

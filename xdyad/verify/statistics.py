@@ -1,4 +1,8 @@
-"""Area-weighted sums of the statistics, and the means and intervals that follow from them."""
+"""Weighted sums of the statistics over bins of places, and the means that follow from them.
+
+A place is a cell or a station. Sums are kept for each start and lead over bins of places, and for
+each place over all starts and leads, so that every view of a metric is a further sum.
+"""
 
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
@@ -6,166 +10,169 @@ from dataclasses import dataclass, field
 import numpy as np
 from scipy import ndimage
 
-from xdyad.record.record import Grid
-from xdyad.verify.bootstrap import FEWEST_STARTS, Resampling, memory
+from xdyad._arguments import listed
+from xdyad.cf.grid import Grid
+from xdyad.diagnostics.baselines import EVERYWHERE
 from xdyad.verify.metrics import (
+    ANOMALY_STATISTICS,
     ENSEMBLE_STATISTICS,
+    EVENT_STATISTICS,
+    METRICS,
+    PROBABILITY_BINS,
     STATISTICS,
-    TRUTH_STATISTICS,
     Means,
-    Metric,
     Pairs,
-    Target,
-    evaluate,
-    mapped_statistics,
+    Systems,
 )
 
 COASTS = ("coastal", "open")
 COASTAL_CELLS = 3
-# float32 sums over more cells than this would lose the sixth digit.
-CELLS_A_SUM = 1 << 14
+CELLS_A_SUM = 2**14
+"""float32 sums over more cells than this would lose the sixth digit."""
+
+Arrays = dict[str, np.ndarray]
 
 
 @dataclass
 class Sums:
-    """Named sums. An axis along which one does not vary has length 1."""
+    """Named sums, with the systems first. An axis along which one does not vary has length 1."""
 
     starts: np.ndarray
-    by_start: dict[str, np.ndarray] = field(default_factory=dict)
+    by_start: Arrays = field(default_factory=dict)
     """(system, start, lead, component, coast)."""
-    spectra: dict[str, np.ndarray] = field(default_factory=dict)
-    """(system, lead, component, wavenumber), added over starts."""
-    by_cell: dict[str, np.ndarray] = field(default_factory=dict)
-    """(system, component, cell), added over starts and leads, and not yet weighted."""
+    by_lead: Arrays = field(default_factory=dict)
+    """(system, lead, component, wavenumber, rank or probability), added over starts."""
+    by_place: Arrays = field(default_factory=dict)
+    """(system, component, place), added over starts and leads, and not yet weighted."""
 
+    @staticmethod
+    def merged(parts: Sequence["Sums"]) -> "Sums":
+        """The sums of several chunks of starts, as if they had been one."""
+        first, *rest = parts
+        return Sums(
+            np.concatenate([part.starts for part in parts]),
+            {name: np.concatenate([p.by_start[name] for p in parts], 1) for name in first.by_start},
+            {
+                name: sum((p.by_lead[name] for p in rest), own)
+                for name, own in first.by_lead.items()
+            },
+            {name: sum((p.by_place[name] for p in rest), v) for name, v in first.by_place.items()},
+        )
 
-def merge(parts: Sequence[Sums]) -> Sums:
-    """The sums of several chunks of starts, as if they had been one."""
-    first, *rest = parts
-    return Sums(
-        np.concatenate([part.starts for part in parts]),
-        {name: np.concatenate([p.by_start[name] for p in parts], 1) for name in first.by_start},
-        {name: sum((p.spectra[name] for p in rest), own) for name, own in first.spectra.items()},
-        {name: sum((p.by_cell[name] for p in rest), own) for name, own in first.by_cell.items()},
-    )
+    @staticmethod
+    def stacked(systems: Sequence["Sums"]) -> "Sums":
+        """The sums of several systems, each without that axis."""
 
+        def joined(each: list[Arrays]) -> Arrays:
+            return {name: np.array([sums[name] for sums in each]) for name in each[0]}
 
-def stack_systems(systems: Sequence[Sums], shared: Sums) -> Sums:
-    """Give the axis of systems to the sums of each, and to those that they share."""
-
-    def joined(group: str) -> dict[str, np.ndarray]:
-        each = [getattr(system, group) for system in systems]
-        own = {name: np.stack([sums[name] for sums in each]) for name in each[0]}
-        return own | {name: values[None] for name, values in getattr(shared, group).items()}
-
-    return Sums(shared.starts, joined("by_start"), joined("spectra"), joined("by_cell"))
+        groups = zip(*((own.by_start, own.by_lead, own.by_place) for own in systems), strict=True)
+        return Sums(systems[0].starts, *map(joined, map(list, groups)))
 
 
 class Cells:
-    """The cells of a sea, weighted by area and split into coastal and open water.
+    """The cells of a grid as places, weighted by area and binned into coastal and open water.
 
     Args:
-        sea: Record cells, (task, y, x).
-        grid: Its geometry.
+        water: Sea cells, (task, y, x).
+        grid: Their geometry.
+
+    Attributes:
+        window: The rows, columns and tasks of the grid that are needed.
+        weights: (coast, place).
+        kept: The statistics that are also summed for each place, as a map needs them.
     """
 
-    def __init__(self, sea: np.ndarray, grid: Grid) -> None:
+    window = EVERYWHERE
+
+    def __init__(self, water: np.ndarray, grid: Grid) -> None:
         reach = 2 * COASTAL_CELLS + 1
         edges = ("nearest", "nearest", "wrap" if grid.periodic else "nearest")
-        coastal = ndimage.maximum_filter(~sea, (1, reach, reach), mode=edges)
+        coastal = ndimage.maximum_filter(~water, (1, reach, reach), mode=edges)
         zones = np.stack([coastal, ~coastal]) * grid.area[:, None]
-        self._weights = zones.reshape(len(COASTS), -1).astype(np.float32)
+        self.weights = zones.reshape(len(COASTS), -1).astype(np.float32)
+        mapped = [metric.needs for metric in METRICS.values() if "tile" in metric.also]
+        self.kept = {"area", "missing", *(name for needs in mapped for name in listed(needs))}
+
+    def sample(self, values: np.ndarray, days: np.ndarray) -> np.ndarray:
+        """From (..., start, lead, component, task, y, x) on `days` (start, lead) to the places."""
+        return values.reshape(*values.shape[:-3], -1)
+
+    def observed(self, days: np.ndarray) -> np.ndarray | None:
+        """(start, lead, component, place) in standard units; None where the record is the truth."""
+        return None
 
     def sum(self, values: np.ndarray) -> np.ndarray:
-        """From (..., cell) to (..., coast)."""
-        rows = values.reshape(-1, values.shape[-1]).astype(np.float32, copy=False)
+        """From (..., place) to (..., coast)."""
+        rows = values.reshape(-1, 1, values.shape[-1]).astype(np.float32, copy=False)
         total = np.zeros((len(rows), len(COASTS)))
-        for first in range(0, rows.shape[1], CELLS_A_SUM):
+        for first in range(0, rows.shape[-1], CELLS_A_SUM):
             part = slice(first, first + CELLS_A_SUM)
-            total += np.vecdot(rows[:, None, part], self._weights[:, part])
+            total += np.vecdot(rows[..., part], self.weights[:, part])
         return total.reshape(*values.shape[:-1], len(COASTS))
 
+    def histogram(self, bins: np.ndarray, size: int, values: np.ndarray) -> np.ndarray:
+        """(lead, component, bin): weighted sums of values over (start, lead, component, place)."""
+        _, leads, components, _ = bins.shape
+        flat = bins + size * np.arange(leads * components).reshape(leads, components, 1)
+        weights = np.broadcast_to(values * self.weights.sum(axis=0), flat.shape)
+        counts = np.bincount(flat.ravel(), weights.ravel(), leads * components * size)
+        return counts.reshape(leads, components, size)
 
-def shared_sums(starts: np.ndarray, target: Target, cells: Cells) -> Sums:
-    """What all systems share, from arrays over (start, lead, component, cell)."""
-    sums = _summed(starts, TRUTH_STATISTICS, target, cells)
-    scored = (~target.unscored).astype(np.float32)
-    sums.by_start["area"], sums.by_cell["area"] = cells.sum(scored), scored.sum((0, 1))
+    def add(self, sums: Sums, name: str, values: np.ndarray) -> None:
+        """Sum a statistic over (start, lead, component, place)."""
+        sums.by_start[name] = self.sum(values)
+        if name in self.kept:
+            sums.by_place[name] = values.sum(axis=(0, 1), dtype=np.float32)
+
+
+def scored_area(starts: np.ndarray, unscored: np.ndarray, places: Cells) -> Sums:
+    """The weight behind every mean."""
+    sums = Sums(starts)
+    places.add(sums, "area", (~unscored).astype(np.float32))
     return sums
 
 
-def system_sums(starts: np.ndarray, pairs: Pairs, cells: Cells, ensemble: bool) -> Sums:
-    """One system's sums, from arrays over (start, lead, component, cell)."""
-    sums = _summed(starts, STATISTICS | (ENSEMBLE_STATISTICS if ensemble else {}), pairs, cells)
-    if pairs.missing is None:
-        sums.by_start["missing"] = np.zeros_like(sums.by_start["squared_error"])
-        sums.by_cell["missing"] = np.zeros_like(sums.by_cell["squared_error"])
-    else:
-        sums.by_start["missing"] = cells.sum(pairs.missing)
-        sums.by_cell["missing"] = pairs.missing.sum(axis=(0, 1), dtype=np.float32)
+def system_sums(pairs: Pairs, area: Sums, places: Cells, most_members: int) -> Sums:
+    """One system's sums, beside those of its `scored_area`."""
+    sums, target = Sums(area.starts, {**area.by_start}, {}, {**area.by_place}), pairs.target
+    table = STATISTICS | (ANOMALY_STATISTICS if target.normal is not None else {})
+    for name, statistic in (table | (ENSEMBLE_STATISTICS if most_members > 1 else {})).items():
+        places.add(sums, name, statistic(pairs))
+    if pairs.missing is not None:
+        places.add(sums, "missing", pairs.missing)
+    for group in (sums.by_start, sums.by_place):
+        zeros = np.zeros_like(group["squared_error"])
+        for name in ("missing", *ANOMALY_STATISTICS):
+            if group is sums.by_start or name in places.kept:
+                group.setdefault(name, zeros)
+
+    if most_members > 1:
+        ranks = sums.by_lead["ranks"] = np.full((*pairs.error.shape[1:3], most_members + 1), np.nan)
+        if (size := pairs.size + 1) > 2:
+            ranks[..., :size] = places.histogram(pairs.rank(), size, ~target.unscored)
+    if target.outcome is not None:
+        decided, happened = target.outcome.decided, target.outcome.happened
+        for name, statistic in EVENT_STATISTICS.items():
+            values = statistic(pairs)
+            places.add(sums, name, values)
+            places.add(sums, f"onset_{name}", values * target.outcome.quiet)
+        bins = np.minimum((pairs.probability * PROBABILITY_BINS).astype(int), PROBABILITY_BINS - 1)
+        binned = {"count": decided, "probability": pairs.probability, "outcome": happened}
+        for name, values in binned.items():
+            sums.by_lead[f"binned_{name}"] = places.histogram(bins, PROBABILITY_BINS, values)
     return sums
 
 
-def _summed(
-    starts: np.ndarray, statistics: Mapping[str, Callable], source: Pairs | Target, cells: Cells
-) -> Sums:
-    sums, mapped = Sums(starts), mapped_statistics()
-    for name, statistic in statistics.items():
-        values = statistic(source)
-        sums.by_start[name] = cells.sum(values)
-        if name in mapped:
-            sums.by_cell[name] = values.sum(axis=(0, 1))
-    return sums
-
-
-Arrays = Mapping[str, np.ndarray]
-
-
-def means_of(sums: Arrays, regroup: Callable[[np.ndarray], np.ndarray]) -> Means:
-    """Regroup each sum, then divide it by its weight; NaN where nothing was scored."""
+def means_of(
+    sums: Mapping[str, np.ndarray],
+    systems: Systems,
+    regroup: Callable[[np.ndarray], np.ndarray] = np.asarray,
+) -> Means:
+    """Regroup each sum, then divide it by the scored area; NaN where nothing was scored."""
+    area = regroup(sums["area"])
     with np.errstate(divide="ignore", invalid="ignore"):
-        sums = {name: regroup(values) for name, values in sums.items()}
-        weights = {name: sums["particles" if name == "separation" else "area"] for name in sums}
-        return Means(**{name: sums[name] / weights[name] for name in sums})
-
-
-def intervals(
-    sums: Arrays, metrics: Mapping[str, Metric], resamples: int, seed: int
-) -> dict[tuple[str, str], np.ndarray]:
-    """Bootstrap bounds from sums over (system, start, lead), with the starts in date order.
-
-    Returns:
-        For (name, "") an array (system, lead, bound), and for (name, "_overall") one without the
-        lead. They are NaN if there are too few starts.
-    """
-    scored = sums["area"].any(axis=(0, 2))
-    starts = int(scored.sum())
-
-    def values(regroup: Callable[[np.ndarray], np.ndarray]) -> dict[tuple[str, str], np.ndarray]:
-        """Each metric of each group of starts, with the groups first."""
-        grouped = {name: regroup(item[:, scored]) for name, item in sums.items()}
-        means = {"": means_of(grouped, np.asarray), "_overall": means_of(grouped, _over_leads)}
-        return {
-            (name, view): evaluate(metric, means[view]).swapaxes(0, 1)
-            for name, metric in metrics.items()
-            for view in means
-            if "interval" in metric.also and (not view or "overall" in metric.also)
-        }
-
-    estimates = values(lambda item: item.sum(axis=1, keepdims=True))
-    if starts < FEWEST_STARTS:
-        return {key: np.full((*item.shape[1:], 2), np.nan) for key, item in estimates.items()}
-    with np.errstate(invalid="ignore"):
-        without_each = values(lambda item: item.sum(axis=1, keepdims=True) - item)
-        memories = {key: memory(item) for key, item in without_each.items()}
-        # The verdict rests on the forecast's skill, so that sets the length of the blocks.
-        draws = Resampling.draw(starts, float(memories["skill", ""][0].max()), resamples, seed)
-        drawn = values(lambda item: draws.counts @ item)
-    return {
-        key: draws.interval(item[0], drawn[key], memories[key], metrics[key[0]].perfect)
-        for key, item in estimates.items()
-    }
-
-
-def _over_leads(sums: np.ndarray) -> np.ndarray:
-    return sums.sum(axis=-1)
+        means = Means(systems=systems, **{name: regroup(sums[name]) / area for name in sums})
+    if len(systems.names[systems.forecasts]) > 1:
+        means.rivals = systems.forecasts
+    return means

@@ -1,53 +1,155 @@
-"""The scores in a sentence."""
+"""The scores in a sentence, and the reasons why a test may be unfair."""
 
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 
 import numpy as np
 import xarray as xr
+from pydantic import TypeAdapter, ValidationError
 
-from xdyad.verify.metrics import REFERENCES
+from xdyad.cf.names import LEAD
+from xdyad.cf.time import show_time
+from xdyad.errors import InputError
+from xdyad.models.card import Span
+from xdyad.record.record import Record
+from xdyad.verify.align import Alignment
+from xdyad.verify.metrics import Systems
 
-# Smaller skill than this can come from the rounding of a stored forecast.
 LEAST_SKILL = 1e-4
+"""Smaller skill than this can come from the rounding of a stored forecast."""
+
+Card = Mapping[str, xr.Variable]
 
 
 def spoken(system: object) -> str:
-    """A system's name in running text."""
+    """A baseline's name in running text."""
     return str(system).replace("-", " ")
 
 
-def verdict(scores: Mapping[str, xr.Variable], leads: xr.Variable) -> str:
-    """Where one field's forecast beats the best baseline at each lead, beyond chance."""
-    scored = scores["starts"].data > 0
+def judged(
+    card: Card, systems: Systems, leads: xr.Variable, alignment: Alignment, starts: np.ndarray
+) -> dict[str, xr.Variable]:
+    """`verdict`, `skilful` and `best_baseline` of one field, whose `starts` were scored."""
+    names, baselines = systems.names[systems.forecasts], np.array(systems.names[systems.baselines])
+    scored, alignment = card["starts"].data > 0, alignment.only(np.isin(alignment.starts, starts))
+    best = np.where(scored, baselines[card["rmse"].data[systems.baselines].argmin(axis=0)], "")
+    hardest = baselines[card["rmse_overall"].data[systems.baselines].argmin()]
+    caveats = [_caveats(alignment, number) for number in range(len(names))]
+    each = [
+        "; ".join([*_against_baselines(card, number, best, hardest, leads), *caveats[number]])
+        for number in range(len(names))
+    ]
+    chosen = int(card["rmse_overall"].data[systems.forecasts].argmin())
+    found = {"best_baseline": xr.Variable(LEAD, best.astype(object))}
+    said = each[0]
+    if len(names) > 1:
+        rest = [""] * (len(systems.names) - len(names))
+        found["baseline_verdict"] = xr.Variable("system", np.array(each + rest, object))
+        unfair = [
+            f"for {name}, {text}" for name, own in zip(names, caveats, strict=True) for text in own
+        ]
+        said = "; ".join([_against_rivals(card, names, chosen) if scored.any() else said, *unfair])
+    sure = _bounds(card, "skill_overall")[chosen, 0] > 0 and not caveats[chosen]
+    found["skilful"] = xr.Variable((), sure and card["skill_overall"].data[chosen] > LEAST_SKILL)
+    return found | {"verdict": xr.Variable((), np.array(said, object))}
+
+
+def _against_baselines(
+    card: Card, number: int, best: np.ndarray, hardest: str, leads: xr.Variable
+) -> list[str]:
+    """Where a forecast beats, and where it loses to, the best baseline of each lead."""
+    scored, missing = best != "", card["missing_by_system"].data[number]
     if not scored.any():
-        return "cannot be judged: the truth has no value at its leads"
-    missing = scores["missing"].data
+        return ["cannot be judged: the truth has no value at its leads"]
     if (missing > 0).any():
-        share = np.format_float_positional(100 * np.nanmax(missing), 2, fractional=False, trim="-")
-        said = f"fails: up to {share}% of the sea has no forecast {_when(leads, missing > 0)}"
+        share = _percent(np.nanmax(missing))
+        said = [f"fails: up to {share} of the sea has no forecast {_when(leads, missing > 0)}"]
         lasting = bool((missing[scored] > 0).all() and np.nanmax(missing) < 1)
-        return said + "; if that is its land, score with mask='forecast' or --own-coast" * lasting
-    rivals = scores["rmse"].data[1:]
-    ahead = scores["skill"].data[0] > LEAST_SKILL
+        return said + ["if that is its land, score with mask='forecast' or --own-coast"] * lasting
+
+    def rivals(chosen: np.ndarray) -> str:
+        names = dict.fromkeys(best[chosen])
+        return _joined(f"{spoken(name)} {_when(leads, chosen & (best == name))}" for name in names)
+
+    skill, low = card["skill"].data[number], _bounds(card, "skill")[number, :, 0]
+    ahead, behind = skill > LEAST_SKILL, skill < -LEAST_SKILL
+    clauses = {
+        "beats {}": ahead & (low > 0),
+        f"is ahead of {{}}, {_doubt(card, low)}": ahead & ~(low > 0),
+        "ties with {}": scored & ~ahead & ~behind,
+        "loses to {}": behind,
+    }
+    said = [words.format(rivals(chosen)) for words, chosen in clauses.items() if chosen.any()]
     if not ahead.any():
-        best = [spoken(REFERENCES[n]) for n in dict.fromkeys(rivals[:, scored].argmin(axis=0))]
-        rival = best[0] if len(best) == 1 else f"the best of {' and '.join(best)}"
-        return f"does not beat {rival} at any lead"
-    tested = "skill_interval" in scores
-    low = scores["skill_interval"].data[0, :, 0] if tested else np.full(len(ahead), np.nan)
-    sure = ahead & (low > 0)
-    # It beats every baseline at these leads, so name the hardest.
-    squares = np.square(rivals[:, sure if sure.any() else ahead])
-    rival = spoken(REFERENCES[squares.sum(axis=1).argmin()])
-    if sure.any():
-        return f"beats {rival} {_when(leads, sure)}"
-    if not tested:
-        doubt = "untested against chance"
-    elif np.isnan(low).all():
-        doubt = "but too few starts are scored to rule out chance"
-    else:
-        doubt = "by no more than chance could give"
-    return f"is ahead of {rival} {_when(leads, ahead)}, {doubt}"
+        names = [spoken(name) for name in dict.fromkeys(best[scored])]
+        said.insert(
+            0, f"does not beat {'the best of ' * (len(names) > 1)}{_joined(names)} at any lead"
+        )
+    if (ahead | behind).any():
+        gain = _gain(card["skill_overall"].data[number], _bounds(card, "skill_overall")[number])
+        said.append(f"over all leads, against {spoken(hardest)}, its RMSE is {gain}")
+    return said
+
+
+def _against_rivals(card: Card, names: tuple[str, ...], best: int) -> str:
+    """Which of several forecasts is better, over all leads."""
+    errors, holed = card["rmse_overall"].data, np.isinf(card["rmse_overall"].data[: len(names)])
+    if holed.all():
+        return "every forecast fails: a part of the sea has none"
+    skill, bounds = (
+        card["pairwise_skill_overall"].data[best],
+        _bounds(card, "pairwise_skill_overall")[best],
+    )
+    others = sorted(set(range(len(names))) - {best}, key=errors.__getitem__)
+    ahead, sure = skill > LEAST_SKILL, (bounds[:, 0] > 0) & (skill > LEAST_SKILL)
+    clauses = {
+        "is better than {}": sure & ~holed,
+        f"is ahead of {{}}, {_doubt(card, bounds[others, 0])}": ahead & ~sure & ~holed,
+        "ties with {}": ~ahead,
+        "is better than {}, where a part of the sea has no forecast": holed,
+    }
+    groups = {words: [names[n] for n in others if chosen[n]] for words, chosen in clauses.items()}
+    said = ", and ".join(words.format(_joined(group)) for words, group in groups.items() if group)
+    if ahead[others[0]] and not holed[others[0]]:
+        whose = f"against {names[others[0]]}, " * (len(others) > 1)
+        said += f": over all leads, {whose}its RMSE is {_gain(skill[others[0]], bounds[others[0]])}"
+    return f"{names[best]} {said}"
+
+
+def _bounds(card: Card, name: str) -> np.ndarray:
+    """A metric's interval; NaN if none was drawn."""
+    drawn = card.get(f"{name}_interval")
+    return np.full((*card[name].shape, 2), np.nan) if drawn is None else drawn.data
+
+
+def _doubt(card: Card, low: np.ndarray) -> str:
+    if "skill_interval" not in card:
+        return "untested against chance"
+    few = np.isnan(low).all()
+    return (
+        "but too few starts are scored to rule out chance"
+        if few
+        else "by no more than chance could give"
+    )
+
+
+def _gain(skill: float, bounds: np.ndarray) -> str:
+    """Skill as a change in the RMSE: "12% lower (95% interval 5% to 18%)"."""
+    if not np.isfinite(skill):
+        return "higher"
+    said = f"{_percent(abs(skill))} {'lower' if skill > 0 else 'higher'}"
+    low, high = sorted(bounds if skill > 0 else -bounds)
+    return said + f" (95% interval {_percent(low)} to {_percent(high)})" * bool(
+        np.isfinite(bounds).all()
+    )
+
+
+def _percent(share: float) -> str:
+    return np.format_float_positional(100 * share, 2, fractional=False, trim="-") + "%"
+
+
+def _joined(phrases: Iterable[str]) -> str:
+    *rest, last = phrases
+    return f"{', '.join(rest)} and {last}" if rest else last
 
 
 def _when(ahead: xr.Variable, chosen: np.ndarray) -> str:
@@ -62,3 +164,56 @@ def _when(ahead: xr.Variable, chosen: np.ndarray) -> str:
         else:
             phrases.append(f"to {last}" if leads[run[0]] == 1 else f"from {first} to {last}")
     return " and ".join(phrases)
+
+
+def _caveats(alignment: Alignment, number: int) -> list[str]:
+    said, count = [], len(alignment.starts)
+    if trained := trained_on(alignment, number).sum():
+        said.append(
+            f"the model was trained on the days of {trained} of {count} starts, so this is no "
+            "fair test"
+        )
+    if analysed := analysed_weather(alignment, number).sum():
+        said.append(
+            f"{analysed} of {count} starts used analysed weather, which is not known in advance, "
+            "so this is an upper bound on the skill"
+        )
+    return said
+
+
+def analysed_weather(alignment: Alignment, number: int) -> np.ndarray:
+    """(start,) whether a forecast was driven by the weather that really came."""
+    return alignment.note(number, "weather_kind") == "analysis"
+
+
+def trained_on(alignment: Alignment, number: int) -> np.ndarray:
+    """(start,) whether a scored day and cell of a forecast lay in its model's training data."""
+    record, texts = alignment.record, alignment.note(number, "trained_spans")
+    flags, dated = np.zeros(len(texts), bool), record.clock.calendar is not None
+    for text in set(texts) - {""}:
+        for span in _spans(text):
+            if isinstance(span.first, str) == dated and _covers(span, record):
+                ends = record.times(alignment.starts + alignment.leads[[0, -1], None])
+                ends = np.array([list(map(show_time, row)) for row in ends]) if dated else ends
+                flags |= (texts == text) & (ends[0] <= span.last) & (ends[1] >= span.first)
+    return flags
+
+
+def _spans(text: str) -> list[Span]:
+    try:
+        return TypeAdapter(list[Span]).validate_json(text)
+    except ValidationError as error:
+        raise InputError(
+            f"The forecast's trained_spans cannot be read: {text:.80}. Score it without the flag "
+            "after forecast.drop_vars('trained_spans')."
+        ) from error
+
+
+def _covers(span: Span, record: Record) -> bool:
+    if span.south is None or span.north is None or span.west is None or span.east is None:
+        return not record.grid.geographic
+    if not record.grid.geographic:
+        return False
+    latitude, width = record.grid.latitude, span.east - span.west
+    along = (record.data["longitude"].values - span.west) % 360 <= (width % 360 or width)
+    return bool(along.any() and ((latitude >= span.south) & (latitude <= span.north)).any())

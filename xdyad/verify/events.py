@@ -1,0 +1,241 @@
+"""Events to score: a threshold that is passed, or a marine heatwave.
+
+A forecast's probability is the one that `probability` or `heatwaves` gives for it. A baseline's
+is that of a normal distribution about it, as wide as its own earlier errors.
+"""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from threading import Lock
+from typing import Any, Protocol
+
+import numpy as np
+import xarray as xr
+
+from xdyad._dask import refuse_too_large
+from xdyad.cf.units import conversion, stated_units
+from xdyad.diagnostics import spells
+from xdyad.diagnostics.baselines import BASELINES, Cells
+from xdyad.diagnostics.climatology import RunningClimatology
+from xdyad.diagnostics.probability import member_exceedance
+from xdyad.diagnostics.thresholds import (
+    DAY_OF_YEAR,
+    NORMAL,
+    THRESHOLD,
+    days_of_year,
+    heatwave_thresholds,
+)
+from xdyad.errors import InputError
+from xdyad.record.record import Record
+from xdyad.verify.align import Pairing, on_cells
+from xdyad.verify.metrics import Outcome, Target
+
+Chance = Callable[[np.ndarray, np.ndarray | None, int], np.ndarray]
+"""From members, their predicted spread and `Pairs`' `centred` to the event's probability."""
+Sample = Callable[[np.ndarray], np.ndarray]
+
+MIN_DAYS, MAX_GAP, PERCENTILE = 5, 2, 90
+"""Hobday's."""
+
+
+class Event(Protocol):
+    """Something that does or does not happen on each day and at each place."""
+
+    words: str
+    reach: int
+    """The days before and after a day that decide it."""
+
+    def judge(
+        self,
+        frames: np.ndarray,
+        first: int,
+        starts: np.ndarray,
+        days: np.ndarray,
+        target: Target,
+        last: np.ndarray,
+        sample: Sample,
+    ) -> tuple[Outcome, Chance]:
+        """What happened after a batch of starts, and how a system's chance of it is found.
+
+        Args:
+            frames: The record, (time, component, task, y, x), from position `first`.
+            first: See `frames`.
+            starts: (start,) positions.
+            days: (start, lead) positions.
+            target: The truth on those days.
+            last: The record at the starts, at the same places.
+            sample: From the grid to those places.
+        """
+
+
+class Exceedance:
+    """A value above one threshold, below one, or between two."""
+
+    reach = 0
+
+    def __init__(self, record: Record, pairing: Pairing, window: Cells, **limits: Any) -> None:
+        self._limits, words = {}, []
+        for side, limit in limits.items():
+            if isinstance(limit, xr.DataArray) and limit.ndim:
+                values = on_cells(limit, record, side)[window[:2]].astype(np.float32)
+                if (units := stated_units(limit.attrs)) not in (None, pairing.units.units):
+                    values = conversion(pairing.truth.kind, units, side).to_standard(values)
+                    values = pairing.units.from_standard(values)
+                self._limits[side] = np.broadcast_to(values, (1, 1, 1, record.tasks, *values.shape))
+                words.append(f"{side} its threshold")
+            elif (
+                np.ndim(limit) == 0 and np.asarray(limit).dtype.kind in "fiu" and np.isfinite(limit)
+            ):
+                self._limits[side] = np.asarray(limit, np.float32)
+                words.append(f"{side} {float(limit):g}")
+            else:
+                raise InputError(f"{side}={limit!r} is neither a number nor a DataArray.")
+        self.words = f"{pairing.label} {' and '.join(words)}"
+
+    def judge(
+        self,
+        frames: np.ndarray,
+        first: int,
+        starts: np.ndarray,
+        days: np.ndarray,
+        target: Target,
+        last: np.ndarray,
+        sample: Sample,
+    ) -> tuple[Outcome, Chance]:
+        # With its sign changed, below is above.
+        signs = {"above": 1, "below": -1}
+        limits = [
+            (signs[side], signs[side] * (sample(limit) if limit.ndim else limit))
+            for side, limit in self._limits.items()
+        ]
+        decided, happened, running = ~target.unscored, ~target.unscored, np.ones(last.shape, bool)
+        for sign, limit in limits:
+            decided = decided & np.isfinite(limit)
+            happened, running = (
+                happened & (sign * target.truth > limit),
+                running & (sign * last > limit),
+            )
+
+        def chance(members: np.ndarray, spread: np.ndarray | None, centred: int) -> np.ndarray:
+            if spread is None and len(members) > 1:
+                members = np.moveaxis(members, 0, -1)
+                each = [member_exceedance(sign * members, at, bool(centred)) for sign, at in limits]
+            else:
+                mean, width = members.mean(axis=0), np.float32(0) if spread is None else spread
+                each = [spells.normal_exceedance(sign * mean, width, at) for sign, at in limits]
+            return np.clip(sum(each) - (len(each) - 1), 0, 1)
+
+        return Outcome(happened, decided, ~running), chance
+
+
+class Heatwave:
+    """A day of a marine heatwave, or with `cold` of a cold spell."""
+
+    reach = MIN_DAYS + MAX_GAP
+
+    def __init__(self, record: Record, pairing: Pairing, baseline: slice, cold: bool) -> None:
+        name, cells = pairing.truth.names[0], record.tasks * int(np.prod(record.grid.shape))
+        refuse_too_large(3 * 366 * 4 * cells, "Score heatwaves one region at a time.")
+        table = heatwave_thresholds(
+            record.data[[name]], baseline=baseline, cold=cold, variables=name
+        )
+        table, self._clock, self._sign = table.compute(), record.clock, -1 if cold else 1
+        self._normal, self._threshold = (
+            self._sign
+            * pairing.units.from_standard(
+                table[key].transpose(DAY_OF_YEAR, ..., *record.grid.dims).values.reshape(-1, cells)
+            )
+            for key in (NORMAL, THRESHOLD)
+        )
+        what = "cold spell" if cold else "heatwave"
+        self.words = f"a {what} in {pairing.label}, against {table.attrs['baseline']}"
+
+    def judge(
+        self,
+        frames: np.ndarray,
+        first: int,
+        starts: np.ndarray,
+        days: np.ndarray,
+        target: Target,
+        last: np.ndarray,
+        sample: Sample,
+    ) -> tuple[Outcome, Chance]:
+        span = np.arange(starts.min() - self.reach, days.max() + self.reach + 1)
+        dates = days_of_year(xr.Variable("time", self._clock.times(span))).values
+        threshold = self._threshold[dates]
+        excess = self._sign * frames[span - first].reshape(len(span), -1) - threshold
+        exceeds, at = excess > 0, days - span[0]
+        inside = spells.in_event(exceeds, MIN_DAYS, MAX_GAP)
+        # Undecided are the days that a missing day, or one past the record's end, could change.
+        possible = spells.in_event(exceeds | np.isnan(excess), MIN_DAYS, MAX_GAP)
+        decided = (inside == possible)[at][:, :, None] & ~target.unscored
+        past = exceeds[np.arange(1 - self.reach, 1)[:, None] + starts - span[0]]
+        running = spells.in_event(past, MIN_DAYS, MAX_GAP).max(axis=0)[:, None, None]
+        normal = self._normal[dates[at.T]]
+        margin = threshold[at.T] - normal
+
+        def chance(members: np.ndarray, spread: np.ndarray | None, centred: int) -> np.ndarray:
+            width = np.zeros_like(margin) if spread is None else spread[:, :, 0].swapaxes(0, 1)
+            runs = members if spread is None else [members.mean(axis=0)]
+            anomalies = (self._sign * run[:, :, 0].swapaxes(0, 1) - normal for run in runs)
+            each = [
+                spells.event_probability(past, own, width, margin, MIN_DAYS, MAX_GAP, PERCENTILE)
+                for own in anomalies
+            ]
+            return np.mean(each, axis=0).swapaxes(0, 1)[:, :, None]
+
+        return Outcome(inside[at][:, :, None] & decided, decided, ~running), chance
+
+
+@dataclass(eq=False)
+class PastErrors:
+    """The RMS error of a baseline at each lead and cell, from forecasts that had verified by then.
+
+    It is measured anew every 30 steps: on starts in the same season of up to ten earlier years,
+    and on the latest.
+    """
+
+    climatology: RunningClimatology
+    leads: np.ndarray
+    window: Cells
+    first_start: int
+
+    RENEWAL = 30
+    POOLED_STARTS = 5
+    """The region's mean square counts as this many of a cell's own starts."""
+
+    def __post_init__(self) -> None:
+        self._known: dict[tuple[str, int], np.ndarray] = {}
+        self._lock = Lock()
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return PastErrors, (self.climatology, self.leads, self.window, self.first_start)
+
+    def __call__(self, name: str, start: int) -> np.ndarray:
+        """(task, lead, 1, y, x) in standard units; 0 if no earlier start has verified."""
+        key = name, start - (start - self.first_start) % self.RENEWAL
+        with self._lock:
+            if key not in self._known:
+                self._known = dict(list(self._known.items())[-16:])
+                self._known[key] = self._measured(*key)
+            return self._known[key]
+
+    def _measured(self, name: str, today: int) -> np.ndarray:
+        record, field, steps = self.climatology.record, self.climatology.field, int(self.leads[-1])
+        earlier = today - np.unique(np.r_[1:4, steps + 3 * np.arange(8)])
+        if record.step_days > 0:
+            season = np.add.outer(-365.25 * np.arange(1, 11), [-20, 0, 20, 40]) / record.step_days
+            earlier = np.r_[earlier, today + np.rint(season.ravel()).astype(int)]
+        squares: Any = 0
+        counts: Any = 0
+        for start in np.intersect1d(earlier, record.positions).tolist() or [today]:
+            frames = record.read(field, start, start + steps + 1, *self.window)
+            frames[:, today - start + 1 :] = np.nan
+            made = BASELINES[name](frames[:, 0], self.climatology, start, steps, self.window)
+            errors = np.square(made - frames[:, 1:])[:, self.leads - 1]
+            squares, counts = squares + np.nan_to_num(errors), counts + np.isfinite(errors)
+        region = squares.sum((-2, -1), keepdims=True) / counts.sum((-2, -1), keepdims=True).clip(1)
+        # A lead that nothing has reached yet errs as much as the one before.
+        region = np.where(region > 0, region, np.maximum.accumulate(region, axis=1))
+        variance = (squares + self.POOLED_STARTS * region) / (counts + self.POOLED_STARTS)
+        return np.sqrt(variance, dtype=np.float32)
