@@ -253,3 +253,16 @@ def test_memory_does_not_grow_with_the_record():
         return used
 
     assert peak(20_000) < 1.3 * peak(5_000)
+
+
+def test_levels_are_further_tasks_each_with_its_own_sea_floor():
+    top = record(12).zos.assign_attrs(units="degC")
+    levels = [top + 20, (top + 10).where(top.lon < 1), top * np.nan]
+    deep = xr.concat(levels, xr.Variable("depth", [0.5, 50, 500], {"units": "m"}))
+    ds = record(12).assign(thetao=deep.assign_attrs(units="degC"))
+    warmth, height = ds.dyad.batches(4, 2, 99, depth="all", shuffle=False)
+    assert warmth.task.tolist() == [0] * 7 + [1] * 7 and height.task.tolist() == [0] * 7
+    assert warmth.window.frames[[0, 7], 0, 0].isfinite().sum((1, 2)).tolist() == [120, 40]
+    np.testing.assert_allclose(warmth.labels[[0, 7], 1], [20.06, 10.06], atol=0.01)
+    (alone,) = ds.thetao.dyad.batches(4, 2, 99, depth=[50], shuffle=False)
+    torch.testing.assert_close(alone.targets, warmth.targets[7:], equal_nan=True)

@@ -8,6 +8,7 @@ from types import SimpleNamespace
 import numpy as np
 import pytest
 import torch
+import xarray as xr
 
 import xdyad
 from xdyad.training import loop
@@ -241,3 +242,14 @@ def test_two_processes_train_one_model(ocean, tmp_path):
     first, second = ((tmp_path / f"rank{rank}").read_text().split() for rank in (0, 1))
     assert first == second
     assert int(first[1]) > 0
+
+
+def test_one_model_learns_from_every_level(ocean):
+    deep = xr.concat(
+        [ocean.thetao, ocean.thetao - 8], xr.Variable("depth", [1, 90], {"units": "m"})
+    )
+    means = [
+        deep.dyad.fit(max_steps=1, depth=depth, **TINY).card.variables[0].mean[0]
+        for depth in (None, [1, 90])
+    ]
+    assert means[0] - means[1] == pytest.approx(4, abs=1e-3)

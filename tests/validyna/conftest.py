@@ -9,7 +9,7 @@ THREE = ["Lorenz", "Rossler", "SprottE"]
 def own_cache(tmp_path_factory):
     folder = tmp_path_factory.mktemp("attractor-cache")
     with pytest.MonkeyPatch.context() as patch:
-        patch.setattr("xdyad.simulate.attractors._default_cache", lambda: folder)
+        patch.setattr("xdyad.validyna.trajectories._default_cache", lambda: folder)
         yield
 
 

@@ -6,8 +6,8 @@ import pytest
 import xarray as xr
 
 from xdyad import InputError, validyna
-from xdyad.simulate.attractors import LAWS
-from xdyad.simulate.ode import solve_many
+from xdyad.validyna.ode import solve_many
+from xdyad.validyna.trajectories import LAWS
 
 CIRCLE = validyna.ODE("Circle", lambda s, t, w: (-w * s[1], w * s[0]), (1, 0), 2 * np.pi, {"w": 1})
 

@@ -6,7 +6,7 @@ import torch
 from torch import nn
 
 from xdyad import InputError, ModelError, validyna
-from xdyad.validyna.generation import compare
+from xdyad.validyna.evaluation import compare
 
 QUICK = {"examples": 1500, "max_steps": 60}
 

@@ -7,7 +7,7 @@ import xdyad
 from xdyad import InputError, validyna
 from xdyad.record.standardize import as_record
 from xdyad.validyna import on_ocean
-from xdyad.validyna.ocean_examples import ocean_examples
+from xdyad.validyna.on_ocean import ocean_examples
 
 
 @pytest.fixture(scope="module")
@@ -37,8 +37,33 @@ def test_damage_lowers_skill_against_a_fixed_yardstick(to, level, sea):
     options = {"variables": ["uo", "vo"], "inits": sea.time.values[[45]], "check": False}
     scores = validyna.sensitivity(None, sea, to, [0, level], **options).squeeze()
     assert scores.rmse[1] > scores.rmse[0]
-    assert np.ptp(scores.persistence_rmse.values) < 0.1 * scores.persistence_rmse[0]
-    assert (scores.unforecast[1] > 0) == (to == "missing")
+    assert scores.persistence_rmse[1] == scores.persistence_rmse[0]
+    assert np.isfinite(scores.rmse).all() and not scores.unforecast.any()
+
+
+class Extrapolation(torch.nn.Module):
+    history = 4
+
+    def __init__(self):
+        super().__init__()
+        self.weigh = torch.nn.Conv2d(1, 1, 1, bias=False)
+        torch.nn.init.zeros_(self.weigh.weight)
+
+    def forward(self, window):
+        before, last = window.frames[:, -2:].nan_to_num().unbind(1)
+        return (last + self.weigh((last - before).flatten(0, 1)[:, None]).view_as(last))[:, None]
+
+
+def test_a_users_module_is_scored_probed_run_free_and_tuned(sea):
+    module, options = Extrapolation(), {"variables": ["uo", "vo"], "check": False}
+    assert validyna.evaluate(module, sea, **options).relative_rmse.item() == pytest.approx(1)
+    assert validyna.generate(module, sea, 25, **options).spectrum_distance.item() > 0.9
+    found = validyna.probe(module, sea.thetao, examples=20, max_steps=1)
+    assert found.layer.values.tolist() == ["weigh"]
+    training = {"max_steps": 8, "batch_size": 4, "learning_rate": 0.1}
+    given = sea.isel(time=slice(45))
+    scores = validyna.transfer(module, given, sea, [40], False, training, steps=3, **options)
+    assert scores.relative_rmse.item() < 0.95 and module.weigh.weight.item() == 0
 
 
 def test_only_the_layers_that_are_told_are_marked(sea):

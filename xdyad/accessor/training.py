@@ -9,8 +9,10 @@ from xdyad.accessor.base import Accessor
 if TYPE_CHECKING:
     from collections.abc import Iterable, Mapping
 
+    from torch.nn import Module
+
     from xdyad._files import PathLike
-    from xdyad.cf.names import Names
+    from xdyad.cf.names import Depth, Names
     from xdyad.cf.units import Units
     from xdyad.diagnostics.labels import OwnLabels
     from xdyad.models.file import Model
@@ -34,7 +36,7 @@ class TrainingMethods(Accessor):
         variables: str | Iterable[str] | None = None,
         names: Names | None = None,
         units: Units | None = None,
-        depth: float | None = None,
+        depth: Depth = None,
         until: Any = None,
     ) -> Batches:
         """Every window of every tile as torch batches, streamed through xbatcher.
@@ -54,7 +56,8 @@ class TrainingMethods(Accessor):
             variables: The variables or kinds to use; by default all that are recognised.
             names: Roles that recognition would miss, as for `standardize`.
             units: Real units where labels are wrong or absent, as for `standardize`.
-            depth: Metres below the surface; by default the shallowest level.
+            depth: Metres below the surface; by default the shallowest level. With a list or "all",
+                each level's tiles are further tasks.
             until: The last date to use.
 
         Returns:
@@ -89,7 +92,7 @@ class TrainingMethods(Accessor):
         seed: int = 0,
         preset: str | None = None,
         options: Mapping[str, Any] | None = None,
-        start_from: Model | PathLike | None = "bundled",
+        start_from: Model | Module | PathLike | None = "bundled",
         validate_from: Any = None,
         confirm: bool = True,
         labels: OwnLabels | None = None,
@@ -105,7 +108,7 @@ class TrainingMethods(Accessor):
         variables: str | Iterable[str] | None = None,
         names: Names | None = None,
         units: Units | None = None,
-        depth: float | None = None,
+        depth: Depth = None,
         until: Any = None,
     ) -> Model:
         """Train on the earlier part of a record; keep the weights that do best on the later part.
@@ -121,8 +124,9 @@ class TrainingMethods(Accessor):
             preset: The kind of network: "dyad" (the default), "paper", "paper-unet", a baseline,
                 or a name from `xdyad.register_model`.
             options: Arguments of the preset's network, such as `{"widths": (16, 32, 48, 64)}`.
-            start_from: A model, the path of one, or None for fresh weights. By default the bundled
-                model, unless `preset`, `options` or a time step other than a day rule it out.
+            start_from: A model, its path, a torch module as for `forecast`, or None for fresh
+                weights. By default the bundled model, unless `preset`, `options` or a time step
+                other than a day rule it out.
             validate_from: The first date to validate on; by default the last quarter when tuning,
                 else the last 15%, and at most four years.
             confirm: When tuning, hold out the later two thirds of those dates to confirm the gain.
@@ -142,7 +146,8 @@ class TrainingMethods(Accessor):
             variables: The variables or kinds to use; by default all that are recognised.
             names: Roles that recognition would miss, as for `standardize`.
             units: Real units where labels are wrong or absent, as for `standardize`.
-            depth: Metres below the surface; by default the shallowest level.
+            depth: Metres below the surface; by default the shallowest level. With a list or "all",
+                each level's tiles are further tasks.
             until: The last date to use.
         """
         from xdyad.training.fit import fit

@@ -8,7 +8,7 @@ import reprlib
 from collections.abc import Callable, Sequence
 from functools import cache, cached_property
 from pathlib import Path
-from typing import Any
+from typing import Any, cast
 
 import torch
 from pydantic import ValidationError
@@ -72,9 +72,7 @@ class Model:
 
     def network_for(self, field: Field) -> Network:
         """The network that serves this field."""
-        network = self.networks[self._index(field)]
-        assert isinstance(network, Network)
-        return network
+        return cast(Network, self.networks[self._index(field)])
 
     def architecture_for(self, field: Field) -> Architecture:
         """That network's preset, options and labels."""

@@ -3,9 +3,11 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from contextlib import suppress
 from copy import copy
 from dataclasses import replace
+from functools import partial
 from itertools import islice
 from typing import Any
 
@@ -17,12 +19,15 @@ from torch.utils.data import IterableDataset, get_worker_info
 from xdyad._arguments import check_whole
 from xdyad._dask import refuse_too_large
 from xdyad._threads import map_ahead
+from xdyad.cf.names import Depth, Names
+from xdyad.cf.vertical import find_levels, several
 from xdyad.diagnostics.climatology import RunningClimatology
 from xdyad.diagnostics.labels import OwnLabels, own_labels, seasons
 from xdyad.diagnostics.tiles import TILE, record_corners, tile_corners
 from xdyad.errors import InputError
 from xdyad.models.base import Batch
 from xdyad.models.windows import make_window
+from xdyad.record.gaps import NoSeaError
 from xdyad.record.record import Field, Record
 from xdyad.record.standardize import as_record
 from xdyad.training.sampling import (
@@ -79,9 +84,24 @@ def batches(
     return result
 
 
-def level_records(ds: xr.Dataset, **reading: Any) -> list[Record]:
-    """The record at each depth that is asked for. Fields without depth are in the first alone."""
-    levels = [as_record(ds, **reading)]
+def level_records(
+    ds: xr.Dataset,
+    depth: Depth = None,
+    variables: str | Iterable[str] | None = None,
+    names: Names | None = None,
+    **reading: Any,
+) -> list[Record]:
+    """The record at each depth that has sea. Fields without depth are in the first alone."""
+    read = partial(as_record, ds, names=names, **reading)
+    if not several(depth):
+        levels = [read(depth=depth, variables=variables)]
+    else:
+        _, depths, deep, _ = find_levels(ds, depth, variables, names)
+        first, *deeper = sorted(depths.values()) or [None]
+        levels = [read(depth=first, variables=variables)]
+        for metres in deeper:
+            with suppress(NoSeaError):  # all sea floor
+                levels.append(read(depth=metres, variables=deep))
     if sum(level.data.nbytes for level in levels) > SMALL_RECORD:
         return levels
     return [replace(level, data=level.data.compute()) for level in levels]

@@ -24,7 +24,7 @@ from xdyad.models.base import Batch, Network, Stage
 from xdyad.models.card import Architecture, Card, Labels, Span, Variable
 from xdyad.models.device import choose_device
 from xdyad.models.file import Model
-from xdyad.models.registry import PRESETS
+from xdyad.models.registry import PRESETS, Preset
 from xdyad.record.record import Field, Record, row_pieces, time_pieces
 from xdyad.training.batches import Batches, climatologies_of, fields_of, level_records
 from xdyad.training.initial import choose_parent, initial_network, try_one_window
@@ -59,7 +59,7 @@ def fit(
     seed: int = 0,
     preset: str | None = None,
     options: Mapping[str, Any] | None = None,
-    start_from: Model | PathLike | None = "bundled",
+    start_from: Model | torch.nn.Module | PathLike | None = "bundled",
     validate_from: Any = None,
     confirm: bool = True,
     labels: OwnLabels | None = None,
@@ -79,7 +79,7 @@ def fit(
     choose_device(device)
     levels = level_records(ds, **reading)
     preset, parent = choose_parent(levels[0], preset, options, start_from)
-    settings, confirm = PRESETS[preset], confirm and parent is not None
+    settings, confirm = PRESETS.get(preset, Preset(Network)), confirm and parent is not None
     steps = settings.steps if steps is None else steps
     batch_size = settings.batch_size if batch_size is None else batch_size
     check_whole(1, steps=steps, batch_size=batch_size)

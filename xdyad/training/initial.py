@@ -9,7 +9,7 @@ from copy import deepcopy
 from typing import Any
 
 import torch
-from torch import Tensor
+from torch import Tensor, nn
 from torch.nn.modules.module import register_module_parameter_registration_hook
 
 from xdyad._dask import free_memory, refuse_too_large
@@ -18,6 +18,7 @@ from xdyad.models.base import Batch, Network, Window
 from xdyad.models.card import Architecture, Labels
 from xdyad.models.dyad_v1 import OCEAN_LABEL_STD
 from xdyad.models.file import Model, build_network, bundled_model, resolve_model
+from xdyad.models.module import model_of
 from xdyad.models.registry import BUILT_IN, DEFAULT_PRESET, PRESETS
 from xdyad.record.record import Field, Record
 from xdyad.training.sampling import LABEL_NAMES
@@ -43,12 +44,9 @@ def choose_parent(
         start_from = None
     if start_from is None:
         return preset or DEFAULT_PRESET, None
-    parent = resolve_model(start_from)
+    is_module = isinstance(start_from, nn.Module)
+    parent = model_of(start_from, record) if is_module else resolve_model(start_from)
     own = parent.card.architectures[0].preset
-    if own not in PRESETS:
-        raise ModelError(
-            f"fit cannot train a {own!r}. Make it an xdyad.Network, and call xdyad.register_model."
-        )
     if preset not in (None, own) or options:
         raise ModelError(
             f"start_from= is a {own!r} model, which fixes the preset and its options. Leave those "
@@ -69,8 +67,9 @@ def initial_network(
     labels = Labels(names=list(label_names), mean=[], std=[])
     if parent is not None:
         inherited = parent.architecture_for(field)
-        if inherited.labels.names == labels.names:
-            return inherited.model_copy(deep=True), deepcopy(parent.network_for(field))
+        if inherited.labels.names == labels.names or preset not in PRESETS:
+            own = inherited.labels if preset in PRESETS else labels
+            return inherited.model_copy(update={"labels": own}), deepcopy(parent.network_for(field))
         options = inherited.options
     given = {**PRESETS[preset].options, **(options or {})}
     if "ocean_labels" in inspect.signature(PRESETS[preset].network).parameters:
@@ -116,7 +115,7 @@ def try_one_window(network: Network, preset: str, batch: Batch, batch_size: int)
     window, *rest = batch
     one = Batch(Window(*(part[:1] for part in window)), *(part[:1] for part in rest))
     network.eval()
-    if preset not in BUILT_IN:
+    if preset in PRESETS and preset not in BUILT_IN:
         found = tuple(network(one.window, network.encode(one.window).z).shape)
         if found != (wanted := (1, network.block, *one.targets.shape[2:])):
             raise ModelError(

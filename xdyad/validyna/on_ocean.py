@@ -1,30 +1,35 @@
-"""An ocean model as a subject of evaluation."""
+"""An ocean model under evaluation, and the labelled windows from which probes read it."""
 
 import copy
 from collections.abc import Collection, Iterator
 from typing import Any
 
 import numpy as np
+import torch
 import xarray as xr
 from torch import nn
 
 from xdyad._files import PathLike
 from xdyad.cf.detect import named_dataset
 from xdyad.cf.names import LEAD, START
+from xdyad.diagnostics.labels import label_sums, labelled_fields, mean_label, seasons
+from xdyad.diagnostics.tiles import TILE, cut_tile, record_corners
 from xdyad.errors import InputError, ModelError
 from xdyad.forecast.api import hindcast
-from xdyad.models.base import Window
-from xdyad.models.dyad_v1 import DyAdV1
+from xdyad.models.base import Network, Window
 from xdyad.models.file import Model, resolve_model
+from xdyad.models.module import model_of
+from xdyad.models.windows import make_window
 from xdyad.record.record import Field, Record
 from xdyad.record.standardize import as_record
 from xdyad.training.fit import fit
-from xdyad.validyna.ocean_examples import ocean_examples
-from xdyad.validyna.subject import Examples
+from xdyad.validyna.windows import SHARES, Examples
+from xdyad.verify import verify
 
 _STARTS = 24
 _ROLLOUT_STARTS, _ROLLOUT_STEPS = 4, 30
 _HISTORY = 20
+_BATCH = 32
 
 
 class OnOcean:
@@ -32,46 +37,48 @@ class OnOcean:
 
     def __init__(
         self,
-        model: Model | PathLike | None,
+        model: Model | nn.Module | PathLike | None,
         variables: str | list[str] | None = None,
         inits: Any = None,
         steps: int = 10,
         check: bool = True,
         device: str | None = None,
     ) -> None:
-        self.model = resolve_model(model)
+        self.model = model if isinstance(model, nn.Module) else resolve_model(model)
+        # Such a module has no encoder's code to take, and its layers go by its own names.
+        self.plain = isinstance(model, nn.Module) and not hasattr(model, "infer")
         self.variables, self.inits, self.steps = variables, inits, steps
         self.check, self.device = check, device
 
     def network(self, data: xr.Dataset) -> Any:
-        return self.model.network_for(self._sea(data).fields[0])
+        record = self._record(data)
+        return self.model if self.plain else self._model(record).network_for(record.fields[0])
 
     def layers(self, network: nn.Module) -> list[str]:
-        if not hasattr(network, "encoder"):
-            raise ModelError("This model has no encoder; name the layers to probe with layers=.")
         names = []
-        for name, part in network.get_submodule("encoder").named_children():
+        for name, part in getattr(network, "encoder", nn.Module()).named_children():
             listed = isinstance(part, nn.Sequential | nn.ModuleList)
             inner = {f"{name}.{i}": layer for i, layer in part.named_children()}
             for path, layer in (inner if listed else {name: part}).items():
                 names += [f"encoder.{path}"] if list(layer.parameters()) else []
-        return names
+        return names or [
+            name for name, layer in network.named_modules() if [*layer.parameters(recurse=False)]
+        ]
 
     def examples(self, data: xr.Dataset, count: int, seed: int) -> Iterator[Examples]:
-        record = self._sea(data)
+        record = self._record(data)
         field = record.fields[0]
         if self.variables is not None and field.kind != "scalar" and isinstance(data, xr.Dataset):
             record = as_record(data)  # labels may come from fields that the network is not shown
-        return ocean_examples(record, field, self.model.network_for(field), count, seed)
+        return ocean_examples(record, field, self._model(record).network_for(field), count, seed)
 
-    def run(self, network: Any, inputs: Window, layers: Collection[str]) -> tuple[int, int]:
-        z = network.encode(inputs).z
-        if not all(name.startswith("encoder") for name in layers):
-            network(inputs, z)
-        # The default network also looks at each window's mirror image.
-        return len(z), len(z) * (2 if isinstance(network, DyAdV1) else 1)
+    def run(self, network: Any, inputs: Window, layers: Collection[str]) -> int:
+        code = () if self.plain else (network.encode(inputs).z,)
+        if self.plain or not all(name.startswith("encoder") for name in layers):
+            network(inputs, *code)
+        return len(inputs.frames)
 
-    def misinformed(self, inputs: Window) -> Window:
+    def reconditioned(self, inputs: Window) -> Window:
         scalar = inputs.frames.shape[2] == 1
         return inputs._replace(
             frames=2 * inputs.frames + scalar,
@@ -81,38 +88,47 @@ class OnOcean:
         )
 
     def fields(self, data: xr.Dataset) -> xr.Dataset:
-        return self._sea(data).data.compute()
+        return self._record(data).data.compute()
 
     def score(self, data: xr.Dataset, inputs: xr.Dataset | None = None) -> xr.Dataset:
-        sea = self._sea(data)
-        seen = sea if inputs is None else self._sea(inputs)
-        return self._score(self.model, sea, seen, self._starts(sea, self.steps, _STARTS))
+        record = self._record(data)
+        seen = record if inputs is None else self._record(inputs)
+        starts = self._starts(record, self.steps, _STARTS)
+        return self._score(self._model(record), record, seen, starts)
 
     def transferred(
         self, data: xr.Dataset, test: xr.Dataset, shots: int, frozen: bool, **training: Any
     ) -> xr.Dataset:
-        given, sea = self._sea(data), self._sea(test)
+        given, record = self._record(data), self._record(test)
         if shots > len(given.positions):
             raise InputError(f"shots={shots} is more than the {len(given.positions)} frames given.")
         end = given.data.indexes["time"][-1]
-        starts = self._starts(sea, self.steps, _STARTS, earliest=end)
-        model = self.model
+        starts = self._starts(record, self.steps, _STARTS, earliest=end)
+        model = self._model(record)
         if shots:
             model = copy.deepcopy(model)
             for network in model.networks:
-                if frozen and not hasattr(network, "encoder"):
+                encoder = getattr(network.module if self.plain else network, "encoder", None)
+                if frozen and encoder is None:
                     raise ModelError("This model has no encoder to freeze; pass frozen=False.")
-                getattr(network, "encoder", network).requires_grad_(not frozen)
-            training = {"variables": self.variables, "device": self.device} | training
+                (network if encoder is None else encoder).requires_grad_(not frozen)
+            training = {
+                "variables": self.variables,
+                "device": self.device,
+                "confirm": False,
+            } | training
             model = fit(given.data.isel(time=slice(-shots, None)), start_from=model, **training)
-        return self._score(model, sea, sea, starts)
+        return self._score(model, record, record, starts)
 
     def rollouts(
         self, data: xr.Dataset, steps: int | None, seed: int
     ) -> Iterator[tuple[str, np.ndarray, np.ndarray]]:
-        record, steps = self._sea(data), steps or _ROLLOUT_STEPS
+        record, steps = self._record(data), steps or _ROLLOUT_STEPS
         starts = self._starts(record, steps, _ROLLOUT_STARTS)
-        runs = self._hindcast(self.model, record, starts, steps)
+        model = copy.deepcopy(self._model(record))
+        for network in model.networks:  # a free run never relaxes to a baseline
+            vars(network)["horizon"] = steps
+        runs = self._hindcast(model, record, starts, steps)
         for field in record.fields:
             truth = np.stack([record.read(field, start + 1, start + 1 + steps) for start in starts])
             # Each sea cell of each start is one run.
@@ -125,7 +141,10 @@ class OnOcean:
                 raise InputError(f"No cell has {steps} frames without a gap; lower steps.")
             yield field.label, made[whole], true[whole]
 
-    def _sea(self, data: xr.Dataset) -> Record:
+    def _model(self, record: Record) -> Model:
+        return model_of(self.model, record) if isinstance(self.model, nn.Module) else self.model
+
+    def _record(self, data: xr.Dataset) -> Record:
         whole = named_dataset(data) if isinstance(data, xr.DataArray) else data
         return as_record(whole, variables=self.variables)
 
@@ -148,9 +167,7 @@ class OnOcean:
             )
         return allowed[np.unique(np.linspace(0, len(allowed) - 1, most).astype(int))]
 
-    def _hindcast(
-        self, model: Model | str, record: Record, starts: np.ndarray, steps: int
-    ) -> xr.Dataset:
+    def _hindcast(self, model: Model, record: Record, starts: np.ndarray, steps: int) -> xr.Dataset:
         return hindcast(
             record.data,
             record.times(starts),
@@ -164,26 +181,17 @@ class OnOcean:
     def _score(self, model: Model, record: Record, seen: Record, starts: np.ndarray) -> xr.Dataset:
         """Persistence reads the undisturbed record, so that the yardstick stays the same."""
         runs = self._hindcast(model, seen, starts, self.steps)
-        held = self._hindcast("persistence", record, starts, self.steps)
-        rows = []
-        for field in record.fields:
-            truth = np.stack([record.read(field, at + 1, at + 1 + self.steps) for at in starts])
-            made, still = (_arranged(one, field, truth.shape) - truth for one in (runs, held))
-            known = np.isfinite(still)
-            weights = (known & np.isfinite(made)) * record.grid.area[:, None]
-            if not known.any():
-                raise InputError(f"{field.label} has no truth after these inits.")
-            rmse, reference = (
-                np.sqrt((np.nan_to_num(error) ** 2 * weights).sum() / weights.sum())
-                for error in (made, still)
-            )
-            rows.append((rmse, reference, rmse / reference, np.isnan(made[known]).mean()))
-        names = ("rmse", "persistence_rmse", "relative_rmse", "unforecast")
+        scores = verify(runs, record.data, spectra=False, drift=False, bootstrap=0)
+        scores = scores.isel(field=(scores.field == scores.part_of).values)
+        own = scores.sel(system="forecast")
+        columns = {
+            "rmse": own.rmse_overall,
+            "persistence_rmse": scores.rmse_overall.sel(system="persistence"),
+            "relative_rmse": own.relative_rmse_overall,
+            "unforecast": own.missing.mean("lead"),
+        }
         return xr.Dataset(
-            {
-                name: ("field", column)
-                for name, column in zip(names, np.transpose(rows), strict=True)
-            },
+            {name: ("field", column.values) for name, column in columns.items()},
             coords={"field": [field.label for field in record.fields]},
         )
 
@@ -192,3 +200,63 @@ def _arranged(runs: xr.Dataset, field: Field, shape: tuple[int, ...]) -> np.ndar
     """(start, task, step, component, y, x), as the truth is read."""
     order = (START, ..., LEAD, *runs[field.names[0]].dims[-2:])
     return np.stack([runs[name].transpose(*order) for name in field.names], -3).reshape(shape)
+
+
+def ocean_examples(
+    record: Record, field: Field, network: Network, count: int, seed: int
+) -> Iterator[Examples]:
+    """Dates are cut in three, in order, and no window looks back into the part before its own.
+
+    Windows carry no climatology, which would give the season away.
+    """
+    rng, corners = np.random.default_rng(seed), record_corners(record, TILE)
+    edges = np.cumsum(list(SHARES.values()))[:-1] * len(record.positions)
+    for part, positions in zip(SHARES, np.split(record.positions, edges.astype(int)), strict=True):
+        needed = min(network.history, max(network.fewest, len(positions) // 2))
+        starts = positions[needed - 1 :]
+        if len(starts) < 2:
+            raise InputError(
+                f"A probe needs about {5 * (needed + 1)} frames, to train, validate and test on "
+                f"separate dates; the record has {len(record.positions)}."
+            )
+        offered = len(starts) * len(corners)
+        wanted = min(offered, max(2, int(SHARES[part] * count)))
+        picks = np.sort(rng.choice(offered, wanted, replace=False))
+        for some in np.array_split(picks, -(-wanted // _BATCH)):
+            at, tile = np.divmod(some, len(corners))
+            yield _batch(record, field, network, starts[at], corners[tile], int(positions[0]), part)
+
+
+def _batch(
+    record: Record,
+    field: Field,
+    network: Network,
+    starts: np.ndarray,
+    corners: np.ndarray,
+    first: int,
+    part: int,
+) -> Examples:
+    frames, labels = [], {other: [np.empty(0, "f4")] for other in labelled_fields(record)}
+    for start in np.unique(starts).tolist():
+        here = corners[starts == start]
+        rows = slice(int(here[:, 1].min()), int(here[:, 1].max()) + TILE)
+        begin = start + 1 - network.history - network.lookback
+        band = record.read(field, begin, start + 1, rows=rows)
+        band[:, : max(first - begin, 0)] = np.nan
+        frames += [cut_tile(band[task], row - rows.start, col, TILE) for task, row, col in here]
+        for other, values in labels.items():
+            recent = record.read(
+                other, max(first, start + 1 - network.history), start + 1, rows=rows
+            )
+            values.append(
+                mean_label(label_sums(recent, other, record.grid, here, TILE, rows.start))
+            )
+
+    stacked = torch.from_numpy(np.stack(frames))
+    window = make_window(record, field, stacked, corners, starts, leads=network.block)
+    targets: dict[str, torch.Tensor] = {}
+    for other, values in labels.items():
+        column = torch.from_numpy(np.concatenate(values))[:, None]
+        targets |= {"vorticity": column.log()} if other.kind == "currents" else {other.kind: column}
+    targets["season"] = torch.from_numpy(seasons(record, starts, window.latitude.numpy())).long()
+    return Examples(window, targets, part)

@@ -16,9 +16,9 @@ from torch.nn import functional as F
 from xdyad._arguments import listed
 from xdyad.errors import InputError
 from xdyad.training.loop import Schedule, train
-from xdyad.validyna.choice import subject_of
+from xdyad.validyna.evaluation import Subject, subject_of
 from xdyad.validyna.networks import readout
-from xdyad.validyna.subject import TEST, TRAIN, VALIDATE, Subject
+from xdyad.validyna.windows import TEST, TRAIN, VALIDATE
 
 HIDDEN = {"linear": 0, "mlp": 128}
 CONTROLS = (None, "shuffled", "untrained")
@@ -46,8 +46,9 @@ def probe(
         model: As for `evaluate`.
         data: Trajectories, or an ocean Dataset, whose first field, or the one named by
             `variables=`, is shown to the network.
-        layers: Names from the network's `named_modules()`; by default the featurizer's or the
-            encoder's. Maps are reduced to each channel's mean and deviation.
+        layers: Names from the network's `named_modules()`; by default the featurizer's, the
+            encoder's, or failing that every layer with weights. Maps are reduced to each
+            channel's mean and deviation.
         targets: By default all that the data has. For attractors, "system" and "change" (over
             the forecast); for an ocean, "vorticity" (its logarithm), "temperature" and "season".
         kind: "linear", or "mlp" with one hidden layer.
@@ -61,9 +62,9 @@ def probe(
     Returns:
         `score` over (layer, target): accuracy for classes, and for numbers the share of the
         squared error of the training mean that is removed. `chance` is the score of the best
-        constant guess. `told` marks layers that were found to depend on facts given beside the
-        window (date, latitude, cell size, mean and scale; or the system's range): what is read
-        there was not necessarily inferred.
+        constant guess. `told` marks layers that were found to depend on the window's conditioning
+        (date, latitude, cell size, mean and scale; or the system's range): what is read there was
+        not necessarily inferred.
     """
     if kind not in HIDDEN or control not in CONTROLS:
         raise InputError(
@@ -84,7 +85,7 @@ def probe(
     with torch.random.fork_rng([]):
         torch.default_generator.manual_seed(seed)
         recorder = _Recorder(subject, data, listed(layers or ()), control)
-        activations, labels, parts, told = recorder.record(examples, seed)
+        activations, labels, parts, conditioned = recorder.record(examples, seed)
         names = _chosen(targets, labels, parts)
         if control == "shuffled":
             labels = {name: values[torch.randperm(len(values))] for name, values in labels.items()}
@@ -98,14 +99,14 @@ def probe(
         coords={
             "layer": list(activations),
             "target": names,
-            "told": ("layer", [told[layer] for layer in activations]),
+            "told": ("layer", [conditioned[layer] for layer in activations]),
             "metric": ("target", ["accuracy" if task.classes else "r2" for task in tasks]),
         },
     )
 
 
 class _Recorder:
-    """Listens to layers of a copy of the subject's network."""
+    """Records the outputs of layers of a copy of the subject's network."""
 
     def __init__(
         self, subject: Subject, data: xr.Dataset, layers: Sequence[str], control: str | None
@@ -117,10 +118,10 @@ class _Recorder:
         if unknown := [name for name in self.layers if name not in modules]:
             near = difflib.get_close_matches(unknown[0], modules, n=5, cutoff=0)
             raise InputError(f"No layer is called {unknown[0]!r}; the nearest names are {near}.")
-        self.heard: dict[str, Tensor] = {}
+        self.outputs: dict[str, Tensor] = {}
         for name in self.layers:
             modules[name].register_forward_hook(
-                lambda _, __, output, name=name: self.heard.update({name: _as_vectors(output)})
+                lambda _, __, output, name=name: self.outputs.update({name: _as_vectors(output)})
             )
         if control == "untrained":
             for module in modules.values():
@@ -128,34 +129,37 @@ class _Recorder:
                     getattr(module, reset, lambda: None)()
 
     @torch.no_grad()
-    def listen(self, inputs: Any) -> dict[str, Tensor]:
-        self.heard = {}
-        count, rows = self.subject.run(self.network, inputs, self.layers)
-        if silent := [name for name in self.asked if name not in self.heard]:
-            raise InputError(f"Layer {silent[0]!r} does not run on this data; name another.")
-        if odd := [name for name, values in self.heard.items() if len(values) != rows]:
+    def activations(self, inputs: Any) -> dict[str, Tensor]:
+        self.outputs = {}
+        count = self.subject.run(self.network, inputs, self.layers)
+        if unused := [name for name in self.asked if name not in self.outputs]:
+            raise InputError(f"Layer {unused[0]!r} does not run on this data; name another.")
+        # A network may add a second view of each input, such as its mirror image, after them all.
+        if odd := [
+            name for name, rows in self.outputs.items() if len(rows) not in (count, 2 * count)
+        ]:
             raise InputError(f"Layer {odd[0]!r} does not put the batch first; name another.")
-        return {name: self.heard[name][:count] for name in self.layers if name in self.heard}
+        return {name: self.outputs[name][:count] for name in self.layers if name in self.outputs}
 
     def record(
         self, count: int, seed: int
     ) -> tuple[dict[str, Tensor], dict[str, Tensor], Tensor, dict[str, bool]]:
-        """Activations by layer, labels by target, each example's part, and the told layers."""
+        """Activations by layer, labels by target, each example's part, and `told` by layer."""
         activations, labels = defaultdict(list), defaultdict(list)
         parts = []
-        told: dict[str, bool] = {}
+        conditioned: dict[str, bool] = {}
         for batch in self.subject.examples(self.data, count, seed):
-            heard = self.listen(batch.inputs)
-            if not told:
-                other = self.listen(self.subject.misinformed(batch.inputs))
-                told = {name: _differ(heard[name], other[name]) for name in heard}
-            for name, values in heard.items():
+            outputs = self.activations(batch.inputs)
+            if not conditioned:
+                other = self.activations(self.subject.reconditioned(batch.inputs))
+                conditioned = {name: _differ(outputs[name], other[name]) for name in outputs}
+            for name, values in outputs.items():
                 activations[name].append(values)
             for name, values in batch.targets.items():
                 labels[name].append(values)
             parts.append(torch.full((len(values),), batch.part))
         joined = [{k: torch.cat(v) for k, v in found.items()} for found in (activations, labels)]
-        return joined[0], joined[1], torch.cat(parts), told
+        return joined[0], joined[1], torch.cat(parts), conditioned
 
 
 def _as_vectors(output: Any) -> Tensor:

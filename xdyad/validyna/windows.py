@@ -1,7 +1,7 @@
-"""Cut trajectories into windows. NaN marks points that may not be used."""
+"""WindowBatch trajectories into windows. NaN marks points that may not be used."""
 
 from collections.abc import Collection
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 import torch
@@ -12,6 +12,18 @@ from xdyad.errors import InputError
 
 DIMS = ("system", "trajectory", "time", "component")
 VALIDATION_SHARE = 0.2
+TRAIN, VALIDATE, TEST = range(3)
+SHARES = {TRAIN: 0.6, VALIDATE: 0.2, TEST: 0.2}
+
+
+class Examples(NamedTuple):
+    """A batch of inputs, with what a probe may try to read from them."""
+
+    inputs: Any
+    targets: dict[str, Tensor]
+    """Classes as (batch,) integers, -1 if unknown; or numbers as (batch, n), NaN if unknown."""
+    part: int
+    """`TRAIN`, `VALIDATE` or `TEST`. Parts share no point of the data."""
 
 
 def trajectories(data: xr.Dataset) -> xr.DataArray:
@@ -76,7 +88,7 @@ def few_shots(data: xr.Dataset, shots: int, systems: Collection[str] | None = No
     return state.where((rank <= shots) | ~state.system.isin(scarce)).to_dataset()
 
 
-class Cut(NamedTuple):
+class WindowBatch(NamedTuple):
     """A batch of windows."""
 
     past: Tensor
@@ -130,13 +142,13 @@ class Windows:
                 "make longer trajectories, or more of them."
             )
 
-    def cut(self, starts: Tensor) -> Cut:
+    def cut(self, starts: Tensor) -> WindowBatch:
         """The windows that begin at these flat positions."""
         at, system = starts[:, None] + self.offsets, starts // self.points
         past, future = self.inputs[at[:, : self.history]], self.truth[at[:, self.history :]]
-        return Cut(past, future, system, self.centre[system], self.unit[system])
+        return WindowBatch(past, future, system, self.centre[system], self.unit[system])
 
-    def draw(self, count: int, seed: int) -> Cut:
+    def draw(self, count: int, seed: int) -> WindowBatch:
         """Random windows, with every system equally likely however few it has."""
         generator = torch.Generator(self.starts.device).manual_seed(seed)
         picks = torch.randint(2**62, (2, count), generator=generator, device=self.starts.device)

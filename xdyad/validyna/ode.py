@@ -1,14 +1,17 @@
-"""An ordinary differential equation, and many of its trajectories at once."""
+"""Ordinary differential equations: their trajectories, and those that are known by name."""
 
+import copy
 import warnings
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
+from functools import partial
+from importlib.metadata import version
 from typing import Any
 
 import numpy as np
 from scipy.integrate import DOP853, ODEintWarning, odeint
 
-from xdyad.errors import InputError
+from xdyad.errors import InputError, MissingDependencyError
 
 TOLERANCE = 1e-8
 STEPS_A_SAMPLE = 60
@@ -173,3 +176,105 @@ def _step_together(
 # The last stage is the step itself.
 _STAGES = [(DOP853.A[i, :i], DOP853.C[i]) for i in range(1, DOP853.n_stages)] + [(DOP853.B, 1.0)]
 _ERRORS = np.stack([DOP853.E5, DOP853.E3])
+
+
+def _food_chain(
+    state: Any,
+    t: Any,
+    capacity: float,
+    grazer_metabolism: float,
+    grazing: float,
+    fish_metabolism: float,
+    predation: float,
+    harvest: float,
+) -> tuple[Any, Any, Any]:
+    algae, grazers, fish = state
+    grazed = grazer_metabolism * grazing * grazers * algae / (algae + 0.16129)
+    eaten = fish_metabolism * predation * fish * grazers / (grazers + 0.5)
+    return (
+        algae * (1 - algae / capacity) - grazed,
+        grazed - grazer_metabolism * grazers - eaten,
+        eaten - (fish_metabolism + harvest) * fish,
+    )
+
+
+FOOD_CHAIN = ODE(
+    name="FoodChain",
+    rhs=_food_chain,
+    start=(0.55, 0.35, 0.8),
+    period=45.0,
+    parameters={
+        "capacity": 0.97,
+        "grazer_metabolism": 0.4,
+        "grazing": 2.009,
+        "fish_metabolism": 0.08,
+        "predation": 2.876,
+        "harvest": 0.0,
+    },
+    version="1",
+)
+"""Algae, grazers and fish with saturating appetites, in units of the algae's growth time.
+
+`capacity` rises with nutrients; `harvest` is the share of the fish caught in unit time.
+"""
+
+
+def system(name: str) -> ODE:
+    """The equations behind a name.
+
+    Args:
+        name: "FoodChain", or a dysts flow without delays, such as "Lorenz".
+    """
+    if name == FOOD_CHAIN.name:
+        return FOOD_CHAIN
+    flows = _flows()
+    if name not in flows:
+        raise InputError(
+            f"No system is called {name!r}. `validyna.systems()` lists the names; "
+            "pass your own equations as a `validyna.ODE`, under `systems=`."
+        )
+    flow = flows[name]()
+    observe = getattr(flow, "_postprocessing", None)
+    return ODE(
+        name=name,
+        rhs=partial(_derivative, flow),
+        start=tuple(flow.ic.tolist()),
+        period=flow.period,
+        parameters={key: value for key, value in flow.params.items() if np.ndim(value) == 0},
+        observe=getattr(observe, "py_func", observe),
+        unbounded=tuple(flow.unbounded_indices),
+        version=f"dysts {version('dysts')}",
+    )
+
+
+def systems(dimension: int | None = None) -> list[str]:
+    """Names of the dysts flows.
+
+    Args:
+        dimension: Keep only those with this many components.
+    """
+    flows = _flows().items()
+    return [name for name, flow in flows if dimension is None or len(flow().ic) == dimension]
+
+
+def _flows() -> dict[str, Any]:
+    try:
+        from dysts import flows
+        from dysts.systems import get_attractor_list
+    except ImportError as error:
+        raise MissingDependencyError(
+            "Named attractors come from another package: pip install dysts"
+        ) from error
+    return {name: getattr(flows, name) for name in get_attractor_list("continuous_no_delay")}
+
+
+def _derivative(flow: Any, state: np.ndarray, t: Any, /, **parameters: Any) -> Any:
+    """dysts writes a flow either as a static `_rhs` or as a method that reads attributes."""
+    if type(flow).rhs.__qualname__ == "DynSys.rhs":
+        # The plain function: compiling it takes longer than the whole integration.
+        plain = getattr(flow._rhs, "py_func", flow._rhs)
+        values = flow.params | parameters
+        return plain(*state, t, *[values[key] for key in sorted(values)])
+    changed = copy.copy(flow)
+    vars(changed).update(parameters)
+    return changed.rhs(state, t)

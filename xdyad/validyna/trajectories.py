@@ -12,8 +12,8 @@ import xarray as xr
 
 from xdyad._files import PathLike, whole_file
 from xdyad.errors import InputError
-from xdyad.simulate import named
-from xdyad.simulate.ode import ODE, solve_many, solve_one
+from xdyad.validyna.ode import ODE, solve_many, solve_one, system
+from xdyad.validyna.ode import systems as named_systems
 
 LAWS: dict[str, Callable[[np.random.Generator, tuple[int, ...]], np.ndarray]] = {
     "uniform": lambda rng, shape: rng.uniform(-1, 1, shape),
@@ -23,7 +23,7 @@ LAWS: dict[str, Callable[[np.random.Generator, tuple[int, ...]], np.ndarray]] = 
 """Noise laws. All have the variance of the uniform one, so that only their tails differ."""
 
 CACHE_FORMAT = 1
-SURVEY_PERIODS = 40
+RANGE_PERIODS = 40
 DRAWS = 6
 """Rounds of starts, each up to four times the last, before a system is refused."""
 
@@ -97,9 +97,9 @@ def attractors(
         *(law, tuple(quadrants), points_per_period),
     )
     if systems is None:
-        systems = named.systems(dimension=3)
+        systems = named_systems(dimension=3)
     listed = [systems] if isinstance(systems, str | ODE) else systems
-    odes = [one if isinstance(one, ODE) else named.system(str(one)) for one in listed]
+    odes = [one if isinstance(one, ODE) else system(str(one)) for one in listed]
     names = [ode.name for ode in odes]
     if not names or len(set(names)) < len(names):
         raise InputError(f"Give one or more systems, each with a name of its own; found {names}.")
@@ -152,14 +152,14 @@ class _Attractor:
                 f"each of the {start.size} components of its start."
             )
         self.ode = ode
-        times = np.arange(100 * SURVEY_PERIODS) * ode.period / 100
+        times = np.arange(100 * RANGE_PERIODS) * ode.period / 100
         self.path = solve_one(ode, start, times, ode.parameters)
         if not np.isfinite(self.path).all():
             raise InputError(f"{ode.name} diverges from {ode.start}; start it on its attractor.")
         seen = ode.observed(self.path)
         self.low, self.high, self.median = seen.min(1), seen.max(1), np.median(seen, 1)
         # A phase has no range; what it covers in a period stands for one.
-        in_a_period = np.median(np.ptp(self.path.reshape(len(start), SURVEY_PERIODS, -1), 2), 1)
+        in_a_period = np.median(np.ptp(self.path.reshape(len(start), RANGE_PERIODS, -1), 2), 1)
         unbounded = np.isin(np.arange(len(start)), ode.unbounded)
         self.spread = np.where(unbounded, in_a_period, np.ptp(self.path, 1))
 
