@@ -55,6 +55,8 @@ class Split(Section):
 class Budget(Section):
     max_steps: PositiveInt | None = None
     max_seconds: PositiveFloat | None = None
+    rounds: PositiveInt = 1
+    """Spend that budget again from the best weights, at most so often, until validation stalls."""
     batch_size: PositiveInt | None = None
     learning_rate: PositiveFloat | None = None
     muon: bool | None = None

@@ -76,8 +76,8 @@ def task_distances(tasks: Tasks) -> xr.Dataset:
     """
     positions = np.linspace(tasks.begin, tasks.end, _FRAMES).astype(int)
     frames = np.stack(
-        [record.read(tasks.field, 0, tasks.end + 1)[0, positions] for record in tasks.seas]
-    ).reshape(len(tasks.seas), _FRAMES, -1)
+        [record.read(tasks.field, 0, tasks.end + 1)[0, positions] for record in tasks.records]
+    ).reshape(len(tasks.records), _FRAMES, -1)
     frames = np.nan_to_num(frames - np.nanmean(frames))
     means = frames.mean(1)
     pooled = frames[np.resize(tasks.trained, _FRAMES), np.arange(_FRAMES)]

@@ -75,7 +75,7 @@ def _spectra(results: Results) -> Figure:
         for name, result in results.items():
             axis.plot(rings, result.spectrum.sel(test=test, of="forecast"), label=name)
         axis.set(title=test, xlabel="waves across a tile", xscale="log", yscale="log")
-    figure.axes[0].set_ylabel("spectral density")
+    figure.axes[0].set_ylabel("spectral density of the fluctuations")
     figure.axes[0].legend(fontsize=8)
     return figure
 

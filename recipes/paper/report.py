@@ -35,7 +35,7 @@ def write_report(runs: list[Run], out: Path) -> str:
 
 def _line(run: Run, result: xr.Dataset) -> dict[str, object]:
     line = {"experiment": run.experiment, "model": run.name, "seed": run.seed}
-    line |= {name: result[name].item() for name in ("weights", "steps")}
+    line |= {name: result[name].item() for name in ("weights", "steps", "converged")}
     rmse = result.relative_rmse if run.config.data.source == "smoke" else result.rmse
     for test in result.test.values:
         line[f"rmse_{test}"] = rmse.sel(test=test).item()

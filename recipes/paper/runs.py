@@ -18,6 +18,10 @@ from recipes.paper.tasks import Tasks, label, load
 from xdyad._files import whole_file
 from xdyad.models.device import choose_device
 from xdyad.models.file import Model
+from xdyad.models.registry import PRESETS
+
+_STALL = 0.01
+"""Validation has stalled when two more rounds lower its best loss by less than this share."""
 
 
 @lru_cache(maxsize=5)
@@ -49,14 +53,21 @@ def perform(run: Run, tasks: Tasks, path: Path, device: str | None) -> xr.Datase
     tests = [name for name in tasks.tests if name != "source" or run.row.diagnose]
     every = run.budget.score_every
     if run.row.preset in FIXED:
-        return score(Fixed(run.row.preset), tasks, tests, every).assign(weights=0, steps=0)
-    model = _train(run, tasks, path.with_suffix(".checkpoint"), device)
+        return score(Fixed(run.row.preset), tasks, tests, every).assign(
+            weights=0, steps=0, converged=True
+        )
+    model, steps, losses = None, 0, []
+    while len(losses) < run.budget.rounds and not stalled(losses):
+        model = _train(run, tasks, model, len(losses), path.with_suffix(".checkpoint"), device)
+        steps += sum(stage["steps"] for stage in model.card.training)
+        losses.append(model.card.training[-1]["best_loss"])
     model.save(path.with_suffix(".safetensors"))
     network = model.network_for(tasks.field).to(choose_device(device))
     result = score(network, tasks, tests, every).assign(
         weights=sum(weight.numel() * (1 + weight.is_complex()) for weight in network.parameters()),
-        steps=sum(stage["steps"] for stage in model.card.training),
-        validation=model.card.training[-1]["best_loss"],
+        steps=steps,
+        validation=("round", losses),
+        converged=stalled(losses),
     )
     if run.row.diagnose:
         result = result.merge(diagnose(model, tasks, device), join="outer")
@@ -64,21 +75,34 @@ def perform(run: Run, tasks: Tasks, path: Path, device: str | None) -> xr.Datase
     return result
 
 
-def _train(run: Run, tasks: Tasks, checkpoint: Path, device: str | None) -> Model:
+def stalled(losses: list[float]) -> bool:
+    """Of the best validation loss after each round."""
+    return len(losses) > 2 and losses[-1] > (1 - _STALL) * losses[-3]
+
+
+def _train(
+    run: Run, tasks: Tasks, model: Model | None, done: int, folder: Path, device: str | None
+) -> Model:
+    """One more round. One that has finished before is only read from its checkpoint."""
+    if model is not None and len(stages := model.networks[0].stages()) > 1:
+        # As in the paper, an encoder that trains first stays frozen afterwards.
+        for name, weight in model.networks[0].named_parameters():
+            weight.requires_grad_(stages[-1].trains(name))
     return tasks.learned.dyad.fit(
         preset=run.row.preset,
-        options=run.row.options,
-        start_from=None,
+        options=None if model else run.row.options,
+        start_from=model,
+        confirm=False,
         variables=tasks.names,
         validate_from=label(tasks.split.validate_from),
         max_steps=run.budget.max_steps,
         max_time=run.budget.max_seconds,
         batch_size=run.budget.batch_size,
-        learning_rate=run.budget.learning_rate,
+        learning_rate=run.budget.learning_rate or PRESETS[run.row.preset].learning_rate,
         muon=run.budget.muon,
         patience=None,
-        seed=run.seed,
+        seed=run.seed + 1000 * done,
         device=device,
-        checkpoint=checkpoint,
+        checkpoint=folder / f"round-{done}",
         progress=False,
     )

@@ -28,7 +28,9 @@ def score(network: Network, tasks: Tasks, tests: list[str], every: int) -> xr.Da
 
     `rmse` pools all sea cells, leads and components, weighted by area. `relative_rmse` is the
     paper's measure for the smoke: each tile's RMSE over its mean speed, averaged over tiles. `ese`
-    is the RMS difference of log10 spectra over leads and wavenumbers, averaged over tiles.
+    is the RMS difference over wavenumbers of the log10 spectra of the fluctuations about each
+    forecast's time mean (the paper's appendix A.3), averaged over tiles. Persistence has no
+    fluctuations, so its error is infinite.
     """
     scores = [_score(network, tasks, tasks.tests[name], every) for name in tests]
     joined = xr.concat(scores, "test", join="outer").assign_coords(test=tests)
@@ -51,14 +53,14 @@ def _score(network: Network, tasks: Tasks, test: Test, every: int) -> xr.Dataset
     rmse = np.sqrt(each.squares / each.area)
     with np.errstate(divide="ignore", invalid="ignore"):
         ratio = np.log10(each.spectrum.sel(of="forecast") / each.spectrum.sel(of="truth"))
-    ese = np.sqrt(np.square(ratio).mean(["lead", "ring"], skipna=False))
+    ese = np.sqrt(np.square(ratio).mean("ring", skipna=False))
     return xr.Dataset(
         {
             "rmse": np.sqrt(each.squares.sum(skipna=False) / each.area.sum()),
             "relative_rmse": (rmse / each.speed).mean(skipna=False),
             "ese": ese.where(each.measurable, 0).sum(skipna=False) / each.measurable.sum(),
             "tile_rmse": rmse,
-            "spectrum": each.spectrum.mean(["tile", "lead"]),
+            "spectrum": each.spectrum.mean("tile"),
             "example": each.example.isel(tile=each.area.size // 2),
         },
         {"tile": list(tallies)},
@@ -69,13 +71,13 @@ class _Tally:
     """The sums of one tile."""
 
     def __init__(self, tasks: Tasks, tile: int) -> None:
-        self.record = record = tasks.seas[tile]
+        self.record = record = tasks.records[tile]
         self.meter = Spectrometer(record.mask(tasks.field)[0], record.grid)
         self.speed = tasks.speeds[tile]
         _, row, _ = tasks.corners[tile]
         self.weights = tasks.record.grid.area[row : row + record.grid.shape[0], None]
         self.squares = self.area = self.count = 0.0
-        self.spectra = np.zeros((2, tasks.split.horizon, len(self.meter.wavenumber)))
+        self.spectra = np.zeros((2, len(self.meter.wavenumber)))
 
     def add(self, forecasts: np.ndarray, truth: np.ndarray) -> None:
         """Both are (start, lead, component, y, x); the truth is NaN where nothing is scored."""
@@ -85,7 +87,9 @@ class _Tally:
         squares = np.where(known, pair[0] - pair[1], 0) ** 2
         self.squares += (squares.sum((0, 1, 2), dtype=float) * self.weights).sum()
         self.area += (known.sum((0, 1, 2)) * self.weights).sum()
-        self.spectra += self.meter(pair).sum((1, 3)) / 2 ** (truth.shape[2] - 1)
+        changes = pair - pair[:, :, :1]  # so that a steady forecast leaves no rounding
+        spectra = self.meter(changes - changes.mean(2, keepdims=True))
+        self.spectra += spectra.mean(2).sum((1, 2)) / 2 ** (truth.shape[2] - 1)
         if not self.count:
             leads = np.minimum(SHOWN_LEADS, truth.shape[1]) - 1
             first = np.where(known[0], pair[:, 0], np.nan)[:, leads]
@@ -99,7 +103,7 @@ class _Tally:
                 "area": self.area,
                 "speed": self.speed,
                 "measurable": bool((self.spectra[1] > 0).all()),
-                "spectrum": (("of", "lead", "ring"), self.spectra / self.count),
+                "spectrum": (("of", "ring"), self.spectra / self.count),
                 "example": (("of", "shown", "y", "x"), self.example),
             },
             {"of": ["forecast", "truth"], "shown": list(SHOWN_LEADS)},

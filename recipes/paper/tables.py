@@ -1,10 +1,12 @@
 """Tables from a CSV of results, beside the paper's: `python -m recipes.paper.tables CSV`."""
 
 import sys
+from itertools import product
 from pathlib import Path
 
 import numpy as np
 import pandas as pd
+from scipy import stats
 
 from recipes.paper.rows import TABLES
 
@@ -37,15 +39,37 @@ def tables(results: pd.DataFrame) -> dict[str, str]:
                 made[f"{name}: Table {number}"] = _scores(lines[lines.model.isin(TABLES[number])])
         if "time_shift_error" in lines:
             made[f"{name}: Table 4"] = _terms(lines.dropna(subset="time_shift_error"))
-    if (seas := results[results.experiment != "smoke"]).experiment.nunique() > 1:
-        made["Seas: RMSE / ESE"] = _side_by_side(seas)
+        if len(found := verdicts(lines)):
+            made[f"{name}: the claim"] = _markdown(found)
+    if (seas := results[~results.experiment.str.startswith("smoke")]).experiment.nunique() > 1:
+        made["Seas: RMSE"] = _side_by_side(seas)
     return made
+
+
+def verdicts(lines: pd.DataFrame) -> pd.DataFrame:
+    """Whether DyAd+ResNet beats ResNet, and itself with no encoder, by Welch's test at 5%.
+
+    A row is judged only if it has three seeds or more, all of which converged.
+    """
+    rows = {
+        name: seeds
+        for name, seeds in lines.groupby("model")
+        if len(seeds) >= 3 and "converged" in seeds and seeds.converged.all()
+    }
+    found: dict[str, dict[str, str]] = {}
+    rivals = [name for name in ("ResNet", "No encoder") if {name, "DyAd+ResNet"} <= set(rows)]
+    for rival, test in product(rivals, (test for test in _TESTS if f"rmse_{test}" in lines)):
+        ours, theirs = (rows[name][f"rmse_{test}"] for name in ("DyAd+ResNet", rival))
+        clear = stats.ttest_ind(ours, theirs, equal_var=False).pvalue < 0.05
+        verdict = ("yes" if ours.mean() < theirs.mean() else "no") if clear else "undecided"
+        found.setdefault(test, {})[f"DyAd+ResNet beats {rival}"] = verdict
+    return pd.DataFrame(found)
 
 
 def _cell(seeds: pd.Series, style: str = "#.3g") -> str:
     """The mean over seeds, and their standard deviation if there are several."""
     if not np.isfinite(seeds).all():
-        return "n/a"
+        return "n/a" if seeds.isna().any() else "inf"
     mean = format(seeds.mean(), style).rstrip(".")
     if len(seeds) == 1:
         return mean
@@ -64,12 +88,14 @@ def _scores(lines: pd.DataFrame) -> str:
     tests = [test for test in _TESTS if f"rmse_{test}" in lines]
     frame = pd.DataFrame({test: rows[f"rmse_{test}"].agg(_cell) for test in tests})
     published = pd.read_csv(PUBLISHED, dtype=str).set_index("model")
-    published = published[published.experiment == lines.experiment.iloc[0]]
+    published = published[published.experiment.map(lines.experiment.iloc[0].startswith)]
     if published.index.isin(frame.index).any():
         frame["paper: future, domain"] = published.future + ", " + published.domain
     for test in tests[:2]:
         if f"ese_{test}" in lines:
             frame[f"ESE {test}"] = rows[f"ese_{test}"].agg(_cell, style=".2f")
+    if "converged" in lines:
+        frame["converged"] = rows.converged.sum()
     return _markdown(frame.assign(seeds=rows.size()))
 
 
@@ -85,10 +111,7 @@ def _side_by_side(results: pd.DataFrame) -> str:
     for name, lines in results.groupby("experiment", sort=False):
         test = "domain" if "rmse_domain" in lines.dropna(axis=1, how="all") else "future"
         rows = lines.groupby("model", sort=False)
-        ese = rows[f"ese_{test}"].agg(
-            lambda seeds: _cell(pd.Series([seeds.mean(skipna=False)]), ".2f")
-        )
-        columns[f"{name}, {test}"] = rows[f"rmse_{test}"].agg(_cell) + " / " + ese
+        columns[f"{name}, {test}"] = rows[f"rmse_{test}"].agg(_cell)
     return _markdown(pd.DataFrame(columns).reindex(results.model.unique()))
 
 

@@ -129,8 +129,8 @@ class Tasks:
         return self.ds[self.names].isel(self._cells(tile), drop=True)
 
     @cached_property
-    def seas(self) -> list[Record]:
-        """Each tile as a sea of its own."""
+    def records(self) -> list[Record]:
+        """Each tile as a record of its own."""
         return [
             as_record(self.tile(tile), variables=self.names) for tile in range(len(self.corners))
         ]
@@ -139,8 +139,8 @@ class Tasks:
     def speeds(self) -> np.ndarray:
         """Each tile's mean speed from the first frame to `learn_until`; NaN for a scalar."""
         if self.field.kind != "currents":
-            return np.full(len(self.seas), np.nan)
-        frames = (record.read(self.field, 0, self.end + 1) for record in self.seas)
+            return np.full(len(self.records), np.nan)
+        frames = (record.read(self.field, 0, self.end + 1) for record in self.records)
         return np.array([np.nanmean(np.linalg.norm(each, axis=2)) for each in frames])
 
     def windows(self, test: Test, network: Network, every: int) -> Iterator[Batch]:
@@ -148,13 +148,13 @@ class Tasks:
         horizon, waiting = self.split.horizon, []
         for tile in test.tiles.tolist():
             batches = Batches(
-                [self.seas[tile]],
+                [self.records[tile]],
                 history=network.history,
                 steps=horizon,
                 batch_size=_WINDOWS_AT_ONCE,
                 lookback=network.lookback,
                 span=(test.first + 1, test.last + horizon + 1),
-                climatologies=climatologies_of([self.seas[tile]]) if network.universal else None,
+                climatologies=climatologies_of([self.records[tile]]) if network.universal else None,
                 leads=-(-horizon // network.block) * network.block,
                 shuffle=False,
                 stride=every,

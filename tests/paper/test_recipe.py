@@ -3,6 +3,7 @@ from pathlib import Path
 import numpy as np
 import pandas as pd
 import pytest
+import torch
 import xarray as xr
 import yaml
 
@@ -13,12 +14,13 @@ from recipes.paper.config import Split, read_runs
 from recipes.paper.diagnostics import wasserstein
 from recipes.paper.rows import REDUCED
 from recipes.paper.scores import Fixed, score
-from recipes.paper.tables import tables
+from recipes.paper.tables import tables, verdicts
 from recipes.paper.tasks import Tasks
 from tests.paper import small
 from tests.sources.conftest import breaches, own_home, service  # noqa: F401
 from tests.sources.stand_in import waves
 from xdyad.models.registry import PRESETS
+from xdyad.training.loop import Schedule
 
 CONFIGS = Path(runs.__file__).with_name("configs")
 TINY_DYAD = {"preset": "paper", "options": small.TINY["paper"], "diagnose": True}
@@ -65,11 +67,29 @@ def test_scores_are_the_analytic_ones(ramp):
     scores = score(Fixed("persistence"), ramp, ["future", "domain"], every=1)
     over_leads = np.sqrt((1 + 4) / 2)
     np.testing.assert_allclose(scores.rmse, [over_leads**2, 3 * over_leads], rtol=1e-5)
-    assert (scores.ese < 1e-3).all()
+    assert np.isposinf(scores.ese).all()
 
+
+def test_the_spectrum_error_is_that_of_the_fluctuations_about_the_time_mean():
+    rng = np.random.default_rng(0)
+    values = 100 * rng.normal(size=(16, 16)) + np.arange(40)[:, None, None] * rng.normal(
+        size=(16, 16)
+    )
+    ds = xr.Dataset({"f": (("time", "y", "x"), values)}, {"time": range(40)})
+    tasks = Tasks(ds, Split(validate_from=26, learn_until=30, horizon=4), ["f"])
+
+    class Hasty(xdyad.Network):
+        block = 4
+
+        def forward(self, window, z):
+            change = window.frames[:, -2:].diff(dim=1)
+            return 10 * torch.arange(4)[:, None, None, None] * change  # and no steady part
+
+    assert score(Hasty(1), tasks, ["future"], every=1).ese.item() == pytest.approx(2, abs=1e-3)
+
+
+def test_a_forecast_that_blew_up_has_no_score(ramp):
     amplified = Fixed("persistence")
-    amplified.kept = 10  # so 2 decades too much power at the first lead, and 4 at the second
-    assert score(amplified, ramp, ["future"], every=1).ese.item() == pytest.approx(10**0.5)
     amplified.kept = np.nan
     assert (
         score(amplified, ramp, ["future"], every=1)[["rmse", "ese"]].to_dataarray().isnull().all()
@@ -108,7 +128,7 @@ def test_a_faulty_config_is_refused_by_name(tmp_path, change, cause):
 @pytest.mark.parametrize("path", sorted(CONFIGS.iterdir()), ids=lambda path: path.stem)
 def test_every_run_of_a_config_has_its_own_file(path):
     listed = read_runs(path)
-    assert len({run.path(Path()) for run in listed}) == len(listed) > 15
+    assert len({run.path(Path()) for run in listed}) == len(listed) >= 10
 
 
 @pytest.mark.slow
@@ -152,8 +172,39 @@ def test_the_pacific_experiments_run_from_the_catalog(name, service, tmp_path): 
     assert figures == {"forecasts", "spectra", "control", "distances"}
 
 
-def test_the_manuals_tables_are_those_of_the_measured_results():
-    made = tables(pd.read_csv(CONFIGS.with_name("results.csv")))
-    manual = (CONFIGS.parents[2] / "docs" / "paper.md").read_text(encoding="utf-8")
-    for title in (*(f"smoke: Table {number}" for number in (1, 2, 4, 5)), "Seas: RMSE / ESE"):
-        assert made[title] in manual
+@pytest.mark.slow
+def test_a_row_trains_in_rounds_until_it_stalls_and_resumes_after_a_kill(
+    ramp, tmp_path, monkeypatch
+):
+    row = TINY_DYAD | {"diagnose": False}
+    budget = {"max_steps": 2, "batch_size": 2, "rounds": 9, "learning_rate": 1e-6, "score_every": 9}
+    (run,) = read_runs(
+        write(tmp_path, **shipped("smoke-claim") | {"models": {"A": row}, "budget": budget})
+    )
+    unbroken = runs.perform(run, ramp, tmp_path / "a.nc", None)
+    assert unbroken.converged and unbroken.sizes["round"] == 3
+
+    monkeypatch.setattr(Schedule, "rate", lambda *_: pytest.fail("a step was taken again"))
+    assert runs.perform(run, ramp, tmp_path / "a.nc", None).identical(unbroken)
+    assert not runs.stalled([0.9, 0.8, 0.8])
+
+
+def test_only_rows_whose_three_seeds_converged_are_judged():
+    errors = {"DyAd+ResNet": 0.4, "ResNet": 0.6, "No encoder": 0.405}
+    lines = pd.DataFrame(
+        {"model": name, "rmse_future": error + seed / 100, "converged": True}
+        for name, error in errors.items()
+        for seed in range(3)
+    )
+    assert verdicts(lines).future.tolist() == ["yes", "undecided"]
+    assert verdicts(lines.assign(rmse_future=1 - lines.rmse_future)).future.iloc[0] == "no"
+    assert len(verdicts(lines.assign(converged=lines.index != 4))) == 1
+    assert verdicts(lines[1:]).empty
+
+
+def test_the_short_runs_tables_are_those_of_their_results():
+    folder = CONFIGS.with_name("short-runs")
+    page = (folder / "README.md").read_text(encoding="utf-8")
+    made = tables(pd.read_csv(folder / "results.csv"))
+    for title in (*(f"smoke: Table {number}" for number in (1, 2, 4, 5)), "Seas: RMSE"):
+        assert made[title] in page

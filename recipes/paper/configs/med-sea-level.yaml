@@ -4,4 +4,4 @@ data:
 split: {validate_from: 2005-05-16, learn_until: 2005-05-30, hold_out: true}
 budget: {max_steps: 120, muon: true, learning_rate: 0.006, score_every: 2}
 models:
-  Lean DyAd: {preset: dyad}
+  Default DyAd: {preset: dyad}

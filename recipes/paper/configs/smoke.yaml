@@ -10,10 +10,10 @@ split:
 tables: [1, 2, 4, 5]
 budget: {max_steps: 250, muon: true, learning_rate: 0.006, score_every: 10}
 models:
-  Carried DyAd:
+  Advective DyAd:
     preset: smoke
     budget: {max_seconds: 360, batch_size: 32}
-  Carried DyAd told of buoyancy:
+  Advective DyAd with buoyancy:
     preset: smoke-buoyant
     budget: {max_seconds: 80}
   DyAd+ResNet at full size:

@@ -4,4 +4,4 @@ data:
 split: {validate_from: 2009-01-01, learn_until: 2012-12-31}
 budget: {max_steps: 120, muon: true, learning_rate: 0.006, score_every: 10}
 models:
-  Lean DyAd: {preset: dyad}
+  Default DyAd: {preset: dyad}
