@@ -9,6 +9,7 @@ nav:
       - copernicus.md
       - archive.md
       - training.md
+      - own-model.md
       - verify.md
       - dask.md
       - export.md

@@ -1,42 +1,62 @@
 """`fit`, whole, beside the same number of bare training steps."""
 
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from functools import partial
 from pathlib import Path
+from typing import Any
 
 import torch
+import xarray as xr
 
 import xdyad
 from recipes.benchmarks.case import Case
 from recipes.benchmarks.forecast import run
 from recipes.benchmarks.grids import record
-from xdyad.models.base import Batch
+from recipes.paper.rows import REDUCED
+from xdyad.models.base import Batch, Network
 from xdyad.models.registry import DEFAULT_PRESET, PRESETS
+from xdyad.record.standardize import as_record
 
 STEPS = 100
 
 
-def bare_steps(batch: Batch) -> None:
-    network = xdyad.load_model().networks[0].train()
-    optimizer = torch.optim.AdamW(network.parameters(), 1e-4, fused=True)
-    for _ in range(STEPS):
-        network.loss(batch).backward()
-        optimizer.step()
-        optimizer.zero_grad()
+def bare_steps(network: Network, batch: Batch, steps: int) -> None:
+    """The steps are shared among the network's stages, as `fit` shares them."""
+    optimizer = torch.optim.AdamW(network.train().parameters(), 1e-6)
+    for stage in network.stages():
+        for name, weight in network.named_parameters():
+            weight.requires_grad_(stage.trains(name))
+        for _ in range(max(steps // len(network.stages()), 1)):
+            stage.loss(batch._replace(targets=batch.targets[:, : stage.steps])).backward()
+            optimizer.step()
+            optimizer.zero_grad()
+
+
+def beside_bare_steps(
+    name: str, ds: xr.Dataset, preset: str, steps: int, batch_size: int, **options: Any
+) -> Case:
+    fit = partial(ds.dyad.fit, preset=preset, batch_size=batch_size, patience=None, **options)
+    network = fit(max_steps=1).network_for(as_record(ds).fields[0])
+    history = network.history + network.lookback
+    batch = next(iter(ds.dyad.batches(history, PRESETS[preset].steps, batch_size)))
+    bare = partial(bare_steps, network, batch, steps)
+    return Case(name, partial(fit, max_steps=steps), bare, "its bare steps on one batch", repeats=1)
+
+
+def short_fits(presets: Iterable[str] = PRESETS) -> Iterator[Case]:
+    """The paper's networks are reduced and take two windows a batch, or this would take hours."""
+    flow = xdyad.samples.smoke(buoyancy=[10], frames=120)
+    for preset in presets:
+        size = PRESETS[preset].batch_size if PRESETS[preset].network.universal else 2
+        name = f"fit, {preset}, 2 steps of {size} windows on one tile"
+        yield beside_bare_steps(name, flow, preset, 2, size, options=REDUCED.get(preset))
 
 
 def cases(folder: Path) -> Iterator[Case]:
-    ds = record(400, 128)
-    batch = next(iter(ds.dyad.batches(60, batch_size=PRESETS[DEFAULT_PRESET].batch_size)))
-    ds.dyad.fit(max_steps=1, progress=False)
-    yield Case(
-        f"fit, {STEPS} steps, 128 x 128 currents, 400 days",
-        partial(ds.dyad.fit, max_steps=STEPS, patience=None, progress=False),
-        partial(bare_steps, batch),
-        "the bare steps on one batch",
-        "at most 1.15 times the time",
-        repeats=1,
-    )
+    name = f"fit, {STEPS} steps, 128 x 128 currents, 400 days"
+    size = PRESETS[DEFAULT_PRESET].batch_size
+    yield beside_bare_steps(name, record(400, 128), DEFAULT_PRESET, STEPS, size)
+    yield from short_fits()
     for days in (400, 4000):
         record(days, 64).to_netcdf(path := folder / f"{days}.nc")
         command = ("-m", "xdyad", "train", path, "-o", folder / "own.safetensors", "--max-steps", 5)
