@@ -86,7 +86,7 @@ def test_a_checkpoint_is_refused_to_any_other_run_and_says_what_differs(ocean, t
     revised = sea.copy(deep=True)
     revised[-1, 5, 5] += 0.01  # a validation date, which enters no statistic
     for other, change, cause in [
-        (revised, {}, r"data \(its values\)"),
+        (revised, {}, r"data \(its values, or weather\)"),
         (sea.assign_coords(time=sea.time + np.timedelta64(1, "D")), {}, "its dates"),
         (sea.assign_coords(longitude=sea.longitude + 1), {}, "its grid"),
         (sea, {"labels": {"depth": [1.0]}}, "labels"),
@@ -253,3 +253,27 @@ def test_one_model_learns_from_every_level(ocean):
         for depth in (None, [1, 90])
     ]
     assert means[0] - means[1] == pytest.approx(4, abs=1e-3)
+
+
+def test_chlorophyll_is_learned_as_the_logarithm_that_forecasts_see(ocean):
+    log = (ocean.thetao - ocean.thetao.mean()).drop_attrs(deep=False)[:19]  # before any normal
+    options = {"max_steps": 1, "steps": 2, **TINY}
+    green = np.exp(log).assign_attrs(units="mg m-3").rename("chl").dyad.fit(**options)
+    plain = log.rename("tracer").dyad.fit(**options)
+    losses = [model.card.training[0]["checks"][-1]["train_loss"] for model in (green, plain)]
+    assert losses[0] == pytest.approx(losses[1], rel=0.02)
+
+
+def test_with_weather_the_model_learns_what_the_weather_leaves_and_says_so(ocean):
+    weather = xdyad.samples.weather(days=60, shape=(40, 56)).assign_attrs(source="a barometer")
+    driven, alone = (ocean.thetao.dyad.fit(weather=w, max_steps=1, **TINY) for w in (weather, None))
+    assert driven.card.sources == [*alone.card.sources, "weather: a barometer"]
+    assert driven.card.variables[0].mean != alone.card.variables[0].mean
+    with pytest.raises(xdyad.InputError, match="weather"):
+        ocean.thetao.dyad.fit(weather=weather.isel(time=slice(0, 0)), max_steps=1, **TINY)
+
+
+def test_a_model_trained_on_more_steps_is_trusted_that_far(tmp_path):
+    ds = xdyad.samples.ocean(days=70, shape=(16, 16)).thetao
+    ds.dyad.fit(steps=25, max_steps=1, **TINY).save(tmp_path / "far.safetensors")
+    assert xdyad.load_model(tmp_path / "far.safetensors").networks[0].horizon >= 25

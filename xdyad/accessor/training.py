@@ -9,6 +9,7 @@ from xdyad.accessor.base import Accessor
 if TYPE_CHECKING:
     from collections.abc import Iterable, Mapping
 
+    import xarray as xr
     from torch.nn import Module
 
     from xdyad._files import PathLike
@@ -87,6 +88,7 @@ class TrainingMethods(Accessor):
     def fit(
         self,
         *,
+        weather: xr.Dataset | xr.DataArray | PathLike | None = None,
         max_time: Duration | None = None,
         max_steps: int | None = None,
         seed: int = 0,
@@ -117,6 +119,8 @@ class TrainingMethods(Accessor):
         dates, which take no part in choosing them. `Model.summary()` gives that result.
 
         Args:
+            weather: As for `forecast`, over the record's dates. The model then learns from the
+                record less the weather's part, which is what it sees in a forecast with weather.
             max_time: A duration such as "10min", or seconds. With no `max_steps` either, five
                 minutes.
             max_steps: Optimiser steps. With a seed, a run on the CPU then repeats exactly.
@@ -154,6 +158,7 @@ class TrainingMethods(Accessor):
 
         return fit(
             self._ds,
+            weather=weather,
             max_time=max_time,
             max_steps=max_steps,
             seed=seed,

@@ -14,6 +14,7 @@ def train(
     *,
     source: options.Input,
     output: Annotated[Path, typer.Option("--output", "-o", help="The model file to write.")],
+    weather: options.Weather = None,
     max_time: Annotated[str | None, typer.Option(help="Such as 10min. Default: 5min.")] = None,
     max_steps: Annotated[int | None, typer.Option(help="Optimiser steps.")] = None,
     preset: Annotated[str | None, typer.Option(help="dyad, paper, paper-unet, ...")] = None,
@@ -38,8 +39,11 @@ def train(
     if output.is_dir() or (output.suffix != ".safetensors" and output.exists()):
         raise typer.BadParameter(f"{output} exists and is no model file.", param_hint="--output")
     ds = reading.open(source)
-    refuse_overwrite(output, ds, None if start_from in ("bundled", "scratch") else start_from)
+    refuse_overwrite(
+        output, ds, weather, None if start_from in ("bundled", "scratch") else start_from
+    )
     model = ds.dyad.fit(
+        weather=weather,
         max_time=max_time,
         max_steps=max_steps,
         preset=preset,

@@ -41,6 +41,10 @@ class Model:
     def __init__(self, card: Card, networks: list[Network], read_from: Sequence[str] = ()) -> None:
         self.card, self.read_from = card, list(read_from)
         self.networks = nn.ModuleList(networks).eval()
+        for stage in card.training:  # fit(steps=) may have trained beyond the preset's horizon
+            if "horizon" in stage:
+                network = networks[stage["network"]]
+                network.horizon = max(network.horizon, stage["horizon"])
 
     def __repr__(self) -> str:
         weights = sum(weight.numel() for weight in self.networks.parameters())

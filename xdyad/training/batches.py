@@ -26,7 +26,7 @@ from xdyad.diagnostics.labels import OwnLabels, own_labels, seasons
 from xdyad.diagnostics.tiles import TILE, record_corners, tile_corners
 from xdyad.errors import InputError
 from xdyad.models.base import Batch
-from xdyad.models.windows import make_window
+from xdyad.models.windows import logarithm, make_window
 from xdyad.record.gaps import NoSeaError
 from xdyad.record.record import Field, Record
 from xdyad.record.standardize import as_record
@@ -137,6 +137,7 @@ class Batches(IterableDataset[Batch]):
             these alone, but histories may reach back before them.
         climatologies: From `climatologies_of`; each window then holds the normal of its start.
         leads: Steps that the normal reaches ahead; by default `steps`.
+        transformed: Give a kind that has a transform in that form, as universal networks see it.
         labels: The user's labels, in place of `LABEL_NAMES`.
         shuffle: Mix tiles and dates, keeping a few windows of a tile together.
         seed: With the epoch's number, fixes the order.
@@ -162,6 +163,7 @@ class Batches(IterableDataset[Batch]):
         span: tuple[int, int] | None = None,
         climatologies: Mapping[Field, Sequence[RunningClimatology]] | None = None,
         leads: int | None = None,
+        transformed: bool = False,
         labels: OwnLabels | None = None,
         shuffle: bool = True,
         seed: int = 0,
@@ -172,7 +174,7 @@ class Batches(IterableDataset[Batch]):
         check_whole(0, lookback=lookback, seed=seed)
         fewest = min(fewest or history, history)
         self._shape = WindowShape(history, fewest, lookback, steps, leads or steps, size)
-        self._batch_size, self._shard = batch_size, (0, 1)
+        self._batch_size, self._shard, self._transformed = batch_size, (0, 1), transformed
         self._seed, self._epochs = seed if shuffle else None, 0
         record, fields = levels[0], fields or fields_of(levels)
         span = span or (0, record.position() + 1)
@@ -300,11 +302,17 @@ class Batches(IterableDataset[Batch]):
         tiles, starts, record = np.array(tile), np.array(start), sampler.levels[0]
         level, place = np.divmod(tiles, len(self._corners))
         climatology = next(iter(sampler.climatologies), None)
-        known = None if climatology is None else _stacked(normal)
+        log = self._transformed and sampler.field.traits.transform == "log"
+
+        def stacked(parts: Sequence[np.ndarray]) -> torch.Tensor:
+            values = torch.from_numpy(np.stack(parts))
+            return logarithm(values) if log else values
+
+        known = None if climatology is None else stacked(normal)
         window = make_window(
             record,
             sampler.field,
-            _stacked(frames),
+            stacked(frames),
             self._corners[place],
             starts,
             climatology,
@@ -314,15 +322,11 @@ class Batches(IterableDataset[Batch]):
         )
         return Batch(
             window,
-            _stacked(targets),
+            stacked(targets),
             torch.from_numpy(sampler.labels[tiles]),
             torch.from_numpy(seasons(record, starts, window.latitude.numpy())).long(),
             torch.from_numpy(self._tasks[place] + level * len(self._corners)),
         )
-
-
-def _stacked(views: Sequence[np.ndarray]) -> torch.Tensor:
-    return torch.from_numpy(np.stack(views))
 
 
 def _tile_numbers(corners: np.ndarray, named: np.ndarray) -> np.ndarray:

@@ -20,12 +20,14 @@ from xdyad._files import PathLike, redact, refuse_overwrite, sources_of, whole_f
 from xdyad.diagnostics.labels import OwnLabels, own_labels
 from xdyad.diagnostics.tiles import record_corners
 from xdyad.errors import InputError
+from xdyad.forecast.weather import without_weather
 from xdyad.models.base import Batch, Network, Stage
 from xdyad.models.card import Architecture, Card, Labels, Span, Variable
 from xdyad.models.device import choose_device
 from xdyad.models.file import Model
 from xdyad.models.registry import PRESETS, Preset
 from xdyad.record.record import Field, Record, row_pieces, time_pieces
+from xdyad.record.weather import Weather
 from xdyad.training.batches import Batches, climatologies_of, fields_of, level_records
 from xdyad.training.initial import choose_parent, initial_network, try_one_window
 from xdyad.training.loop import Duration, History, Schedule, StreamStart, to_seconds, train
@@ -54,6 +56,7 @@ _RUN_FILE = "xdyad-run.json"
 def fit(
     ds: xr.Dataset,
     *,
+    weather: xr.Dataset | xr.DataArray | PathLike | None = None,
     max_time: Duration | None = None,
     max_steps: int | None = None,
     seed: int = 0,
@@ -101,8 +104,16 @@ def fit(
         devices=devices,
         progress="training" if progress else None,
     )
-    sources = sources_of(ds, parent.read_from if parent else None)
-    refuse_overwrite(checkpoint, sources)
+    inputs = [ds, parent.read_from if parent else None]
+    sources = [
+        redact(str(ds.attrs.get("source") or ds.attrs.get("title") or "an untitled Dataset"))
+    ]
+    if weather is not None:
+        forcing = Weather(weather, levels[0])
+        inputs.append(forcing.ds)
+        sources.append(f"weather: {forcing.source}")
+        levels = [without_weather(level, weather) for level in levels]
+    refuse_overwrite(checkpoint, inputs)
 
     own = None if labels is None else own_labels(levels[0], record_corners(levels[0]), labels)
     request = _Request(levels, own, steps, batch_size, validate_from, confirm, budget)
@@ -116,13 +127,13 @@ def fit(
         )
         for some in ([fields] if settings.network.universal else [[field] for field in fields])
     ]
-    card = _card(ds, levels, preset, runs, parent)
+    card = _card(levels, sources, preset, runs, parent)
     folder = None if checkpoint is None else _claim(checkpoint, _identity(request, runs, parent))
     card.training = list(_stages(runs, budget, folder, spent=time.monotonic() - began))
     if confirm:
         for index, run in enumerate(runs):
             run.confirm([stage for stage in card.training if stage["network"] == index])
-    return Model(card, [run.network for run in runs], read_from=sources)
+    return Model(card, [run.network for run in runs], sources_of(inputs))
 
 
 @dataclass
@@ -178,6 +189,7 @@ class _Run:
             fewest=fewest,
             climatologies=climatologies_of(request.levels) if network.universal else None,
             leads=network.leads(steps),
+            transformed=network.universal,
             labels=request.labels,
             seed=request.budget.seed,
         )
@@ -286,11 +298,16 @@ def _stages(
         )
         history = runs[index].train(stage, schedule)
         spent, given = spent + history.seconds, given + (schedule.max_steps or 0)
-        yield {"network": index, "stage": stage.name, **asdict(history)}
+        yield {
+            "network": index,
+            "stage": stage.name,
+            "horizon": runs[index].request.steps,
+            **asdict(history),
+        }
 
 
 def _card(
-    ds: xr.Dataset, levels: list[Record], preset: str, runs: list[_Run], parent: Model | None
+    levels: list[Record], sources: list[str], preset: str, runs: list[_Run], parent: Model | None
 ) -> Card:
     record, held = levels[0], {name: level.data[name] for level in levels for name in level.names}
     variables = [
@@ -305,7 +322,6 @@ def _card(
         for index, run in enumerate(runs)
         for field, (mean, std) in run.training.statistics.items()
     ]
-    source = redact(str(ds.attrs.get("source") or ds.attrs.get("title") or "an untitled Dataset"))
     return Card(
         name=preset,
         architectures=[run.architecture for run in runs],
@@ -317,7 +333,7 @@ def _card(
             *(parent.card.trained_spans if parent else []),
             Span.of(record, record.position()),
         ],
-        sources=[*(parent.card.sources if parent else []), source],
+        sources=[*(parent.card.sources if parent else []), *sources],
     )
 
 
@@ -330,7 +346,9 @@ def _identity(request: _Request, runs: list[_Run], parent: Model | None) -> dict
         "variables": [level.names for level in request.levels],
         "dates": zlib.crc32(str(record.times(record.positions).tolist()).encode()),
         "grid": [*record.grid.shape, *(_checksum(axis) for axis in axes if axis is not None)],
-        "values": [_values_checksum(level, f) for level in request.levels for f in level.fields],
+        "values, or weather": [
+            _values_checksum(level, f) for level in request.levels for f in level.fields
+        ],
     }
     options = {
         "preset": runs[0].architecture.preset,

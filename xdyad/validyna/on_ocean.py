@@ -19,7 +19,7 @@ from xdyad.forecast.api import hindcast
 from xdyad.models.base import Network, Window
 from xdyad.models.file import Model, resolve_model
 from xdyad.models.module import model_of
-from xdyad.models.windows import make_window
+from xdyad.models.windows import logarithm, make_window
 from xdyad.record.record import Field, Record
 from xdyad.record.standardize import as_record
 from xdyad.training.fit import fit
@@ -253,6 +253,8 @@ def _batch(
             )
 
     stacked = torch.from_numpy(np.stack(frames))
+    if network.universal and field.traits.transform == "log":
+        stacked = logarithm(stacked)
     window = make_window(record, field, stacked, corners, starts, leads=network.block)
     targets: dict[str, torch.Tensor] = {}
     for other, values in labels.items():
