@@ -181,14 +181,16 @@ class OnOcean:
     def _score(self, model: Model, record: Record, seen: Record, starts: np.ndarray) -> xr.Dataset:
         """Persistence reads the undisturbed record, so that the yardstick stays the same."""
         runs = self._hindcast(model, seen, starts, self.steps)
-        scores = verify(runs, record.data, spectra=False, drift=False, bootstrap=0)
+        scores = verify(
+            runs, record.data, variables=record.names, spectra=False, drift=False, bootstrap=0
+        )
         scores = scores.isel(field=(scores.field == scores.part_of).values)
         own = scores.sel(system="forecast")
         columns = {
             "rmse": own.rmse_overall,
             "persistence_rmse": scores.rmse_overall.sel(system="persistence"),
             "relative_rmse": own.relative_rmse_overall,
-            "unforecast": own.missing.mean("lead"),
+            "unforecast": own.missing.mean(LEAD),
         }
         return xr.Dataset(
             {name: ("field", column.values) for name, column in columns.items()},
