@@ -269,8 +269,9 @@ def test_with_weather_the_model_learns_what_the_weather_leaves_and_says_so(ocean
     driven, alone = (ocean.thetao.dyad.fit(weather=w, max_steps=1, **TINY) for w in (weather, None))
     assert driven.card.sources == [*alone.card.sources, "weather: a barometer"]
     assert driven.card.variables[0].mean != alone.card.variables[0].mean
+    last_year = weather.assign_coords(time=weather.time - np.timedelta64(366, "D"))
     with pytest.raises(xdyad.InputError, match="weather"):
-        ocean.thetao.dyad.fit(weather=weather.isel(time=slice(0, 0)), max_steps=1, **TINY)
+        ocean.thetao.dyad.fit(weather=last_year, max_steps=1, **TINY)
 
 
 def test_a_model_trained_on_more_steps_is_trusted_that_far(tmp_path):

@@ -2,6 +2,7 @@ import pytest
 import torch
 
 import xdyad
+from tests.models.inputs import sea
 from xdyad.models.registry import PRESETS
 
 QUICK = {"preset": "mine", "max_steps": 12, "batch_size": 4, "learning_rate": 0.03}
@@ -29,7 +30,8 @@ def registered():
     PRESETS.pop("mine", None)
 
 
-def test_a_registered_network_trains_saves_loads_and_forecasts(ocean, tmp_path):
+def test_a_registered_network_trains_saves_loads_and_forecasts(tmp_path):
+    ocean = sea(60)[["thetao", "uo", "vo"]]
     model = ocean.dyad.fit(options={"kernel": 3}, **QUICK)
     assert model.card.training[1]["best_loss"] < 0.95
     model.save(path := tmp_path / "mine.safetensors")

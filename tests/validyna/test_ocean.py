@@ -4,6 +4,7 @@ import torch
 import xarray as xr
 
 import xdyad
+from tests.models import inputs
 from xdyad import InputError, validyna
 from xdyad.record.standardize import as_record
 from xdyad.validyna import on_ocean
@@ -54,7 +55,8 @@ class Extrapolation(torch.nn.Module):
         return (last + self.weigh((last - before).flatten(0, 1)[:, None]).view_as(last))[:, None]
 
 
-def test_a_users_module_is_scored_probed_run_free_and_tuned(sea):
+def test_a_users_module_is_scored_probed_run_free_and_tuned():
+    sea = inputs.sea(60)
     module, options = Extrapolation(), {"variables": ["uo", "vo"], "check": False}
     assert validyna.evaluate(module, sea, **options).relative_rmse.item() == pytest.approx(1)
     assert validyna.generate(module, sea, 25, **options).spectrum_distance.item() > 0.9
