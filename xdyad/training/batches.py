@@ -3,8 +3,7 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Iterable, Iterator, Mapping, Sequence
-from contextlib import suppress
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from copy import copy
 from dataclasses import replace
 from functools import partial
@@ -27,7 +26,6 @@ from xdyad.diagnostics.tiles import TILE, record_corners, tile_corners
 from xdyad.errors import InputError
 from xdyad.models.base import Batch
 from xdyad.models.windows import logarithm, make_window
-from xdyad.record.gaps import NoSeaError
 from xdyad.record.record import Field, Record
 from xdyad.record.standardize import as_record
 from xdyad.training.sampling import (
@@ -91,17 +89,15 @@ def level_records(
     names: Names | None = None,
     **reading: Any,
 ) -> list[Record]:
-    """The record at each depth that has sea. Fields without depth are in the first alone."""
-    read = partial(as_record, ds, names=names, **reading)
+    """The record at each depth asked for. Fields without depth are in the first alone."""
+    read: Callable[..., Record] = partial(as_record, ds, names=names, **reading)
     if not several(depth):
         levels = [read(depth=depth, variables=variables)]
     else:
         _, depths, deep, _ = find_levels(ds, depth, variables, names)
-        first, *deeper = sorted(depths.values()) or [None]
-        levels = [read(depth=first, variables=variables)]
-        for metres in deeper:
-            with suppress(NoSeaError):  # all sea floor
-                levels.append(read(depth=metres, variables=deep))
+        metres = sorted(depths.values())
+        levels = [read(depth=min(metres, default=None), variables=variables)]
+        levels += [read(depth=deeper, variables=deep) for deeper in metres[1:]]
     if sum(level.data.nbytes for level in levels) > SMALL_RECORD:
         return levels
     return [replace(level, data=level.data.compute()) for level in levels]
