@@ -28,7 +28,7 @@ from xdyad.store.archive_format import FLAG, ZarrFormat
 
 # Writers fork from a process that has done its imports, so a kill lands in a write.
 PROCESSES = multiprocessing.get_context("forkserver")
-PROCESSES.set_forkserver_preload(["xdyad.archive", "dask.array"])
+PROCESSES.set_forkserver_preload(["xdyad.store.archive", "dask.array"])
 
 
 def two_versions() -> tuple[xr.Dataset, xr.Dataset]:

@@ -27,7 +27,12 @@ if TYPE_CHECKING:
 PROCESS_BYTES = 2**30
 _MOST_WORKERS = 8
 # A terminal interrupts every process. The caller then closes the workers, which prints nothing.
-_OUTLAST_CTRL_C = "import signal\nsignal.signal(signal.SIGINT, signal.SIG_IGN)"
+_WORKER_SETUP = """
+import signal
+from xdyad._threads import keep_freed_memory
+signal.signal(signal.SIGINT, signal.SIG_IGN)
+keep_freed_memory()
+"""
 _CGROUP_LIMITS = ("/sys/fs/cgroup/memory.max", "/sys/fs/cgroup/memory/memory.limit_in_bytes")
 
 
@@ -148,7 +153,7 @@ def _local_cluster(workers: int | None, memory_limit: str | None, size: int) -> 
         # The scheduler serves a few status pages even without a dashboard, by default on port 8787.
         scheduler_kwargs={"dashboard": False, "dashboard_address": "127.0.0.1:0"},
         silence_logs=logging.CRITICAL,
-        preload=[*preloads, _OUTLAST_CTRL_C] if processes else None,
+        preload=[*preloads, _WORKER_SETUP] if processes else None,
     )
 
 

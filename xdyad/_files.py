@@ -26,15 +26,20 @@ _DATA_FILE = re.compile(r"(?i).*\.(nc4?|cdf|netcdf|gri?b2?)(\.(gz|bz2|xz))?")
 
 
 @contextmanager
-def whole_file(path: PathLike, *, durable: bool = True) -> Iterator[Path]:
+def whole_file(
+    path: PathLike, *, durable: bool = True, scratch_in: PathLike | None = None
+) -> Iterator[Path]:
     """Yield a scratch path to write; it replaces `path` only if the block succeeds.
 
-    Unless `durable`, this does not wait for the disk, so a power cut may leave the file empty.
+    Args:
+        path: The file to write.
+        durable: Wait for the disk, so that not even a power cut leaves the file empty.
+        scratch_in: Another folder than the file's own for what a kill leaves behind.
     """
     target = Path(path).expanduser()
     if target.is_dir():
         raise InputError(f"{target} is a folder. Name a file to write.")
-    with _scratch_beside(target) as scratch:
+    with _scratch(target, Path(scratch_in or target.parent)) as scratch:
         yield scratch
         if durable:
             with scratch.open("rb+") as written:
@@ -43,20 +48,25 @@ def whole_file(path: PathLike, *, durable: bool = True) -> Iterator[Path]:
 
 
 @contextmanager
-def whole_folder(target: Path) -> Iterator[Path]:
-    """As `whole_file`, for a folder. The caller has made sure that any old one is ours."""
-    with _scratch_beside(target) as scratch:
+def whole_folder(target: Path, *, replace: bool = False) -> Iterator[Path]:
+    """As `whole_file`, for a folder. One that has appeared meanwhile stays, unless `replace`."""
+    with _scratch(target, target.parent) as scratch:
         yield scratch
-        if target.exists():
+        if replace and target.exists():
             target.rename(f"{scratch}.old")
-        scratch.rename(target)
+        try:
+            scratch.rename(target)
+        except OSError:
+            if replace or not target.is_dir():
+                raise
 
 
 @contextmanager
-def _scratch_beside(target: Path) -> Iterator[Path]:
-    target.parent.mkdir(parents=True, exist_ok=True)
-    with tempfile.TemporaryDirectory(dir=target.parent, prefix=".xdyad-") as folder:
-        yield Path(folder) / target.name
+def _scratch(target: Path, within: Path) -> Iterator[Path]:
+    for folder in {target.parent, within}:
+        folder.mkdir(parents=True, exist_ok=True)
+    with tempfile.TemporaryDirectory(dir=within, prefix=".xdyad-") as private:
+        yield Path(private) / target.name
 
 
 def refuse_later_format(what: object, found: int, known: int, error: type[XdyadError]) -> None:
@@ -91,6 +101,18 @@ def _sources(item: Any) -> Iterable[PathLike]:
             yield from part.encoding.get(SOURCES, ())
             if isinstance(source := part.encoding.get("source"), str):
                 yield source
+        yield from _files_behind(item)
+
+
+def _files_behind(data: xr.Dataset | xr.DataArray) -> Iterator[str]:
+    """The files in a Dask graph, since `open_mfdataset` names only the first as its source."""
+    for name, layer in getattr(data.__dask_graph__(), "layers", {}).items():
+        if name.startswith("original-open_dataset"):
+            array = layer[name]
+            while hasattr(array, "array"):
+                array = array.array
+            if isinstance(file := getattr(getattr(array, "datastore", 0), "_filename", 0), str):
+                yield file
 
 
 def _encoded(data: xr.Dataset | xr.DataArray) -> list[Any]:
@@ -150,7 +172,9 @@ def refuse_overwrite(target: PathLike | None, *inputs: Any) -> None:
         else:
             clash = _reads(Path(source), Path(written))
         if clash:
-            raise InputError(f"{target} is, or lies in, the input {source}. Write it elsewhere.")
+            raise InputError(
+                f"{target} is, or lies in, {source}, which the data come from. Write it elsewhere."
+            )
 
 
 def _reads(source: Path, target: Path) -> bool:

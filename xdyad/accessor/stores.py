@@ -22,27 +22,31 @@ class StoreMethods(Accessor):
         store: PathLike,
         *,
         overwrite: bool = False,
+        keep_issued: bool = False,
         zarr_format: ZarrFormat | None = None,
         storage_options: dict[str, Any] | None = None,
     ) -> Written:
         """Add a forecast or a hindcast to a Zarr archive, which is made if it does not exist.
 
-        Starts may come in any order. A lazy hindcast is computed and stored a block at a time, on
-        the current Dask client if there is one. Repeat an interrupted call to resume it: starts
-        that are stored with the same model and input are not computed again.
+        Starts may come in any order, and a day has one start. A lazy hindcast is computed and
+        stored a block at a time, on the current Dask client if there is one. Repeat an interrupted
+        call to resume it: starts that are stored with the same model, options and input are not
+        computed again.
 
         Args:
             store: A path or an fsspec URL.
             overwrite: Replace stored runs that differ from these. Every start is then computed.
+            keep_issued: Keep a stored run, and do not refuse, where the input has only been
+                revised since, or an earlier release made it. The commands do so.
             zarr_format: 3 or 2. By default that of the archive, and 3 for a new one.
             storage_options: Passed to fsspec, such as the credentials for a URL.
 
         Returns:
-            The numbers of starts added, replaced and left unchanged.
+            The numbers of starts `added`, `replaced` and left `unchanged`; also `kept`, by name.
 
         Raises:
-            StoreError: The archive has another grid, other variables, units, steps or members, or a
-                different run from one of these starts. Nothing is written then.
+            StoreError: The archive has another grid, units, steps or members, a field that these
+                runs lack, or a different run from one of these starts.
             OSError: A write failed, as on a full disk. Every run that the archive lists is whole.
         """
         from xdyad.store.archive import to_archive
@@ -51,6 +55,7 @@ class StoreMethods(Accessor):
             self._ds,
             store,
             overwrite=overwrite,
+            keep_issued=keep_issued,
             zarr_format=zarr_format,
             storage_options=storage_options,
         )
@@ -72,6 +77,7 @@ class StoreMethods(Accessor):
             layout: "drift" (one run's currents, for OpenDrift and Parcels), "climpred",
                 "weatherbench", "oceanbench", or "cf" for the runs as they are.
             init: The date of the one start to write. By default all, and for "drift" the latest.
+                For another's run that states no start, its last day of data.
             member: The one ensemble member to write. By default all, and for "drift" and
                 "oceanbench" their mean.
             variables: The fields to write, by name or kind. By default all.

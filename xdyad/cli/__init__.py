@@ -7,6 +7,7 @@ import traceback
 
 import typer
 
+from xdyad._threads import keep_freed_memory
 from xdyad.cli import demo, forecast, inspect, products, stores, train, verify
 from xdyad.cli.summary import exit_code, printing_no_password
 from xdyad.errors import XdyadError
@@ -36,6 +37,7 @@ for command in (
 def main() -> None:
     """Run the command; a refusal becomes one line on standard error and an exit code."""
     atexit.register(gc.freeze)  # a last collection of torch's objects would take half a second
+    keep_freed_memory()
     with printing_no_password(sys.argv):
         try:
             app()

@@ -1,21 +1,26 @@
 """`xdyad forecast` and `xdyad hindcast`."""
 
-from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass
-from datetime import UTC, datetime
-from pathlib import Path
 from typing import Annotated, Any
 
+import numpy as np
 import typer
 import xarray as xr
 
 from xdyad._files import refuse_overwrite
 from xdyad.cf.names import LEAD, START
+from xdyad.cf.time import Calendar, show_time, today
 from xdyad.cli import options
 from xdyad.cli.options import option
 from xdyad.cli.summary import stamp, summarised
 from xdyad.errors import InputError, LateDataError
+
+_WEATHER_FACTS = ("source", "kind", "issued", "reach")
+# A frame with less of the recent frames' cover than this is no day of data.
+_LEAST_COVER = 0.1
+_MOST_FRAMES = 20
 
 
 @dataclass
@@ -29,6 +34,7 @@ class Forecasting:
             "MODEL", "A model file, or a baseline's name. Default: the bundled model.", "--model"
         ),
     ] = None
+    weather: options.Weather = None
     members: Annotated[int | None, option("N", "Make an ensemble of this size.")] = None
     seed: Annotated[int, option("N", "Fixes the ensemble.")] = 0
     climatology: Annotated[
@@ -38,23 +44,20 @@ class Forecasting:
         str | None, option("DEVICE", "cpu or cuda. Default: a GPU if any.", "--device")
     ] = None
 
-    @property
-    def files(self) -> list[str | None]:
-        return [self.model, self.climatology]
-
     def keywords(self) -> dict[str, Any]:
         """For `forecast` and `hindcast`."""
         from xdyad.sources import open_dataset
 
         given = open_dataset(self.climatology) if self.climatology else None
-        return vars(self) | {"climatology": given}
+        keywords = vars(self) | {"climatology": given}
+        return {key: value for key, value in keywords.items() if value is not None}
 
 
 @dataclass
 class Delivery:
     """Where runs are written."""
 
-    output: Annotated[Path | None, option("FILE", "A NetCDF file to write.", "--output", "-o")] = (
+    output: Annotated[str | None, option("FILE", "A NetCDF file to write.", "--output", "-o")] = (
         None
     )
     archive: Annotated[
@@ -65,28 +68,50 @@ class Delivery:
     ] = False
     zarr_format: Annotated[int | None, option("2|3", "Of a new archive. Default: 3.")] = None
 
-    def check(self, inputs: Sequence[str | None]) -> None:
+    def check(self, forecasting: Forecasting, *inputs: Any) -> None:
         """Refuse to run with nowhere to write, or to write where the command reads."""
         if self.output is None and self.archive is None:
             raise InputError("Say where the result goes: -o FILE.nc, --archive STORE, or both.")
-        for destination in (self.output, self.archive):
-            refuse_overwrite(destination, inputs)
-        refuse_overwrite(self.output, [self.archive])
+        files = [forecasting.model, forecasting.climatology, forecasting.weather]
+        refuse_overwrite(self.archive, *inputs, files)
+        refuse_overwrite(self.output, *inputs, files, self.archive)
 
     def write(self, runs: xr.Dataset) -> dict[str, Any]:
         """Write runs, and say what was done."""
-        from xdyad.store.archive import open_archive, to_archive
+        from xdyad.store.archive import to_archive
         from xdyad.store.export import export
 
         done: dict[str, Any] = {}
         if self.archive is not None:
             how: dict[str, Any] = {"overwrite": self.overwrite, "zarr_format": self.zarr_format}
-            done |= {"archive": self.archive, **to_archive(runs, self.archive, **how)._asdict()}
-            if self.output is not None and START in runs.dims:  # spares a second computation
-                runs = open_archive(self.archive).sel({START: runs[START].values})
+            written = to_archive(runs, self.archive, keep_issued=True, **how)
+            done |= {"archive": self.archive, **written._asdict()}
+            if written.kept:
+                note = (
+                    f"Kept the issued run for {written.kept} of the starts: the input has been "
+                    "revised since, or an earlier release made it. --overwrite replaces it."
+                )
+                typer.echo(f"xdyad: {note}", err=True)
+                done |= {"kept": written.kept, "note": note}
+            # The file holds what was issued, and a hindcast is spared a second computation.
+            if self.output is not None and (written.kept or START in runs.dims):
+                runs = _as_archived(runs, self.archive)
         if self.output is not None:
             done["output"] = str(export(runs, self.output, "cf"))
         return done
+
+
+def _as_archived(runs: xr.Dataset, archive: str) -> xr.Dataset:
+    from xdyad.cf.leads import single_start
+    from xdyad.store.archive import open_archive
+
+    stored = open_archive(archive)
+    held, wanted = stored[START].values, np.atleast_1d(runs[START].values)
+    if held.dtype.kind not in "fiu":
+        held, wanted = map(Calendar.of(held).days, (held, wanted))
+    stored = stored.isel({START: np.isin(held, wanted)})
+    stored = stored[[name for name in stored.data_vars if name in runs]]
+    return stored if START in runs.dims else single_start(stored)
 
 
 @options.with_groups
@@ -95,12 +120,15 @@ def forecast(
     source: options.Input,
     delivery: Delivery,
     init: Annotated[
-        str | None, typer.Option(metavar="DATE", help="The last day to use. Default: the latest.")
+        str | None,
+        typer.Option(
+            metavar="DATE", help="The last day to use, or yesterday. Default: the latest."
+        ),
     ] = None,
     max_age: Annotated[
         int | None,
         typer.Option(
-            metavar="DAYS", min=0, help="Exit with 3 if the start is more days ago than this (UTC)."
+            metavar="DAYS", min=0, help="Exit with 3 if any field has no data this recent (UTC)."
         ),
     ] = None,
     forecasting: Forecasting,
@@ -110,21 +138,18 @@ def forecast(
     from xdyad.forecast import api
 
     with summarised() as summary:
-        delivery.check([*source, *forecasting.files])
-        run = api.forecast(
-            reading.open(source),
-            init=init,
-            **forecasting.keywords(),
-            **reading.hints,
-        )
+        delivery.check(forecasting, source)
+        ds = reading.open(source)
+        if max_age is not None:
+            _refuse_stale(ds, init, max_age, reading.hints)
+        run = api.forecast(ds, init=init, **forecasting.keywords(), **reading.hints)
         summary |= {
             "start": stamp(run[START].values),
-            **described(run),
+            **_described(run, forecasting.weather),
             "input_hash": run["input_hash"].item(),
             "gaps": _gaps(run),
         }
-        if max_age is not None:
-            _refuse_stale(run[START], max_age)
+        delivery.check(forecasting, run)
         summary |= delivery.write(run)
 
 
@@ -133,15 +158,34 @@ def _gaps(run: xr.Dataset) -> dict[str, Any]:
     return {name: int(count.sum()) for name, count in counts.items() if count.sum()}
 
 
-def _refuse_stale(start: xr.DataArray, max_age: int) -> None:
-    if start.dtype.kind != "M":
+def _refuse_stale(ds: xr.Dataset, init: str | None, max_age: int, hints: dict[str, Any]) -> None:
+    """Refuse unless each field has real data within `max_age` days: no blank, and no forecast."""
+    from xdyad.cf.vertical import several
+    from xdyad.record.standardize import as_record
+
+    record = as_record(ds, **hints | ({"depth": None} if several(hints.get("depth")) else {}))
+    calendar = record.clock.calendar
+    if calendar is None or calendar.name not in (None, "julian", "standard", "proleptic_gregorian"):
         raise InputError("--max-age needs real dates, and this record has a model's own time.")
-    day = start.values.astype("M8[D]").item()
-    if (age := (datetime.now(UTC).date() - day).days) > max_age:
-        raise LateDataError(
-            f"The data ends on {day}, {age} days ago, and --max-age is {max_age}. "
-            "Nothing was written."
-        )
+    last = record.position()
+    if init is not None:
+        with suppress(LateDataError):  # the forecast refuses it, or takes a provider's days
+            last = record.start(init)
+    positions = record.positions[record.positions <= last][-(max_age + 3) :][-_MOST_FRAMES:]
+    for field in record.fields:
+        frames = record.read(field, positions[0], positions[-1] + 1)
+        cover = np.isfinite(frames).all(2).sum((0, 2, 3))
+        real = np.flatnonzero(cover > _LEAST_COVER * cover.max())
+        day = show_time(record.times(positions[0] + real.max(initial=0)))
+        age = int((today() - np.datetime64(day)).astype(int))
+        if age < 0:
+            raise InputError(f"--max-age needs a record of the past, and this one ends on {day}.")
+        if age > max_age:
+            when = f"on {day}, {age} days ago," if real.size else f"before {day},"
+            raise LateDataError(
+                f"The data of {field.names[0]} ends {when} and --max-age is {max_age}. "
+                "Nothing was written."
+            )
 
 
 @options.with_groups
@@ -169,17 +213,14 @@ def hindcast(
     from xdyad.forecast import api
 
     with summarised() as summary:
-        delivery.check([*source, *forecasting.files])
-        result = api.hindcast(
-            reading.open(source),
-            _starts(inits, every),
-            lazy=True,
-            **forecasting.keywords(),
-            **reading.hints,
-        )
+        delivery.check(forecasting, source)
+        ds = reading.open(source)
+        starts = _starts(inits, every)
+        result = api.hindcast(ds, starts, lazy=True, **forecasting.keywords(), **reading.hints)
         first, last = map(stamp, result[START].values[[0, -1]])
         summary |= {"starts": result.sizes[START], "first": first, "last": last}
-        summary |= described(result)
+        summary |= _described(result, forecasting.weather)
+        delivery.check(forecasting, result)
         with _cluster(workers, scheduler):
             summary |= delivery.write(result)
 
@@ -209,6 +250,11 @@ def _cluster(workers: int | None, scheduler: str | None) -> Iterator[None]:
         yield
 
 
-def described(runs: xr.Dataset) -> dict[str, Any]:
-    """The facts that every summary of runs gives."""
-    return {"steps": runs[LEAD].size, "model_id": str(runs["model_id"].values.flat[0])}
+def _described(runs: xr.Dataset, weather: str | None) -> dict[str, Any]:
+    """The facts that every summary gives; of many runs, the weather is the last one's."""
+    facts = {"steps": runs[LEAD].size, "model_id": str(runs["model_id"].values.flat[0])}
+    if weather is None:
+        return facts
+    last = runs.isel({START: -1}, missing_dims="ignore")
+    used = {key: last[f"weather_{key}"].values.item() for key in _WEATHER_FACTS}
+    return facts | {"weather": {"input": weather, **used}}

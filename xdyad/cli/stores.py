@@ -1,19 +1,21 @@
 """`xdyad prepare` and `xdyad export`."""
 
-from pathlib import Path
 from typing import Annotated
 
 import typer
 
 from xdyad._files import refuse_overwrite
 from xdyad.cli import options
+from xdyad.cli.summary import stamp, summarised
 
 
 @options.with_groups
 def prepare(
     *,
     source: options.Input,
-    output: Annotated[Path, typer.Option("--output", "-o", help="The Zarr store to write.")],
+    output: Annotated[
+        str, typer.Option("--output", "-o", metavar="STORE", help="A folder or an fsspec URL.")
+    ],
     reading: options.Reading,
     resolution: Annotated[
         float | None, typer.Option(metavar="DEGREES", help="Regrid to this spacing.")
@@ -33,21 +35,24 @@ def prepare(
     ] = False,
     quiet: Annotated[bool, typer.Option("--quiet", help="Show no size and no progress.")] = False,
 ) -> None:
-    """Write the input to a store for training. Run it again to resume, or to add new days."""
+    """Write the input to a store for training. Run it again to resume, or for new days."""
     from xdyad.store import prepare
 
-    prepare.prepare(
-        reading.open(source),
-        output,
-        resolution=resolution,
-        client=scheduler,
-        workers=workers,
-        memory_limit=memory_limit,
-        overwrite=overwrite,
-        max_size=max_size or prepare.MAX_SIZE,
-        progress=not quiet,
-        **reading.hints,
-    )
+    with summarised() as summary:
+        times = prepare.prepare(
+            reading.open(source),
+            output,
+            resolution=resolution,
+            client=scheduler,
+            workers=workers,
+            memory_limit=memory_limit,
+            overwrite=overwrite,
+            max_size=max_size or prepare.MAX_SIZE,
+            progress=not quiet,
+            **reading.hints,
+        )["time"].values
+        first, last = map(stamp, times[[0, -1]])
+        summary |= {"output": output, "frames": len(times), "first": first, "last": last}
 
 
 def export(
@@ -55,7 +60,7 @@ def export(
         str, typer.Argument(metavar="RUNS", help="An archive, or a forecast's NetCDF file.")
     ],
     output: Annotated[
-        Path, typer.Option("--output", "-o", metavar="FILE", help="A .nc file or a .zarr store.")
+        str, typer.Option("--output", "-o", metavar="FILE", help="A .nc file or a .zarr store.")
     ],
     layout: Annotated[
         str,
@@ -73,7 +78,8 @@ def export(
     from xdyad.store.export import export as write
     from xdyad.verify.runs import open_forecast
 
-    refuse_overwrite(output, source)
-    chosen = options.Reading(variables=variables, names=names).hints
-    runs = open_forecast(source)
-    typer.echo(f"Wrote {write(runs, output, layout, init=init, member=member, **chosen)}")
+    with summarised() as summary:
+        refuse_overwrite(output, source)
+        chosen = options.Reading(variables=variables, names=names).hints
+        written = write(open_forecast(source), output, layout, init=init, member=member, **chosen)
+        summary |= {"layout": layout, "output": str(written)}

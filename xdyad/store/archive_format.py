@@ -2,7 +2,7 @@
 
 import math
 import warnings
-from collections.abc import Hashable, Sequence
+from collections.abc import Hashable, Mapping, Sequence
 from typing import Any, Literal
 
 import numcodecs
@@ -12,34 +12,53 @@ from zarr.codecs import BloscCodec
 from zarr.core.buffer import Buffer
 from zarr.storage import MemoryStore
 
-from xdyad._files import TEXT
-from xdyad.cf.names import LEAD, MEMBER, START
+from xdyad._files import TEXT, without_passwords
+from xdyad.cf.leads import COMPLETE
+from xdyad.cf.names import LEAD, MEMBER, RUN_DIMS, START
 
 VERSION = 1
 VERSION_KEY = "xdyad_archive_version"
 EXPORT_KEY = "xdyad_layout"
 """Marks an export, which a later one may replace. No archive has it."""
+ADDED_KEY = "xdyad_added"
+"""Marks an array that the archive's first runs did not have."""
 CAPACITY = 2**16
 
-FLAG = "complete"
-PROVENANCE = ("model_id", "input_hash")
+FLAG = COMPLETE
+FLAG_MEANINGS = "empty complete"
+PROVENANCE = ("model_id", "options_hash", "input_hash")
+# Zarr warns about strangers among a group's members, but not inside an array's folder.
+LOCK = f"{FLAG}/.lock"
+SCRATCH = f"{FLAG}/.drafts"
 
 ZarrFormat = Literal[2, 3]
 
 # Whole seconds are exact in float64; an hour is no exact fraction of a day.
 TIME_UNITS = "seconds since 1970-01-01"
-NOTES_PER_CHUNK = 128
+METADATA_PER_CHUNK = 128
 CHUNK_VALUES = 2**20
 CHUNK_SIDE = 1024
 
 
-def is_note(dims: Sequence[Hashable]) -> bool:
+def is_run_metadata(dims: Sequence[Hashable]) -> bool:
     """Whether a variable holds a few values for each start, such as provenance or counts."""
     return START in dims and set(dims) <= {START, LEAD, MEMBER, "task"}
 
 
+def field_names(dims: Mapping[str, Sequence[Hashable]]) -> list[str]:
+    """What was forecast, among variables with these dimensions: no spread, spectrum or count."""
+    axes = {
+        name: len(set(own) - {*RUN_DIMS, "task"})
+        for name, own in dims.items()
+        if {START, LEAD} <= set(own) and "wavenumber" not in own and not name.endswith("_spread")
+    }
+    # A grid has two axes, and stations or regions have one.
+    return [name for name in axes if axes[name] >= min(max(axes.values()), 2)]
+
+
 def stored_form(runs: xr.Dataset) -> xr.Dataset:
     """Many starts with their times as the numbers that are stored. Lazy variables stay lazy."""
+    runs = without_passwords(runs)
     variables = {name: _encode(variable) for name, variable in runs.variables.items()}
     return xr.Dataset(
         {name: variables[name] for name in runs.data_vars},
@@ -50,7 +69,7 @@ def stored_form(runs: xr.Dataset) -> xr.Dataset:
 
 def with_cf_encoding(runs: xr.Dataset) -> xr.Dataset:
     """The same runs with no encoding but what CF asks of a file."""
-    runs = runs.drop_encoding()
+    runs = without_passwords(runs.drop_encoding())
     for name, variable in runs.variables.items():
         variable.encoding = _time_encoding(variable)
         if name in runs.coords and (variable.encoding or variable.dtype.kind not in "OUT"):
@@ -63,7 +82,7 @@ def empty_archive(runs: xr.Dataset, zarr_format: ZarrFormat) -> dict[str, bytes]
     flag = {
         "long_name": "whether this slot holds a whole run",
         "flag_values": [0, 1],
-        "flag_meanings": "empty complete",
+        "flag_meanings": FLAG_MEANINGS,
     }
     empty = runs.isel({START: slice(0)}).copy()
     for variable in empty.variables.values():
@@ -119,11 +138,12 @@ def _encoding(name: Hashable, variable: xr.Variable, zarr_format: ZarrFormat) ->
 
 
 def _chunks(variable: xr.Variable) -> tuple[int, ...]:
-    """A field's chunk never spans starts; a large field is split by member, lead and region."""
-    if is_note(variable.dims):
-        return tuple(NOTES_PER_CHUNK if dim == START else n for dim, n in variable.sizes.items())
+    """A field's chunk never spans starts; a large one is split by member, level and lead."""
+    if is_run_metadata(variable.dims):
+        return tuple(METADATA_PER_CHUNK if dim == START else n for dim, n in variable.sizes.items())
     chunks = {dim: 1 if dim == START else min(n, CHUNK_SIDE) for dim, n in variable.sizes.items()}
-    for dim in (MEMBER, LEAD):
+    levels = [dim for dim in variable.dims[:-2] if dim not in RUN_DIMS]
+    for dim in (MEMBER, *levels, LEAD):
         if dim in chunks and math.prod(chunks.values()) > CHUNK_VALUES:
             chunks[dim] = 1
     return tuple(chunks.values())

@@ -1,178 +1,245 @@
-"""Where an archive lies: whole-file writes and a writers' lock, on a disk or behind a URL."""
+"""Storage backends: whole-file writes and a writers' lock, on a disk or behind a URL."""
 
 import os
 import shutil
+import threading
 import time
 import uuid
 from abc import ABC, abstractmethod
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import AbstractContextManager, contextmanager, suppress
 from pathlib import Path
 from typing import Any
 
+import filelock
 import fsspec
-from filelock import FileLock
 from fsspec.implementations.local import LocalFileSystem
 from zarr.abc.store import Store
 from zarr.storage import FsspecStore, LocalStore
 
-from xdyad._files import PathLike
+from xdyad._files import PathLike, redact, whole_file
 from xdyad.errors import MissingDependencyError, StoreError
-from xdyad.store.archive_format import FLAG
 
-# Zarr warns about strangers among a group's members, but not inside an array's folder.
-LOCK = f"{FLAG}/.lock"
-SCRATCH = f"{FLAG}/.scratch"
-
-LEASE_SECONDS = 120.0
-FILES_PER_RENEWAL = 16
+LEASE_SECONDS = 30.0
+"""A lock behind a URL that has not changed for this long belongs to a killed writer."""
+_FILES_AT_ONCE = 16
+# What a file system, a file manager or git leaves in a folder that is as good as empty.
+_HARMLESS = {"lost+found", ".DS_Store", ".gitkeep", ".keep"}
 
 Changes = Mapping[str, bytes | None]
 """New contents by key; None deletes."""
 
 
-class Place(ABC):
-    """The files of one archive."""
+class Backend(ABC):
+    """The files of one store, by their keys below its root. It pickles, for Dask's workers."""
 
     def __init__(self, name: str, files: fsspec.AbstractFileSystem, root: str) -> None:
-        self.name = name
+        self.name = redact(name)
+        self.root = root.rstrip("/")
         self._files = files
-        self._root = root.rstrip("/")
+
+    def path(self, key: str) -> str:
+        return f"{self.root}/{key}".rstrip("/")
 
     def read(self, key: str) -> bytes | None:
         try:
-            return self._files.cat_file(f"{self._root}/{key}")
-        except (FileNotFoundError, NotADirectoryError):
+            return self._files.cat_file(self.path(key))
+        except (FileNotFoundError, NotADirectoryError, IsADirectoryError):
             return None
 
-    def is_vacant(self) -> bool:
-        """Whether nothing lies here but what a writer of this archive left."""
-        self._files.invalidate_cache(self._root)
-        if not self._files.exists(self._root):
-            return True
-        names = {Path(path).name for path in self._files.ls(self._root, detail=False)}
-        return FLAG in names or all(name[0] == "." or name == "lost+found" for name in names)
+    def read_ranges(self, ranges: Sequence[tuple[str, int, int]]) -> list[bytes]:
+        """The bytes [start, stop) of each key."""
+        if not ranges:
+            return []
+        keys, starts, stops = map(list, zip(*ranges, strict=True))
+        found = self._files.cat_ranges([self.path(str(key)) for key in keys], starts, stops)
+        for content in found:
+            if isinstance(content, Exception):
+                raise content
+        return found
+
+    def names(self, key: str = "") -> set[str]:
+        """What a folder holds; a file holds itself."""
+        self._files.invalidate_cache()
+        try:
+            paths = self._files.ls(self.path(key), detail=False)
+        except FileNotFoundError:
+            return set()
+        return {path.rsplit("/", 1)[-1] for path in paths} - {"", *_HARMLESS}
+
+    def keys(self, key: str) -> list[str]:
+        """The keys of all files at or below this one."""
+        self._files.invalidate_cache()
+        return [path.removeprefix(f"{self.root}/") for path in self._files.find(self.path(key))]
 
     @abstractmethod
-    def found(self, contents: Mapping[str, bytes]) -> None:
-        """Make the archive appear in one step, where that can be done."""
-
-    @abstractmethod
-    def store(self, read_only: bool) -> Store:
+    def zarr(self, key: str = "", read_only: bool = False) -> Store:
         """The same files, for Zarr."""
 
     @abstractmethod
-    def locked(self) -> AbstractContextManager[object]:
-        """Wait until no other writer is at work. A killed holder does not block for ever."""
+    def locked(self, key: str, wait: bool = True) -> AbstractContextManager[object]:
+        """Hold the lock in this file. A killed holder does not block for ever.
+
+        Raises:
+            BlockingIOError: A living writer holds it, and `wait` is off.
+        """
 
     @abstractmethod
-    def write(self, changes: Changes) -> None:
-        """Replace each file whole. The lock must be held."""
+    def write(self, changes: Changes, durable: bool = True) -> None:
+        """Replace each file whole."""
+
+    @abstractmethod
+    def move(self, targets: Mapping[str, str]) -> None:
+        """Give files new keys, each in one step."""
+
+    @abstractmethod
+    def remove(self, key: str) -> None:
+        """Delete a file or a folder, if it is there."""
 
 
-class Folder(Place):
-    """An archive on a mounted file system."""
+class Folder(Backend):
+    """A store on a mounted file system. Files are written in the folder `scratch`, and moved."""
 
-    def found(self, contents: Mapping[str, bytes]) -> None:
-        root = Path(self._root)
-        if root.exists():
-            return
-        draft = root.with_name(f".{root.name}.{uuid.uuid4().hex}")
+    def __init__(self, name: str, root: Path, scratch: str) -> None:
+        super().__init__(name, LocalFileSystem(), str(root))
+        self.scratch = scratch
+
+    def zarr(self, key: str = "", read_only: bool = False) -> Store:
+        return LocalStore(self.path(key), read_only=read_only)
+
+    @contextmanager
+    def locked(self, key: str, wait: bool = True) -> Iterator[None]:
+        path = Path(os.path.normpath(self.path(key)))
+        path.parent.mkdir(parents=True, exist_ok=True)
         try:
-            for key, content in contents.items():
-                _write_through(draft / key, content)
-            draft.rename(root)
-        except OSError:
-            if not root.exists():  # otherwise another writer was first
-                raise
-        finally:
-            shutil.rmtree(draft, ignore_errors=True)
+            lock = filelock.FileLock(path).acquire(blocking=wait)
+        except filelock.Timeout:
+            raise BlockingIOError(key) from None
+        with lock:
+            self.remove(self.scratch)
+            yield
 
-    def store(self, read_only: bool) -> Store:
-        return LocalStore(self._root, read_only=read_only)
+    def write(self, changes: Changes, durable: bool = True) -> None:
+        within = self.path(self.scratch)
+        for key, content in changes.items():
+            if content is None:
+                Path(self.path(key)).unlink(missing_ok=True)
+            else:
+                with whole_file(self.path(key), durable=durable, scratch_in=within) as scratch:
+                    scratch.write_bytes(content)
 
-    def locked(self) -> AbstractContextManager[object]:
-        return FileLock(Path(self._root, LOCK))
+    def move(self, targets: Mapping[str, str]) -> None:
+        for old, new in targets.items():
+            Path(self.path(new)).parent.mkdir(parents=True, exist_ok=True)
+            Path(self.path(old)).replace(self.path(new))
 
-    def write(self, changes: Changes) -> None:
-        scratch = Path(self._root, SCRATCH)
-        try:
-            for key, content in changes.items():
-                target = Path(self._root, key)
-                if content is None:
-                    target.unlink(missing_ok=True)
-                else:
-                    _write_through(scratch, content)
-                    target.parent.mkdir(exist_ok=True)
-                    scratch.replace(target)
-        finally:
-            scratch.unlink(missing_ok=True)
+    def remove(self, key: str) -> None:
+        path = Path(self.path(key))
+        with suppress(FileNotFoundError, NotADirectoryError):
+            shutil.rmtree(path) if path.is_dir() else path.unlink()
 
 
-class Bucket(Place):
-    """An archive behind an fsspec URL. Its lock is a file that the holder keeps changing."""
+class Bucket(Backend):
+    """A store behind an fsspec URL. Its lock is a file that the holder keeps changing."""
 
     def __init__(self, url: str, options: dict[str, Any]) -> None:
         super().__init__(url, *fsspec.url_to_fs(url, **options))
-        self._options = options
-        self._lock = f"{self._root}/{LOCK}"
-        self._token = b""
+        self._url, self._options = url.rstrip("/"), options
+        self._held: tuple[str, bytes] | None = None
 
-    def found(self, contents: Mapping[str, bytes]) -> None:
-        """Object stores cannot rename a folder, so the archive is built in place."""
-
-    def store(self, read_only: bool) -> Store:
-        return FsspecStore.from_url(self.name, self._options, read_only=read_only)
+    def zarr(self, key: str = "", read_only: bool = False) -> Store:
+        url = f"{self._url}/{key}".rstrip("/")
+        return FsspecStore.from_url(url, self._options, read_only=read_only)
 
     @contextmanager
-    def locked(self) -> Iterator[None]:
-        self._acquire()
+    def locked(self, key: str, wait: bool = True) -> Iterator[None]:
+        holder, released = uuid.uuid4().hex.encode(), threading.Event()
+        self._acquire(key, holder, wait)
+        self._held = key, holder
+        renewing = threading.Thread(target=self._renew, args=(key, holder, released), daemon=True)
+        renewing.start()
         try:
             yield
         finally:
-            if self.read(LOCK) == self._token:
-                self._files.rm_file(self._lock)
+            released.set()
+            renewing.join()
+            self._held = None
+            if self._holds(key, holder):
+                self._delete(key)
 
-    def write(self, changes: Changes) -> None:
-        paths = [(f"{self._root}/{key}", content) for key, content in changes.items()]
-        for first in range(0, len(paths), FILES_PER_RENEWAL):
-            self._renew()
-            batch = dict(paths[first : first + FILES_PER_RENEWAL])
-            for path, content in batch.items():
-                if content is None:
-                    with suppress(FileNotFoundError):
-                        self._files.rm_file(path)
-            self._files.pipe({path: data for path, data in batch.items() if data is not None})
+    def write(self, changes: Changes, durable: bool = True) -> None:
+        def change(key: str) -> None:
+            if (content := changes[key]) is None:
+                self._delete(key)
+            else:
+                self._files.pipe_file(self.path(key), content)
 
-    def _acquire(self) -> None:
+        self._for_each(change, changes)
+
+    def move(self, targets: Mapping[str, str]) -> None:
+        def move(key: str) -> None:
+            self._files.cp_file(self.path(key), self.path(targets[key]))
+            self._delete(key)
+
+        self._for_each(move, targets)
+
+    def remove(self, key: str) -> None:
+        self._for_each(self._delete, self.keys(key))
+
+    def _for_each(self, change: Callable[[str], None], keys: Iterable[str]) -> None:
+        """Change a few files at a time, for as long as any lock that was taken is still ours."""
+        keys = list(keys)
+        with ThreadPoolExecutor(_FILES_AT_ONCE if self._files.async_impl else 1) as pool:
+            for first in range(0, len(keys), _FILES_AT_ONCE):
+                if self._held and not self._holds(*self._held):
+                    raise StoreError(
+                        f"Another writer took over {self.name} while this one was stalled. "
+                        "What was stored so far is whole; repeat the call to add the rest."
+                    )
+                list(pool.map(change, keys[first : first + _FILES_AT_ONCE]))
+
+    def _acquire(self, key: str, holder: bytes, wait: bool) -> None:
         # Only this process's clock is read, so the writers' clocks need not agree.
         seen, since = None, time.monotonic()
         while True:
-            with suppress(FileExistsError):
-                return self._stamp("create")
-            holder = self.read(LOCK)
-            if holder != seen:
-                seen, since = holder, time.monotonic()
+            found = self.read(key)
+            if found is None and self._created(key, holder):
+                return
+            if found != seen:
+                if found and seen and not wait:
+                    raise BlockingIOError(key)
+                seen, since = found, time.monotonic()
             elif time.monotonic() - since > LEASE_SECONDS:
-                with suppress(FileNotFoundError):
-                    self._files.rm_file(self._lock)
+                self._delete(key)
             time.sleep(0.2)
 
-    def _renew(self) -> None:
-        if self.read(LOCK) != self._token:
-            raise StoreError(
-                f"Another writer took over {self.name} while this one was stalled. "
-                "The runs stored so far are whole; repeat the call to add the rest."
-            )
-        self._stamp("overwrite")
+    def _created(self, key: str, holder: bytes) -> bool:
+        try:
+            self._files.pipe_file(self.path(key), holder, mode="create")
+        except OSError as error:
+            # s3fs reports a file that exists as such on AWS, and as a bad argument on MinIO.
+            if isinstance(error, FileExistsError) or "PreconditionFailed" in str(error.__cause__):
+                return False
+            raise
+        return True
 
-    def _stamp(self, mode: str) -> None:
-        self._token = uuid.uuid4().hex.encode()
-        self._files.pipe_file(self._lock, self._token, mode=mode)
+    def _renew(self, key: str, holder: bytes, released: threading.Event) -> None:
+        while not released.wait(LEASE_SECONDS / 6):
+            with suppress(OSError):  # the next try may work, and the writer checks for itself
+                if self._holds(key, holder):
+                    self._files.pipe_file(self.path(key), holder + uuid.uuid4().hex.encode())
+
+    def _holds(self, key: str, holder: bytes) -> bool:
+        return (self.read(key) or b"").startswith(holder)
+
+    def _delete(self, key: str) -> None:
+        with suppress(FileNotFoundError):
+            self._files.rm_file(self.path(key))
 
 
-def locate(store: PathLike, storage_options: dict[str, Any] | None) -> Place:
-    """The place that a path or an fsspec URL names."""
+def locate(store: PathLike, storage_options: dict[str, Any] | None, scratch: str) -> Backend:
+    """The backend for a path or an fsspec URL; `scratch` is as for `Folder`."""
     name, options = os.fspath(store), storage_options or {}
     try:
         files, root = fsspec.url_to_fs(name, **options)
@@ -181,14 +248,5 @@ def locate(store: PathLike, storage_options: dict[str, Any] | None) -> Place:
     except ValueError as error:
         raise StoreError(f"{name} is neither a path nor an fsspec URL: {error}") from error
     if isinstance(files, LocalFileSystem):
-        return Folder(name, files, str(Path(root).resolve()))
+        return Folder(name, Path(root).resolve(), scratch)
     return Bucket(name, options)
-
-
-def _write_through(path: Path, content: bytes) -> None:
-    """Write to the disk itself, so that a later rename never exposes an empty file."""
-    path.parent.mkdir(parents=True, exist_ok=True)
-    with path.open("wb") as file:
-        file.write(content)
-        file.flush()
-        os.fsync(file.fileno())

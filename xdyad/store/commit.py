@@ -11,6 +11,8 @@ into its start's own slot, by the same steps.
 
 import json
 from collections.abc import Mapping
+from contextlib import AbstractContextManager
+from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -20,20 +22,27 @@ from zarr.abc.store import Store
 from zarr.core.buffer import Buffer
 from zarr.storage import WrapperStore
 
-from xdyad._files import refuse_later_format
-from xdyad.cf.names import START
+from xdyad._files import refuse_later_format, whole_folder
+from xdyad.cf.names import LEAD, START
+from xdyad.cf.time import DAY
 from xdyad.errors import StoreError
 from xdyad.store.archive_format import (
+    ADDED_KEY,
     CAPACITY,
     FLAG,
+    FLAG_MEANINGS,
+    LOCK,
+    SCRATCH,
     VERSION,
     VERSION_KEY,
     ZarrFormat,
     empty_archive,
 )
-from xdyad.store.backends import Place
+from xdyad.store.backends import Backend, Folder
 
 KEYS: dict[ZarrFormat, str] = {3: "zarr.json", 2: ".zmetadata"}
+# Written before all else, so that a half-made archive is known for ours.
+_CLAIMS: dict[ZarrFormat, str] = {3: f"{FLAG}/zarr.json", 2: f"{FLAG}/.zattrs"}
 
 
 class Manifest:
@@ -45,15 +54,15 @@ class Manifest:
         self._document = json.loads(content)
 
     @classmethod
-    def at(cls, place: Place) -> "Manifest | None":
-        """The manifest of the archive at `place`; None if no Zarr store lies there."""
+    def at(cls, backend: Backend) -> "Manifest | None":
+        """The manifest of the archive in `backend`; None if no Zarr store lies there."""
         for zarr_format, key in KEYS.items():
-            if (content := place.read(key)) is not None:
+            if (content := backend.read(key)) is not None:
                 try:
                     manifest = cls(content, zarr_format)
                 except ValueError as error:
-                    raise StoreError(f"{place.name}/{key} is damaged: {error}") from error
-                manifest._check_version(place.name)
+                    raise StoreError(f"{backend.name}/{key} is damaged: {error}") from error
+                manifest._check_version(backend.name)
                 return manifest
         return None
 
@@ -131,35 +140,42 @@ class Staged(WrapperStore[Store]):
 
 
 class Slots:
-    """One archive's slots. Methods that write need the place's lock, and a `refresh` under it."""
+    """One archive's slots. Methods that write need the lock, and a `refresh` under it."""
 
-    def __init__(self, place: Place) -> None:
-        self.place = place
+    def __init__(self, backend: Backend) -> None:
+        self.backend = backend
         self.arrays: dict[str, zarr.Array[Any]] = {}
-        self._staged = Staged(place.store(read_only=False))
+        self._staged = Staged(backend.zarr())
         self.refresh()
+        self._daily = is_daily(self.arrays[LEAD].attrs, np.asarray(self.arrays[LEAD][:]))
+
+    def locked(self) -> AbstractContextManager[object]:
+        return self.backend.locked(LOCK)
 
     def refresh(self) -> None:
         """Learn what other writers have done."""
-        manifest = Manifest.at(self.place)
+        manifest = Manifest.at(self.backend)
         if manifest is None:
-            raise StoreError(f"{self.place.name} was removed while it was being written.")
+            raise StoreError(f"{self.backend.name} was removed while it was being written.")
         self.manifest = manifest
         self._open_arrays()
         if self.arrays[FLAG].shape != (CAPACITY,):
             raise StoreError(
-                f"{self.place.name} was rewritten by another tool and can take no more runs. "
+                f"{self.backend.name} was rewritten by another tool and can take no more runs. "
                 "Copy it with open_archive(old).dyad.to_archive(new)."
             )
         self._listed = np.array(self.arrays[FLAG][:], bool)
         self._starts = np.asarray(self.arrays[START][:])
 
     def find(self, starts: np.ndarray) -> np.ndarray:
-        """The slot of each start's whole run; -1 where there is none."""
-        listed = np.flatnonzero(self._listed)
-        listed = listed[np.isin(self._starts[listed], starts)]
-        slot_of = dict(zip(self._starts[listed].tolist(), listed.tolist(), strict=True))
-        return np.array([slot_of.get(start, -1) for start in starts.tolist()], int)
+        """The slot of each start's whole run, or of the run of its day; -1 where there is none."""
+        listed, found = np.flatnonzero(self._listed), np.full(len(starts), -1)
+        for daily in (self._daily, False):  # release 0.2 kept a run for each stamp of one day
+            wanted, stored = (start_keys(each, daily) for each in (starts, self._starts[listed]))
+            held = np.isin(stored, wanted)
+            slot_of = dict(zip(stored[held].tolist(), listed[held].tolist(), strict=True))
+            found[:] = [slot_of.get(*pair) for pair in zip(wanted.tolist(), found, strict=True)]
+        return found
 
     def read(self, name: str, slots: np.ndarray) -> np.ndarray:
         """One variable's stored values in these slots."""
@@ -168,13 +184,13 @@ class Slots:
     @property
     def is_settled(self) -> bool:
         """Whether no interrupted write is left to tidy up."""
-        return self.manifest.length == self._end and not len(self._strays()[0])
+        return self.manifest.length == self._end and not len(self._displaced()[0])
 
     def add(self, runs: xr.Dataset) -> None:
         """Store runs in stored form, in place of any from the same starts."""
         first, last = self._end, self._end + runs.sizes[START]
         if last > CAPACITY:
-            raise StoreError(f"{self.place.name} is full at {CAPACITY} starts. Begin another.")
+            raise StoreError(f"{self.backend.name} is full at {CAPACITY} starts. Begin another.")
         self._extend(runs)
         starts = runs[START].values
         replaced = self.find(starts)
@@ -182,18 +198,18 @@ class Slots:
             slice(first, last), {str(name): item.values for name, item in runs.variables.items()}
         )
         self._starts[first:last] = starts
-        self.place.write(self.manifest.with_length(last))
+        self.backend.write(self.manifest.with_length(last))
         self._list(np.arange(first, last), instead_of=replaced[replaced >= 0])
 
     def settle(self) -> None:
         """Move replacements to their starts' own slots, and drop empty slots from the end."""
-        strays, homes = self._strays()
-        if len(strays):
-            self._fill(homes, {name: self.read(name, strays) for name in self._slotted})
-            self._list(homes, instead_of=strays)
-            self._fill(strays, {})
+        displaced, own = self._displaced()
+        if len(displaced):
+            self._fill(own, {name: self.read(name, displaced) for name in self._slotted})
+            self._list(own, instead_of=displaced)
+            self._fill(displaced, {})
         if self.manifest.length != self._end:
-            self.place.write(self.manifest.with_length(self._end))
+            self.backend.write(self.manifest.with_length(self._end))
 
     @property
     def _end(self) -> int:
@@ -203,11 +219,11 @@ class Slots:
     def _slotted(self) -> list[str]:
         return [name for name, dims in self._dims.items() if START in dims and name != FLAG]
 
-    def _strays(self) -> tuple[np.ndarray, np.ndarray]:
+    def _displaced(self) -> tuple[np.ndarray, np.ndarray]:
         """Listed slots whose start has an earlier, unlisted slot; and those slots."""
-        homes = np.flatnonzero(~self._listed[: self._end])
-        strays = self.find(self._starts[homes])
-        return strays[strays > homes], homes[strays > homes]
+        own = np.flatnonzero(~self._listed[: self._end])
+        displaced = self.find(self._starts[own])
+        return displaced[displaced > own], own[displaced > own]
 
     def _fill(self, slots: slice | np.ndarray, values: Mapping[str, np.ndarray]) -> None:
         """Write unlisted slots. A variable that is not given is emptied."""
@@ -225,17 +241,20 @@ class Slots:
 
     def _flush(self) -> None:
         changes, self._staged.changes = self._staged.changes, {}
-        self.place.write(changes)
+        self.backend.write(changes)
 
     def _index(self, name: str, slots: slice | np.ndarray) -> tuple[Any, ...]:
         return tuple(slots if dim == START else slice(None) for dim in self._dims[name])
 
     def _extend(self, runs: xr.Dataset) -> None:
-        """Make arrays for notes that earlier runs did not have. The next manifest lists them."""
+        """Make arrays for variables that earlier runs lacked. The next manifest lists them."""
         if new := set(runs.variables) - set(self.arrays):
+            runs = runs.copy()
+            for name in new:
+                runs.variables[name].attrs[ADDED_KEY] = 1
             files, manifest = _blueprint(runs, self.manifest.zarr_format)
             keys = sorted(files, reverse=True)  # .zattrs before .zarray, which makes an array seen
-            self.place.write({key: files[key] for key in keys if key.split("/")[0] in new})
+            self.backend.write({key: files[key] for key in keys if key.split("/")[0] in new})
             self.manifest.include(manifest)
             self._open_arrays()
 
@@ -251,21 +270,44 @@ class Slots:
         return zarr.open_array(self._staged, path=name, mode="r+", zarr_format=zarr_format)
 
 
-def create(place: Place, runs: xr.Dataset, zarr_format: ZarrFormat) -> None:
+def is_daily(attrs: Mapping[Any, Any], leads: np.ndarray) -> bool:
+    """Whether stored leads are a day or more apart, so that one day has one start."""
+    return attrs.get("units") == "days" and bool((np.diff(np.union1d(leads, 0)) >= 1).all())
+
+
+def start_keys(starts: np.ndarray, daily: bool) -> np.ndarray:
+    """Stored starts as numbers that are equal for one start. A midnight may fall just short."""
+    return (starts + 30) // DAY if daily else starts
+
+
+def is_vacant(backend: Backend) -> bool:
+    """Whether nothing lies there but what a writer of an archive left."""
+    names = backend.names()
+    ours = {Path(LOCK).name, Path(SCRATCH).name}
+    if not names or (names == {FLAG} and backend.names(FLAG) <= ours):
+        return True
+    return any(FLAG_MEANINGS.encode() in (backend.read(key) or b"") for key in _CLAIMS.values())
+
+
+def create(backend: Backend, runs: xr.Dataset, zarr_format: ZarrFormat) -> None:
     """Make an archive with no runs yet, unless another writer has just done so."""
     files, manifest = _blueprint(runs, zarr_format)
     del files[manifest.key]
-    place.found(files | manifest.with_length(0))
-    with place.locked():
-        if Manifest.at(place) is not None:
+    # An object store cannot rename a folder, so there the archive is built in place.
+    if isinstance(backend, Folder) and not Path(backend.root).exists():
+        with whole_folder(Path(backend.root)) as draft:
+            Folder(backend.name, draft, SCRATCH).write(files | manifest.with_length(0))
+    with backend.locked(LOCK):
+        if Manifest.at(backend) is not None:
             return
-        if any(place.read(f"{FLAG}/{chunk}") for chunk in ("c.0", "0")):
+        if any(backend.read(f"{FLAG}/{chunk}") for chunk in ("c.0", "0")):
             raise StoreError(
-                f"{place.name} holds runs but has lost its {' or '.join(KEYS.values())}. "
+                f"{backend.name} holds runs but has lost its {' or '.join(KEYS.values())}. "
                 "Restore that file, or write to another path."
             )
-        place.write(files)
-        place.write(manifest.with_length(0))
+        backend.write({_CLAIMS[zarr_format]: files.pop(_CLAIMS[zarr_format])})
+        backend.write(files)
+        backend.write(manifest.with_length(0))
 
 
 def _blueprint(runs: xr.Dataset, zarr_format: ZarrFormat) -> tuple[dict[str, bytes], Manifest]:

@@ -1,155 +1,39 @@
 """`prepare`: any source into a standard Zarr store that is quick to train on."""
 
-import json
 import math
-import os
-import shutil
 import sys
 from collections.abc import Callable, Iterable, Iterator
-from contextlib import AbstractContextManager, contextmanager
-from dataclasses import replace
+from contextlib import AbstractContextManager, ExitStack, contextmanager
+from dataclasses import dataclass, replace
 from functools import partial
 from pathlib import Path
 from typing import Any
 
-import filelock
 import numpy as np
 import xarray as xr
+from dask.base import tokenize
 from dask.utils import format_bytes, parse_bytes
 from distributed import Client
-from tqdm import tqdm
 
-from xdyad._dask import connected
-from xdyad._files import PathLike, whole_file
+from xdyad._dask import connected, progress_bar
+from xdyad._files import PathLike, fingerprint, refuse_overwrite, sources_of, with_sources
 from xdyad.cf.detect import named_dataset
-from xdyad.cf.grid import same_axis
-from xdyad.cf.time import Calendar, Clock, show_time
+from xdyad.cf.time import Clock
+from xdyad.cf.vertical import choose_level, find_levels, several
 from xdyad.diagnostics.labels import labelled_fields
 from xdyad.diagnostics.tiles import record_corners
-from xdyad.errors import InputError, StoreError
+from xdyad.errors import InputError, StoreError, passwords_hidden
+from xdyad.record.gaps import NoSeaError
 from xdyad.record.record import Record
-from xdyad.record.standardize import as_record, regrid
+from xdyad.record.standardize import as_record
 from xdyad.sources import open_dataset
-from xdyad.sources.files import PREPARED_ATTRIBUTE, UNFINISHED, is_zarr
+from xdyad.sources.files import UNFINISHED
 from xdyad.sources.opening import CATALOG_ATTRIBUTE
-from xdyad.store import prepare_format, prepare_workers
-from xdyad.store.prepare_workers import Part, PartWriter, Slicer, plan_blocks
-
-_START_AFRESH = "Choose another path, or replace the store with overwrite=True (--overwrite)."
-_PLAN = "plan.json"
-
-
-def open_existing(store: Path) -> xr.Dataset | None:
-    """The prepared store at this path, if any. Anything else there is never touched."""
-    if not store.exists() or (store.is_dir() and not any(store.iterdir())):
-        return None
-    prepare_format.finish_commit(store)
-    stored = open_dataset(store) if is_zarr(str(store)) else xr.Dataset()
-    if PREPARED_ATTRIBUTE in stored.attrs and prepare_format.can_grow(store, stored):
-        return stored
-    raise StoreError(f"{store} exists and is not a prepared store. Choose another path.")
-
-
-def first_new_frame(record: Record, stored: xr.Dataset, store: Path) -> int:
-    """The index in `sea` of the first frame after the store's end, if the two are one record."""
-    if difference := _difference(record, stored):
-        raise StoreError(f"{store} holds other data: {difference}. {_START_AFRESH}")
-    old, new = (_days(ds["time"].values) for ds in (stored, record.data))
-    shared = int(np.searchsorted(new, old[-1], "right"))
-    if (absent := np.flatnonzero(~np.isin(new[:shared], old))).size:
-        raise StoreError(
-            f"{store} lacks {show_time(record.data['time'].values[absent[0]])}, and grows only "
-            f"at its end, after {show_time(stored['time'].values[-1])}. {_START_AFRESH}"
-        )
-    # A Copernicus analysis revises its latest days, so there only the earliest must agree.
-    ends = {0} if CATALOG_ATTRIBUTE in record.data.attrs else {0, shared - 1}
-    for at in ends if shared else ():
-        kept = stored.isel(time=int(np.searchsorted(old, new[at])))
-        for name, values in zip(record.names, _frame(record, at), strict=True):
-            if not _alike(values, kept[name].values):
-                day = show_time(kept["time"].values[()])
-                raise StoreError(f"{store} holds other values of {name} on {day}. {_START_AFRESH}")
-    return shared
-
-
-def _difference(record: Record, stored: xr.Dataset) -> str | None:
-    ours = {name: record.data[name].dims for name in sorted(record.names)}
-    theirs = {name: v.dims for name, v in sorted(stored.data_vars.items()) if v.ndim > 2}
-    if ours != theirs:
-        return f"its variables are {theirs}, not {ours}"
-    for dim in record.grid.dims:
-        if not same_axis(stored[dim].values, record.data[dim].values, dim == "longitude"):
-            return f"its {dim} is {_extent(stored[dim])}, not {_extent(record.data[dim])}"
-    old, new = _facts(stored, list(ours)), _facts(record.data, list(ours))
-    return next(
-        (f"its {key} is {old[key]}, not {new[key]}" for key in new if old[key] != new[key]), None
-    )
-
-
-def _facts(ds: xr.Dataset, names: list[str]) -> dict[str, object]:
-    times = ds["time"].values
-    return {
-        "calendar": "numbered" if times.dtype.kind in "fiu" else Calendar.of(times).name,
-        "depth": round(float(ds["depth"]), 2) if "depth" in ds else None,
-        "list of tasks": ds["task"].values.tolist() if "task" in ds.dims else None,
-    } | {f"unit of {name}": ds[name].attrs.get("units") for name in names}
-
-
-def _extent(axis: xr.DataArray) -> str:
-    return f"{axis.size} points from {axis.values[0]:g} to {axis.values[-1]:g}"
-
-
-def _days(times: np.ndarray) -> np.ndarray:
-    return times if times.dtype.kind in "fiu" else Calendar.of(times).days(times)
-
-
-def _frame(record: Record, index: int) -> list[np.ndarray]:
-    """Each variable at one time, as (task, y, x)."""
-    position = int(record.positions[index])
-    fields = (record.read(field, position, position + 1)[:, 0] for field in record.fields)
-    return [values for field in fields for values in np.moveaxis(field, 1, 0)]
-
-
-def _alike(values: np.ndarray, kept: np.ndarray) -> bool:
-    return np.allclose(values, kept, rtol=1e-6, atol=1e-6, equal_nan=True)
-
-
-def resume_journal(
-    writer: PartWriter, record: Record, parts: list[Part], held: int, first: int
-) -> None:
-    """Keep what an earlier run fetched of these very parts, and clear away the rest.
-
-    Args:
-        writer: The run that is about to start.
-        sea: The source, whose frame `first` follows the `held` frames of the store.
-        parts: All that the run needs.
-        held: Frames in the store.
-        first: Index in `sea` of the first new frame.
-    """
-    names = record.names
-    axes = [record.data[dim].values.round(4).tolist() for dim in record.grid.dims]
-    plan = json.dumps(
-        [names, axes, writer.corners.tolist(), _facts(record.data, names)], default=str
-    )
-    done = [part for part in parts if writer.sums_file(part).exists()]
-    plan_file = writer.journal / _PLAN
-    same_source = (
-        bool(done)
-        and plan_file.exists()
-        and plan_file.read_text() == plan
-        and all(
-            map(_alike, _frame(record, done[0].start - held + first), writer.first_frame(done[0]))
-        )
-    )
-    if not same_source:
-        shutil.rmtree(writer.journal if held else writer.folder, ignore_errors=True)
-    writer.journal.mkdir(parents=True, exist_ok=True)
-    kept = {file for part in done for file in (writer.sums_file(part), writer.frames_file(part))}
-    for stale in set(writer.journal.glob("*.npy")) - kept:
-        stale.unlink()
-    with whole_file(plan_file) as scratch:
-        scratch.write_text(plan)
-
+from xdyad.store import prepare_format
+from xdyad.store.backends import Backend, Folder, locate
+from xdyad.store.prepare_format import LOCK, ROOT, SCRATCH, outline
+from xdyad.store.prepare_update import LevelUpdate, days, digest, layout, refuse_other_layout
+from xdyad.store.prepare_workers import LevelWriter
 
 MAX_SIZE = "10TiB"
 """Five times the whole surface record of GLORYS12."""
@@ -169,16 +53,17 @@ def prepare(
     overwrite: bool = False,
     max_size: str | int = MAX_SIZE,
     progress: bool = True,
+    storage_options: dict[str, Any] | None = None,
     **reading: Any,
 ) -> xr.Dataset:
     """Write a source in standard form, with its labels, to a Zarr store chunked for training.
 
-    Run it again to resume after a failure or a kill, or to add the days that follow the store's
-    last. Until a run has finished, readers see the store as it was before.
+    Run it again to resume after a failure or a kill, or to take in days that are new, late or
+    revised. Until a run commits, readers see the store as it was before.
 
     Args:
         source: A Dataset, or whatever `open_dataset` takes. Cut it there, with `region` and `time`.
-        store: The store's folder. On a cluster, every worker must see it.
+        store: A folder or an fsspec URL. On a cluster, every worker must reach it.
         resolution: Degrees between points, to regrid. By default, a regular grid is kept.
         client: A `distributed.Client`, a cluster or a scheduler's address. By default, the client
             that is already running, or else a local cluster for the length of the call.
@@ -187,32 +72,66 @@ def prepare(
         memory_limit: For each of those processes, such as `"2GB"`.
         overwrite: Replace a prepared store, once the new one is whole, instead of extending it.
         max_size: Refuse a request that is larger than this, uncompressed.
-        progress: State the size and show progress on standard error.
-        **reading: `variables`, `names`, `units` and `depth`, as for `standardize`.
+        progress: State the size on standard error, and show progress on a terminal.
+        storage_options: Passed to fsspec, such as the credentials for a URL. Workers get them too.
+        **reading: `variables`, `names`, `units` and `depth`, as for `standardize`. With a list of
+            depths or "all", the store has a depth axis.
 
     Returns:
         The whole store, opened lazily: the fields, and the labels over `tile`.
     """
-    if "://" in os.fspath(store):
-        raise InputError(f"prepare writes to a folder, not to {store}. Copy the store afterwards.")
     if client is not None and (workers, memory_limit) != (None, None):
         raise InputError("workers= and memory_limit= size a local cluster; leave out client=.")
     if workers is not None and workers < 1:
         raise InputError(f"workers= must be 1 or more, not {workers}.")
     if memory_limit is not None and _bytes(memory_limit, "memory_limit") < _LEAST_MEMORY:
         raise InputError(f"A worker needs memory_limit= of 400MB or more, not {memory_limit}.")
-    sea = _admit(source, resolution, _bytes(max_size, "max_size"), reading)
-    connect = partial(connected, client, workers, memory_limit)
-    path = Path(store).expanduser().resolve()
-    with _locked(path):
-        stored = open_existing(path)
-        if stored is not None and not overwrite:
-            _add_frames(sea, stored, path, connect, progress)
-        else:
-            draft = path.with_name(path.name + UNFINISHED)
-            _add_frames(sea, None, draft, connect, progress)
-            _put_in_place(draft, path)
-    return open_dataset(path)
+    limit, connect = _bytes(max_size, "max_size"), partial(connected, client, workers, memory_limit)
+    say = partial(print, file=sys.stderr, flush=True) if progress else lambda _: None
+    with passwords_hidden(store):
+        backend = locate(store, storage_options, SCRATCH)
+        given = _standardized(_opened(source, reading), resolution, limit, reading)
+        refuse_overwrite(store, given.ds)
+        with _locked(backend):
+            stored = prepare_format.open_stored(backend)
+            with _draft(backend, given.ds) as target:
+                resumed = _update(target, given, stored, overwrite, connect, say, progress)
+            if resumed and given.remote:  # the service may have revised what was fetched before
+                stored = prepare_format.open_stored(backend)
+                _update(backend, given, stored, False, connect, lambda _: None, False)
+            prepare_format.end(backend)
+        if isinstance(backend, Folder):
+            return open_dataset(Path(backend.root))
+        return with_sources(xr.open_zarr(backend.zarr(read_only=True)), store)
+
+
+@dataclass(frozen=True)
+class _Source:
+    """What is to be prepared."""
+
+    ds: xr.Dataset
+    """As the user gave it."""
+    options: list[Any]
+    levels: dict[int | None, Record]
+    """By their index on the depth axis; None for the fields that have none."""
+    outline: xr.Dataset
+
+    @property
+    def remote(self) -> bool:
+        return CATALOG_ATTRIBUTE in self.ds.attrs or any("://" in at for at in sources_of(self.ds))
+
+    def identity(self) -> list[Any]:
+        """All that shapes the values, as far as it is known without reading them all."""
+        record = next(iter(self.levels.values()))
+        first = [record.read(field, 0, 1) for field in record.fields]
+        # Dask names an array by all that made it. A service's names differ each time it is opened.
+        arrays = [
+            item.data if (item.chunks and not self.remote) or item._in_memory else None
+            for name, item in self.ds.variables.items()
+            if not (self.remote and name in self.ds.coords)
+        ]
+        described = {name: item.attrs for name, item in self.ds.data_vars.items()}
+        return [tokenize(first, arrays, described, self.options), fingerprint(self.ds)]
 
 
 def _bytes(size: str | int, keyword: str) -> int:
@@ -222,10 +141,15 @@ def _bytes(size: str | int, keyword: str) -> int:
         raise InputError(f'{keyword}= takes a size such as "4GB", not {size!r}.') from None
 
 
-def _admit(source: Any, resolution: float | None, limit: int, reading: dict[str, Any]) -> Record:
+def _opened(source: Any, reading: dict[str, Any]) -> xr.Dataset:
     if isinstance(source, xr.DataArray):
-        source = named_dataset(source)
-    ds = source if isinstance(source, xr.Dataset) else open_dataset(source)
+        return named_dataset(source)
+    return source if isinstance(source, xr.Dataset) else open_dataset(source)
+
+
+def _standardized(
+    ds: xr.Dataset, resolution: float | None, limit: int, reading: dict[str, Any]
+) -> _Source:
     for name, field in ds.data_vars.items():
         # Shapes alone can settle it, before standardising reads a first frame.
         _refuse_past(max(limit, parse_bytes(MAX_SIZE)), 4 * math.prod(sorted(field.shape)[-3:]))
@@ -234,13 +158,45 @@ def _admit(source: Any, resolution: float | None, limit: int, reading: dict[str,
                 f"{name} has the shape {field.shape}, and the limit is {MAX_CELLS:,} cells a frame."
                 " Narrow it with region=."
             )
-    record = (
-        as_record(ds, **reading)
-        if resolution is None
-        else as_record(regrid(ds, resolution, **reading))
-    )
-    _refuse_past(limit, sum(record.data[name].nbytes for name in record.names))
-    return record
+    depth, names = reading.get("depth"), reading.get("names")
+
+    def standard(**chosen: Any) -> Record:
+        return as_record(ds, resolution=resolution, **reading | chosen)
+
+    found = find_levels(ds, depth, reading.get("variables"), names) if several(depth) else None
+    levels: dict[int | None, Record] = {}
+    if found is None or not found.deep:
+        levels[None] = standard(depth=None if found else depth)
+    else:
+        chosen = {at: choose_level(ds, found.dim, at, names) for at in found.depths.values()}
+        metres = {at: at if level.metres is None else level.metres for at, level in chosen.items()}
+        for index, at in enumerate(sorted(metres, key=metres.__getitem__)):
+            try:
+                levels[index] = standard(depth=at, variables=found.deep)
+            except NoSeaError:  # a level below the sea floor stays NaN
+                if not index:
+                    raise
+        if found.flat:
+            levels[None] = standard(depth=None, variables=found.flat)
+    _refuse_past(limit, sum(r.data[name].nbytes for r in levels.values() for name in r.names))
+    times = _merged([record.data["time"].values for record in levels.values()])
+    whole = outline(next(iter(levels.values())).data, times)
+    if found and found.deep:
+        attrs = {"standard_name": "depth", "units": "m", "positive": "down"}
+        whole = whole.drop_vars("depth", errors="ignore")
+        for name in found.deep:
+            whole[name] = whole[name].expand_dims(depth=len(metres), axis=-3)
+            whole[name].attrs.pop("source_level", None)
+        whole = whole.assign_coords(depth=("depth", sorted(metres.values()), attrs))
+        for name in found.flat:
+            whole[name] = outline(levels[None].data, times).variables[name]
+    return _Source(ds, [resolution, reading], levels, whole)
+
+
+def _merged(times: list[np.ndarray]) -> np.ndarray:
+    """Each day once, in order, with the stamp that it first came with."""
+    every = np.concatenate(times)
+    return every[np.unique(days(every), return_index=True)[1]]
 
 
 def _refuse_past(limit: int, size: int) -> None:
@@ -252,77 +208,98 @@ def _refuse_past(limit: int, size: int) -> None:
 
 
 @contextmanager
-def _locked(store: Path) -> Iterator[None]:
-    store.parent.mkdir(parents=True, exist_ok=True)
-    try:
-        lock = filelock.FileLock(store.with_name(f".{store.name}.lock")).acquire(blocking=False)
-    except filelock.Timeout:
-        raise StoreError(f"Another prepare is writing {store}. Wait for it to finish.") from None
-    with lock:
+def _locked(backend: Backend) -> Iterator[None]:
+    # A new folder must not appear before it is whole, so its lock lies beside it.
+    key = f"../.{Path(backend.root).name}.lock" if isinstance(backend, Folder) else LOCK
+    with ExitStack() as held:
+        try:
+            held.enter_context(backend.locked(key, wait=False))
+        except BlockingIOError:
+            message = f"Another prepare is writing {backend.name}. Wait for it to finish."
+            raise StoreError(message) from None
         yield
 
 
-def _add_frames(
-    record: Record,
-    stored: xr.Dataset | None,
-    folder: Path,
-    connect: Callable[[int], AbstractContextManager[Client]],
-    progress: bool,
-) -> None:
-    """Fill `folder` with the frames of `sea` that follow those `stored` in it, and commit them."""
-    say = partial(print, file=sys.stderr, flush=True) if progress else lambda _: None
-    names = record.names
-    first = 0 if stored is None else first_new_frame(record, stored, folder)
-    new = record.data[names].isel(time=slice(first, None))
-    if not (count := new.sizes["time"]):
-        return say(f"{folder} already holds every frame of the source.")
-    size = sum(new[name].nbytes for name in names)
-    say(
-        f"Preparing {count:,} frames of {', '.join(names)} on {record.grid.shape[0]:,} x "
-        f"{record.grid.shape[1]:,} cells: {format_bytes(size)} before compression."
-    )
-
-    times = new["time"].values
-    if stored is not None:
-        times = np.concatenate([stored["time"].values, times])
-    held = len(times) - count
-    whole = prepare_format.outline(record.data if stored is None else stored, names, times)
-    corners = record_corners(record) if stored is None else prepare_format.stored_corners(stored)
-    writer = PartWriter(folder, replace(record, data=xr.Dataset()), corners, whole[names[0]].shape)
-    blocks = plan_blocks(new, names, held)
-    parts = [part for block in blocks for part in block]
-    resume_journal(writer, record, parts, held, first)
-
-    sliced = Slicer(new)
-
-    def frames_of(part: Part) -> xr.Dataset:
-        return sliced(part.start - held, part.stop - held)
-
-    done = sum(part.stop - part.start for part in parts if writer.sums_file(part).exists())
-    pause = 0.1 if sys.stderr.isatty() else 10  # a log needs few lines
-    bar = tqdm(total=count, initial=done, unit=" frames", disable=not progress, mininterval=pause)
-    with bar, connect(size) as client:
-        prepare_workers.run_blocks(
-            client, writer, blocks, frames_of, lambda p: bar.update(p.stop - p.start)
+@contextmanager
+def _draft(backend: Backend, source: xr.Dataset) -> Iterator[Backend]:
+    """Where to write: beside a folder that is not yet there, and otherwise in the store itself."""
+    if not isinstance(backend, Folder) or Path(backend.root).exists():
+        yield backend
+        return
+    path = Path(backend.root + UNFINISHED)
+    draft = Folder(str(path), path, SCRATCH)
+    refuse_overwrite(path, [at for at in sources_of(source) if Path(at).exists()])
+    if not prepare_format.is_unfinished(draft):
+        raise StoreError(
+            f"{path} is where this store would be built, and it holds something else. Move it "
+            "away, or choose another path."
         )
+    yield draft
+    path.rename(backend.root)
 
-    totals = sum(np.load(writer.sums_file(part)) for part in parts)
-    sums = dict(zip(labelled_fields(record), np.asarray(totals), strict=True))
+
+def _update(
+    backend: Backend,
+    source: _Source,
+    stored: xr.Dataset | None,
+    overwrite: bool,
+    connect: Callable[[int], AbstractContextManager[Client]],
+    say: Callable[[str], object],
+    progress: bool,
+) -> bool:
+    """Write and commit what the source adds to the store; say whether earlier work was resumed."""
+    replacing = overwrite and stored is not None
+    obsolete = [ROOT, *map(str, stored.variables)] if stored is not None and overwrite else []
+    stored = None if overwrite else stored
+    times = source.outline["time"].values
+    held = times[:0] if stored is None else stored["time"].values
     if stored is not None:
-        sums = {
-            field: total + prepare_format.stored_sums(stored, field)
-            for field, total in sums.items()
-        }
-    labels = prepare_format.label_variables(
-        replace(record, data=whole, clock=Clock.of(times)), corners, sums
-    )
-    prepare_format.commit(folder, whole.assign_coords(labels.coords).assign(labels.data_vars))
+        refuse_other_layout(source.outline, stored, backend.name)
+        times = _merged([held, times])
+    whole = outline(source.outline if stored is None else stored, times)
 
+    records = list(source.levels.values())
+    labelled = next(filter(labelled_fields, records), records[0])
+    corners = record_corners(labelled) if stored is None else prepare_format.stored_corners(stored)
+    updates = []
+    for level, record in source.levels.items():
+        bare, sizes = replace(record, data=xr.Dataset()), dict(whole[record.names[0]].sizes)
+        writer = LevelWriter(backend, bare, level, sizes, corners if record is labelled else None)
+        updates.append(LevelUpdate(record, writer, times, held))
+        updates[-1].refuse_other_values()
 
-def _put_in_place(draft: Path, store: Path) -> None:
-    replaced = store.with_name(f".{store.name}.replaced")
-    shutil.rmtree(replaced, ignore_errors=True)
-    if store.exists():
-        store.rename(replaced)
-    draft.rename(store)
-    shutil.rmtree(replaced, ignore_errors=True)
+    frame = sum(4 * r.tasks * len(r.names) * math.prod(r.grid.shape) for r in records)
+    with connect(frame * source.outline.sizes["time"]) as client:
+        for update in updates:
+            update.find_revised(client, source.remote)
+        written = np.unique(np.concatenate([update.targets[update.wanted] for update in updates]))
+        if not len(written):
+            say(f"{backend.name} already holds every frame of the source.")
+            return False
+        revised = int((updates[0].old[written] >= 0).sum())
+        names = ", ".join(dict.fromkeys(name for record in records for name in record.names))
+        height, width = labelled.grid.shape
+        say(
+            f"Preparing {len(written):,} frames of {names} on {height:,} x {width:,} cells: "
+            f"{format_bytes(frame * len(written))} before compression."
+            + (f" Of these, {revised:,} revise stored days." if revised else "")
+        )
+        seen = [update.changed[: len(held)].nonzero()[0].tolist() for update in updates]
+        identity = digest(source.identity(), layout(whole), corners, held, seen, replacing)
+        resumed = prepare_format.begin(backend, identity, not (len(held) or replacing))
+        total = sum(len(update.wanted) for update in updates)
+        with progress_bar(total, "frames", progress) as advance:
+            for update in updates:
+                update.write(client, update.blocks(len(held), replacing), advance)
+
+    added = next(update for update in updates if update.record is labelled).label_sums()
+    sums = {
+        field: total + (0 if stored is None else prepare_format.stored_sums(stored, field))
+        for field, total in zip(labelled_fields(labelled), added, strict=True)
+    }
+    everything = replace(labelled, data=whole, clock=Clock.of(times))
+    labels = prepare_format.label_variables(everything, corners, sums)
+    shifted = not np.array_equal(updates[0].old[: len(held)], np.arange(len(held)))
+    whole = whole.assign_coords(labels.coords).assign(labels.data_vars)
+    prepare_format.commit(backend, whole, [ROOT] if shifted else obsolete)
+    return resumed

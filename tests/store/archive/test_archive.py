@@ -36,15 +36,31 @@ def test_daily_forecasts_read_back_as_the_hindcast(sea, store, zarr_format):
 
 
 @pytest.mark.parametrize("minutes", [720, 540, 61])
-def test_a_start_at_another_time_of_day_keeps_it(sst, store, minutes):
+def test_a_day_has_one_start_which_keeps_its_time_of_day(sst, store, minutes):
     later = sst.assign_coords(time=sst.time + np.timedelta64(minutes, "m"))
     made = [
         many_starts(record.isel(time=slice(stop)).dyad.forecast(2, model="persistence"))
         for record, stop in ((sst, 30), (later, 31), (later, 30))
     ]
-    for run in made:
-        run.dyad.to_archive(store)
-    xr.testing.assert_equal(open_archive(store), xr.concat(made, START).sortby(START))
+    assert [run.dyad.to_archive(store, keep_issued=True).added for run in made] == [1, 1, 0]
+    xr.testing.assert_equal(open_archive(store), xr.concat(made[:2], START))
+    assert made[2].dyad.to_archive(store, overwrite=True) == (0, 1, 0)
+    xr.testing.assert_equal(open_archive(store), xr.concat(made[:0:-1], START))
+    with pytest.raises(InputError, match=r"comes twice.*drop_isel\(forecast_reference_time=\[2\]"):
+        xr.concat(made, START).dyad.to_archive(store)
+
+
+def test_hourly_runs_of_another_system_may_start_twice_a_day(store):
+    starts = xr.date_range("2024-01-01", periods=3, freq="12h")
+    theirs = xr.Dataset(
+        {"sst": (("init", "lead", "lat", "lon"), np.random.default_rng(0).random((3, 2, 4, 5)))},
+        {"init": starts, "lead": ("lead", [6, 12], {"units": "hours"})},
+    )
+    assert theirs.dyad.to_archive(store) == (3, 0, 0)
+    assert theirs.dyad.to_archive(store) == (0, 0, 3)
+    stored = open_archive(store)
+    np.testing.assert_array_equal(stored.sst.transpose(START, ...), theirs.sst)
+    assert stored.valid_time[1, 1] == np.datetime64("2024-01-02")
 
 
 @both_formats
@@ -86,6 +102,7 @@ def test_ensembles_and_fields_of_several_chunks(sst, store, monkeypatch):
     made.dyad.to_archive(store)
     xr.testing.assert_equal(open_archive(store), made)
     assert xr.open_zarr(store).thetao.encoding["chunks"] == (1, 1, 1, 24, 24)
+    assert open_archive(store).thetao.data.chunksize[-2:] == (24, 24)
 
 
 MISFITS = {
@@ -146,13 +163,85 @@ def test_another_run_from_the_same_start_needs_overwrite(
 
 
 @both_formats
-def test_notes_may_come_and_go(runs, store, zarr_format):
+def test_run_metadata_may_come_and_go(runs, store, zarr_format):
     at(runs, 0).dyad.to_archive(store, zarr_format=zarr_format)
     noted = at(runs, 1).drop_vars("thetao_network_weight").assign(score=(START, [0.5]))
-    noted.dyad.to_archive(store)
+    noted.assign_coords(weather_source=(START, ["gfs"])).dyad.to_archive(store)
+    at(runs, 2).dyad.to_archive(store)
     stored = open_archive(store)
-    np.testing.assert_array_equal(stored.score, [np.nan, 0.5])
+    np.testing.assert_array_equal(stored.score, [np.nan, 0.5, np.nan])
+    assert stored.weather_source.values.tolist() == ["", "gfs", ""]
     assert stored.thetao_network_weight[:, 1].isnull().all()
+
+
+@both_formats
+def test_a_field_may_join_but_none_of_the_first_may_leave(sea, store, zarr_format):
+    def run(day, *names):
+        return sea[[*names]].dyad.hindcast(sea.time[[day]], 2, model="persistence")
+
+    run(30, "thetao").dyad.to_archive(store, zarr_format=zarr_format)
+    run(31, "thetao", "uo", "vo").dyad.to_archive(store)
+    run(29, "thetao").dyad.to_archive(store)
+    stored = open_archive(store)
+    xr.testing.assert_identical(at(stored, 2), run(31, "thetao", "uo", "vo"))
+    assert at(stored, 0, 1).uo.isnull().all() and at(stored, 0, 1).thetao.notnull().any()
+    with pytest.raises(StoreError, match="only the archive has thetao"):
+        run(32, "uo", "vo").dyad.to_archive(store)
+
+
+def hashed(runs, **hashes):
+    """Runs with this provenance, whatever the forecast gave them."""
+    given = {"options_hash": "a", "input_hash": "a"} | hashes
+    return runs.assign_coords({k: (START, [v] * runs.sizes[START]) for k, v in given.items()})
+
+
+def warmer(runs, by):
+    return runs.assign(thetao=runs.thetao.copy(data=runs.thetao.values + by))
+
+
+@pytest.mark.parametrize(
+    ("change", "message"),
+    [
+        ({"model_id": "climatology"}, "another model"),
+        ({"options_hash": "b"}, "other options"),
+        ({"input_hash": "b"}, "other input data.*keep_issued=True"),
+        ({}, "same model, input and options, but other values"),
+    ],
+)
+@pytest.mark.parametrize("chunks", [None, {START: 1}])
+def test_a_refusal_says_what_differs(runs, store, contents, change, message, chunks):
+    hashed(at(runs, 0)).dyad.to_archive(store)
+    before, other = contents(store), hashed(at(runs, 0), **change) + 0.01
+    other = other.assign(thetao=other.thetao.assign_attrs(runs.thetao.attrs))[["thetao"]]
+    other = other.chunk(chunks) if chunks else other
+    with pytest.raises(StoreError, match=message):
+        other.dyad.to_archive(store)
+    if "input_hash" in change:
+        written = other.dyad.to_archive(store, keep_issued=True)
+        assert (written, written.kept) == ((0, 0, 0), 1)
+    else:
+        with pytest.raises(StoreError, match=message):
+            other.dyad.to_archive(store, keep_issued=True)
+    assert contents(store) == before
+
+
+def test_another_sea_is_no_revision(runs, store):
+    hashed(at(runs, 0)).dyad.to_archive(store)
+    with pytest.raises(StoreError, match="more than a revision"):
+        hashed(warmer(at(runs, 0), 8), input_hash="b").dyad.to_archive(store, keep_issued=True)
+
+
+def test_a_run_of_an_earlier_release_is_compared_by_value(runs, store):
+    old = hashed(at(runs, 0), model_id="dyad-1").drop_vars("options_hash")
+    old[["thetao"]].dyad.to_archive(store)
+    new = hashed(at(runs, 0, 1), model_id="dyad-2", input_hash="b")
+    assert new.assign(so=new.thetao).dyad.to_archive(store) == (1, 0, 1)
+    with pytest.raises(StoreError, match="earlier release"):
+        warmer(at(new, 0), 0.05).dyad.to_archive(store)
+    assert warmer(at(new, 0), 0.05).dyad.to_archive(store, keep_issued=True).kept == 1
+    with pytest.raises(StoreError, match="another model"):
+        hashed(at(runs, 0)).dyad.to_archive(store, keep_issued=True)
+    assert open_archive(store).options_hash.values.tolist() == ["", "a"]
 
 
 def test_a_copy_has_the_same_runs(runs, store, tmp_path):
@@ -167,8 +256,11 @@ def test_other_data_is_never_written_over(sst, runs, tmp_path, contents):
     sst.to_zarr(tmp_path / "2.zarr", zarr_format=2)
     (tmp_path / "notes").mkdir()
     (tmp_path / "notes" / "a.txt").write_text("mine")
+    for file in ("downloads/complete/a.nc", "project/.env"):
+        (tmp_path / file).parent.mkdir(parents=True)
+        (tmp_path / file).write_text("mine")
     before = contents(tmp_path)
-    for name in ("3.zarr", "2.zarr", "notes", "notes/a.txt"):
+    for name in ("3.zarr", "2.zarr", "notes", "notes/a.txt", "downloads", "project"):
         with pytest.raises(StoreError, match="not an xdyad archive"):
             runs.dyad.to_archive(tmp_path / name, overwrite=True)
     assert contents(tmp_path) == before

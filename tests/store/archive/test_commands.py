@@ -11,7 +11,7 @@ import pytest
 import xarray as xr
 
 from recipes.archive_stress import audit
-from xdyad import open_archive
+from xdyad import open_archive, samples
 from xdyad._dask import connected
 from xdyad.cf.names import START
 from xdyad.cli import main
@@ -113,6 +113,109 @@ def test_results_never_land_among_the_inputs(xdyad, sst, tmp_path, contents, lin
     assert contents(tmp_path) == before
 
 
+def ending(ds, days_ago):
+    last = np.datetime64(datetime.now(UTC).date(), "ns") - np.timedelta64(days_ago, "D")
+    return ds.assign_coords(time=ds.time.values - ds.time.values[-1] + last)
+
+
+def test_max_age_goes_by_the_last_real_data_of_each_field(xdyad, sea):
+    line = "forecast sea.nc --model persistence -o out.nc --max-age"
+    stale = ending(sea, 1).copy(deep=True)
+    stale.vo[-3:] = np.nan
+    stale.vo[-1, 5, 5] = 0
+    stale.to_netcdf("sea.nc")
+    code, summary = xdyad(f"{line} 3")
+    assert code == 3 and "uo" in summary["error"] and "4 days ago" in summary["error"]
+    assert not Path("out.nc").exists()
+    assert xdyad(f"{line} 3 --variables thetao")[0] == 0
+
+    ahead = ending(sea, -10)  # with a provider's forecast
+    ahead.to_netcdf("sea.nc")
+    for init in ("", "--init yesterday"):
+        assert xdyad(f"{line} 1 {init}")[1]["start"] == str(ahead.time.values[-12])[:19]
+    ahead.time.attrs["xdyad_last_analysis"] = str(ahead.time.values[-16])[:10]
+    ahead.to_netcdf("sea.nc")
+    assert xdyad(f"{line} 2")[0] == xdyad(f"{line} 9 --init yesterday")[0] == 3
+
+
+def test_a_repeat_on_a_revised_feed_keeps_the_issued_run(xdyad, sst):
+    line = "forecast sea.nc --model persistence --archive runs.zarr -o latest.nc"
+    sst.to_netcdf("sea.nc")
+    xdyad(line)
+    issued = xr.load_dataset("latest.nc")
+    sst.assign(thetao=sst.thetao.copy(data=sst.thetao + 0.05)).to_netcdf("sea.nc")
+    code, summary = xdyad(line)
+    assert (code, summary["kept"], summary["unchanged"]) == (0, 1, 0)
+    assert "revised" in summary["note"]
+    xr.testing.assert_equal(xr.load_dataset("latest.nc"), issued)
+    assert xdyad(f"{line} --overwrite")[1]["replaced"] == 1
+    assert float((xr.load_dataset("latest.nc") - issued).thetao.mean()) == pytest.approx(0.05, 0.01)
+
+
+def test_the_files_behind_a_catalog_name_are_inputs(xdyad, sst, monkeypatch, tmp_path, contents):
+    Path("feed").mkdir()
+    sst.to_netcdf("feed/a.nc")
+    Path("own.yaml").write_text("datasets: {ours: {files: feed/*.nc}}")
+    monkeypatch.setenv("XDYAD_CATALOGS", "own.yaml")
+    before = contents(tmp_path)
+    for line in (
+        "forecast ours --model persistence --archive runs.zarr -o feed/a.nc",
+        "hindcast ours --model persistence --inits 2024-04-01 -o feed/latest.nc",
+        "prepare ours -o feed/store.nc",
+    ):
+        code, said = xdyad(line)
+        assert code == 2 and "elsewhere" in str(said)
+    assert contents(tmp_path) == before
+
+
+@pytest.mark.parametrize(
+    "line",
+    [
+        "forecast sea.nc --model persistence --archive {url}",
+        "forecast {url} -o out.nc",
+        "forecast sea.nc -o {url}",
+        "export sea.nc -o out.nc {url}",
+        "export {url} -o out.nc",
+        "inspect {url}",
+    ],
+)
+def test_no_command_prints_a_password(xdyad, sst, line, tmp_path):
+    sst.to_netcdf("sea.nc")
+    _, said = xdyad(line.format(url=f"memory://me:hunter2@{tmp_path.name}/a.zarr"))
+    assert "me:***@" in str(said) and "hunter2" not in str(said)
+    assert os.listdir() == ["sea.nc"]  # noqa: PTH208
+
+
+def test_weather_is_named_in_the_summary_and_never_written_over(xdyad, sst):
+    sst.to_netcdf("sea.nc")
+    samples.weather(days=60, shape=(32, 40)).to_netcdf("wind.nc")
+    common = "sea.nc --steps 2 --model damped-persistence"
+    assert xdyad(f"forecast {common} --weather wind.nc -o wind.nc")[0] == 2
+    for line in ("forecast", "hindcast --inits 2024-04-20"):
+        code, summary = xdyad(f"{line} {common} --weather wind.nc --archive runs.zarr")
+        assert code == 0 and summary["weather"]["input"] == "wind.nc"
+        assert summary["weather"]["kind"] == "analysis"
+    assert "weather" not in xdyad(f"forecast {common} --init 2024-04-22 --archive runs.zarr")[1]
+    assert open_archive("runs.zarr").weather_kind.values.tolist() == ["analysis", "", "analysis"]
+
+
+def test_levels_pass_through_the_commands(xdyad, sea):
+    deep = sea.expand_dims(depth=[0.5, 20.0, 50.0], axis=1).assign_coords(
+        depth=("depth", [0.5, 20.0, 50.0], {"units": "m", "positive": "down"})
+    )
+    deep = deep.assign(thetao=deep.thetao.copy(data=(deep.thetao - deep.depth / 10).values))
+    deep.to_netcdf("sea.nc")
+    common = "sea.nc --model persistence --steps 2 --archive runs.zarr"
+    assert xdyad(f"forecast {common} --depth 0 --depth 50")[1]["added"] == 1
+    assert xdyad(f"hindcast {common} --depth 0,50 --inits 2024-04-24..")[1]["added"] == 1
+    assert "depth has 3 values" in xdyad(f"forecast {common} --depth all")[1]["error"]
+    assert xdyad(f"forecast {common} --depth deep")[0] == 2
+    stored = open_archive("runs.zarr").thetao.isel(forecast_period=0)
+    np.testing.assert_allclose(stored, deep.thetao[-2:, [0, 2]], atol=1e-5)
+    assert xdyad("export runs.zarr -o drift.nc")[0] == 0
+    np.testing.assert_allclose(xr.load_dataset("drift.nc").uo, deep.uo[[-1] * 3, [0, 2]], atol=1e-6)
+
+
 def test_a_saved_climatology_is_used(xdyad, sst):
     sst.to_netcdf("sea.nc")
     (sst.isel(time=slice(40)) + 2).assign_attrs(sst.attrs).dyad.climatology().to_netcdf("normal.nc")
@@ -147,8 +250,8 @@ def killed_in_mid_write(line):
 
     write = Folder.write
 
-    def half(place, changes):
-        write(place, dict(list(changes.items())[: len(changes) // 2]))
+    def half(backend, changes):
+        write(backend, dict(list(changes.items())[: len(changes) // 2]))
         os.kill(os.getpid(), signal.SIGKILL)
 
     Folder.write, sys.argv = half, ["xdyad", *line.split()]

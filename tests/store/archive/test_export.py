@@ -5,7 +5,7 @@ import xarray as xr
 from xdyad import InputError, StoreError, open_archive
 from xdyad.cf.names import LEAD, START
 
-DAY = np.timedelta64(1, "D")
+DAY, NOON = np.timedelta64(1, "D"), np.timedelta64(12, "h")
 
 
 @pytest.fixture(scope="module")
@@ -71,7 +71,7 @@ def test_drift_is_one_run_from_its_start_with_one_time_variable(sea, hindcast, t
         assert set(run.variables) == {"uo", "vo", "time", "latitude", "longitude"}
         assert run.uo.dims == ("time", "latitude", "longitude")
         assert run.vo.standard_name == "northward_sea_water_velocity"
-        np.testing.assert_array_equal(run.time, sea.time[30 + index : 34 + index])
+        np.testing.assert_array_equal(run.time, sea.time[30 + index : 34 + index] + NOON)
         np.testing.assert_array_equal(run.uo[0], sea.uo[30 + index])
         np.testing.assert_array_equal(run.vo[1:], hindcast.vo[:, index])
 
@@ -126,23 +126,109 @@ def test_weatherbench_layout(hindcast, tmp_path):
     np.testing.assert_array_equal(written.thetao, hindcast.thetao.transpose(START, ...))
 
 
-def test_oceanbench_layout(sst, runs, tmp_path):
-    kelvin = (sst.thetao + 273.15).assign_attrs(units="K").rename("analysed_sst")
-    kelvin = kelvin.assign_coords(
-        time=sst.time + np.timedelta64(12, "h"), longitude=sst.longitude + 360
+@pytest.fixture(scope="module")
+def five():
+    """OceanBench's variables under other names, in kelvin, at noon, on levels counted upward."""
+    shape = {"time": 22, "elevation": 2, "lat": 8, "lon": 12}
+    noise = np.random.default_rng(0).random(tuple(shape.values()), "float32") / 10
+    return xr.Dataset(
+        {
+            "temp": (tuple(shape), noise + np.c_[[285, 290]][..., None], {"units": "K"}),
+            "salt": (tuple(shape), noise + 35),
+            "u": (tuple(shape), noise, {"units": "m/s"}),
+            "v": (tuple(shape), -noise, {"units": "m/s"}),
+            "adt": (("time", "lat", "lon"), noise[:, 0], {"units": "m"}),
+        },
+        {
+            "time": xr.date_range("2024-01-01T12", periods=22),
+            "elevation": ("elevation", [-47.0, -0.5], {"units": "m", "positive": "up"}),
+            "lat": np.arange(8) / 4,
+            "lon": 340 + np.arange(12) / 4,
+        },
     )
-    kelvin = kelvin.expand_dims(depth=[0.5, 10.0])
-    made = kelvin.dyad.hindcast(sst.time[24:32], 3, model="persistence")
+
+
+def test_oceanbench_layout(five, tmp_path):
+    made = five.dyad.hindcast(five.time[20:], 3, model="persistence")
     written = exported(made, tmp_path / "a.zarr", "oceanbench")
     assert (tmp_path / "a.zarr" / ".zmetadata").exists()
+    assert set(written) == {"thetao", "so", "uo", "vo", "zos"}
     assert written.thetao.dims[:3] == ("first_day_datetime", "lead_day_index", "depth")
     assert written.lead_day_index.values.tolist() == [0, 1, 2]
     assert written.depth.values.tolist() == [0.5]
-    np.testing.assert_array_equal(written.first_day_datetime, sst.time[25:33])
-    np.testing.assert_array_equal(written.longitude, sst.longitude)
-    np.testing.assert_allclose(
-        written.thetao[:, :, 0], runs.thetao.transpose(START, ...), atol=1e-4
+    np.testing.assert_array_equal(written.first_day_datetime, five.time[20:] + NOON)
+    np.testing.assert_array_equal(written.longitude, five.lon - 360)
+    np.testing.assert_allclose(written.thetao[:, 2, 0], five.temp[20:, 1] - 273.15, atol=1e-4)
+
+
+def test_oceanbench_refuses_what_it_cannot_score_and_the_advice_mends_it(needs, five, tmp_path):
+    def export(record):
+        return record.dyad.forecast(1, model="persistence").dyad.export(path, "oceanbench")
+
+    path, finer = tmp_path / "a.zarr", five.assign_coords(lat=five.lat * 0.8)
+    with pytest.raises(InputError, match="lack so, zos"):
+        export(five[["temp", "u", "v"]])
+    with pytest.raises(InputError, match="'sla' is an anomaly"):
+        export(five.rename(adt="sla"))
+    with pytest.raises(InputError, match="'ugosa' is an anomaly"):
+        export(five.rename(u="ugosa", v="vgosa"))
+    with pytest.raises(InputError, match=r"0.2 by 0.25.*regrid\(0.25\)"):
+        export(finer)
+    assert not path.exists()
+    needs("esmpy")
+    assert export(finer.dyad.regrid(0.25)).exists()
+
+
+@pytest.mark.parametrize(
+    ("calendar", "hour"), [("standard", 0), ("standard", 9), ("julian", 0), ("noleap", 12)]
+)
+def test_a_drift_export_has_real_days_stamped_at_noon(five, tmp_path, calendar, hour):
+    days = xr.date_range(end=f"2024-02-27T{hour:02}", periods=22, calendar=calendar)
+    run = five[["u", "v"]].assign_coords(time=days).dyad.forecast(3, model="persistence")
+    written = exported(run, tmp_path / "run.nc", "drift")
+    np.testing.assert_array_equal(written.time, xr.date_range("2024-02-27T12", periods=4))
+
+
+def test_a_start_that_no_real_calendar_has_is_refused(five, tmp_path):
+    days = xr.date_range(end="2024-02-30", periods=22, calendar="360_day")
+    runs = (
+        five[["u", "v"]].assign_coords(time=days).dyad.hindcast(days[-2:], 1, model="persistence")
     )
+    with pytest.raises(InputError, match=r"2024-02-30.*init="):
+        runs.dyad.export(tmp_path / "run.nc")
+    assert exported(runs, tmp_path / "run.nc", "drift", init="2024-02-29").time.size == 2
+
+
+def test_a_run_of_another_system_with_levels(five, tmp_path):
+    theirs = five.isel(time=slice(3))
+    run = exported(theirs, tmp_path / "run.nc", "drift", init="2023-12-31")
+    assert run.uo.dims == ("time", "depth", "latitude", "longitude")
+    assert run.depth.values.tolist() == [0.5, 47]
+    np.testing.assert_array_equal(run.time, theirs.time)
+    np.testing.assert_array_equal(run.vo, theirs.v[:, ::-1])
+    for layout in ("weatherbench", "climpred"):
+        again = exported(theirs, tmp_path / f"{layout}.nc", layout, init="2023-12-31")
+        entry = exported(again, tmp_path / "entry.zarr", "oceanbench")
+        assert entry.first_day_datetime == np.datetime64("2024-01-01")
+        np.testing.assert_allclose(entry.thetao[0], theirs.temp[:, ::-1] - 273.15, atol=1e-4)
+        np.testing.assert_array_equal(entry.zos[0], theirs.adt)
+
+
+def test_no_file_of_several_is_written_over(hindcast, tmp_path):
+    for start in range(2):
+        hindcast.isel({START: [start]}).to_netcdf(tmp_path / f"{start}.nc")
+    with (
+        xr.open_mfdataset(f"{tmp_path}/*.nc") as runs,
+        pytest.raises(InputError, match="come from"),
+    ):
+        runs.dyad.export(tmp_path / "1.nc")
+
+
+def test_no_password_is_stored(runs, store, tmp_path, contents):
+    quoting = runs.assign_attrs(history="read https://me:hunter2@example.org/sst.nc")
+    quoting.dyad.to_archive(store)
+    assert "me:***@" in exported(quoting, tmp_path / "a.nc", "cf").history
+    assert not any(b"hunter2" in content for content in contents(tmp_path).values())
 
 
 @pytest.mark.slow
@@ -217,3 +303,32 @@ def test_a_month_names_a_run_only_if_it_holds_one(ocean, tmp_path):
         assert run.forecast_reference_time == np.datetime64("2024-03-15")
     with pytest.raises(InputError, match="whole month"):
         runs.dyad.export(tmp_path / "run.nc", "cf", init="2024-04")
+
+
+PRODUCTS = {
+    "stations": lambda runs, sea: runs.dyad.at(
+        {"buoy": (float(sea.longitude[5]), float(sea.latitude[5]))}
+    ),
+    "regions": lambda runs, sea: runs.dyad.area_mean({"all": (-180, 180, -90, 90)}),
+    "probability": lambda runs, sea: runs.dyad.probability(above=float(sea.thetao.mean())),
+}
+
+
+@pytest.mark.parametrize("product", PRODUCTS)
+def test_products_archive_and_export(sea, store, tmp_path, product):
+    days = sea.time[30:33]
+    many = PRODUCTS[product](sea.dyad.hindcast(days, 2, model="persistence", lazy=True), sea)
+    one = PRODUCTS[product](sea.dyad.forecast(2, init=days[0].values, model="persistence"), sea)
+    assert one.dyad.to_archive(store) == (1, 0, 0)
+    assert many.dyad.to_archive(store) == (2, 0, 1)
+    xr.testing.assert_allclose(open_archive(store), many)
+    xr.testing.assert_allclose(exported(open_archive(store), tmp_path / "a.nc", "cf"), many)
+    name = next(name for name in many if name.startswith("thetao"))
+    written = exported(many, tmp_path / "a.zarr", "climpred", variables=name)
+    np.testing.assert_array_equal(written[name], many[name].transpose(START, LEAD, ...))
+
+
+def test_probabilities_of_two_thresholds_are_not_mixed(hindcast, store):
+    hindcast.isel({START: [0]}).dyad.probability(above=18).dyad.to_archive(store)
+    with pytest.raises(StoreError, match="threshold_above"):
+        hindcast.isel({START: [1]}).dyad.probability(above=19).dyad.to_archive(store)

@@ -4,6 +4,7 @@ import shutil
 import threading
 import uuid
 from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
 
 import fsspec
 import pytest
@@ -14,23 +15,23 @@ from recipes.archive_stress import audit, runs_of
 from xdyad import StoreError, open_archive
 from xdyad.cf.names import START
 from xdyad.store import backends
+from xdyad.store.archive_format import LOCK, SCRATCH
 
 
 def failing_after(count, monkeypatch):
     """Let `count` files be written, and find the disk full at the next."""
-    write, allowed = backends._write_through, iter(range(count))
+    replace, allowed = Path.replace, iter(range(count))
 
-    def limited(path, content):
+    def limited(scratch, target):
         if next(allowed, None) is None:
-            write(path, content[: len(content) // 2])
             raise OSError(errno.ENOSPC, "No space left on device")
-        write(path, content)
+        return replace(scratch, target)
 
-    monkeypatch.setattr(backends, "_write_through", limited)
+    monkeypatch.setattr(Path, "replace", limited)
 
 
 def lean(runs):
-    return runs[["thetao"]].drop_vars(["trained_spans", "valid_time"])
+    return runs[["thetao"]].drop_vars(["trained_spans", "options_hash"], errors="ignore")
 
 
 @pytest.mark.slow
@@ -54,12 +55,12 @@ def test_an_overwrite_may_stop_at_any_file(runs, other_runs, tmp_path, monkeypat
     assert len(empty_slots) > 15 and any(empty_slots)
 
 
-@pytest.mark.parametrize("count", [0, 5, 15])
+@pytest.mark.parametrize("count", [0, 5, 17])
 def test_a_failed_first_write_leaves_nothing_or_an_archive(runs, store, monkeypatch, count):
     with monkeypatch.context() as patch, pytest.raises(OSError, match="No space"):
         failing_after(count, patch)
         lean(runs).dyad.to_archive(store)
-    assert list(store.parent.iterdir()) == ([store] if count == 15 else [])
+    assert list(store.parent.iterdir()) == ([store] if count == 17 else [])
     audit(store, [], lean(runs))
     lean(runs).dyad.to_archive(store)
     assert audit(store, [lean(runs)]) == 0
@@ -112,8 +113,9 @@ def test_writers_take_turns_behind_a_url(runs, url):
 
 def test_a_silent_holder_loses_the_lock_and_writes_no_more(runs, url, monkeypatch):
     monkeypatch.setattr(backends, "LEASE_SECONDS", 0.1)
-    stalled = backends.locate(url, None)
-    with stalled.locked():
+    stalled = backends.locate(url, None, SCRATCH)
+    monkeypatch.setattr(stalled, "_renew", lambda *_: None)
+    with stalled.locked(LOCK):
         runs.dyad.to_archive(url)
         with pytest.raises(StoreError, match="took over"):
             stalled.write({"zarr.json": b""})

@@ -6,7 +6,7 @@ import xarray as xr
 from distributed import Client
 
 from xdyad import StoreError, open_archive
-from xdyad.cf.names import START
+from xdyad.cf.names import PROVENANCE, START
 from xdyad.store import archive
 
 
@@ -36,9 +36,10 @@ def hindcast(sst, computed):
             computed.extend(days)
             return block
 
-        return runs.assign(
-            thetao=lazy.copy(data=lazy.data.map_blocks(noting, meta=lazy.data._meta))
-        )
+        for item in runs.data_vars.values():
+            item.encoding[PROVENANCE] = True  # as a lazy hindcast is marked
+        runs.thetao.data = lazy.data.map_blocks(noting, meta=lazy.data._meta)
+        return runs
 
     return make
 
@@ -65,6 +66,21 @@ def test_a_conflict_is_found_without_computing(sst, store, hindcast, computed):
         with pytest.raises(StoreError, match="overwrite"):
             different.dyad.to_archive(store)
     assert not computed
+
+
+def test_a_longer_history_or_an_edit_is_not_called_unchanged(sst, store):
+    def lazy(record):
+        return record.dyad.hindcast(sst.time[-2:], 2, model="damped-persistence", lazy=True)
+
+    lazy(sst.isel(time=slice(-30, None))).dyad.to_archive(store)
+    with pytest.raises(StoreError, match="other input data"):
+        lazy(sst).dyad.to_archive(store)
+    again = lazy(sst.isel(time=slice(-30, None)))
+    assert again.dyad.to_archive(store) == (0, 0, 2)
+    with pytest.raises(StoreError, match="but other values"):
+        again.assign(thetao=(again.thetao + 1).assign_attrs(again.thetao.attrs)).dyad.to_archive(
+            store
+        )
 
 
 def test_only_a_few_blocks_are_held_at_once(small_blocks, hindcast, computed):

@@ -59,10 +59,12 @@ def assert_holds(stored, ds):
 
 def watch(ds, log, failing=()):
     """`ds` in chunks of 10 days that log the first day of each read, or fail."""
+    outage = log.with_suffix(".outage")
+    outage.write_text(json.dumps(list(failing)))
 
     def read(chunk, block_info):
         first = block_info[0]["array-location"][0][0]
-        if first in failing:
+        if first in json.loads(outage.read_text()):
             raise xdyad.SourceError("the line went down")
         with log.open("a") as file:
             print(first, file=file)
@@ -71,6 +73,12 @@ def watch(ds, log, failing=()):
     lazy = ds.chunk(time=10)
     field = lazy.analysed_sst
     return lazy.assign(analysed_sst=field.copy(data=field.data.map_blocks(read, meta=field.data)))
+
+
+def revised(ds, name, day, by):
+    ds = ds.copy(deep=True)
+    ds[name].values[day] += by
+    return ds
 
 
 def test_the_store_holds_the_standard_form_and_its_labels(record, store, capsys):
@@ -86,8 +94,8 @@ def test_the_store_holds_the_standard_form_and_its_labels(record, store, capsys)
 
 
 def test_frames_too_large_to_hold_a_block_of_give_the_same_store(record, prepare, monkeypatch):
-    monkeypatch.setattr(prepare_workers, "PART_BYTES", 2**20)
-    monkeypatch.setattr(prepare_workers, "_STRIP_VALUES", 1)
+    monkeypatch.setattr(prepare_workers, "SHARD_BYTES", 2**20)
+    monkeypatch.setattr(prepare_workers, "STRIP_TILES", 1)
     assert_holds(prepare(record), record)
 
 
@@ -115,14 +123,72 @@ def test_a_failed_run_is_invisible_and_resumes(record, prepare, store, tmp_path,
     reads = set(map(int, log.read_text().split()))
     assert 100 in reads
     assert not reads & {30, 40, 50, 60, 70}
-    assert not list(tmp_path.rglob("*.npy"))
+    assert not list(tmp_path.rglob(".journal"))
 
 
-def test_another_source_does_not_inherit_unfinished_work(record, prepare, tmp_path):
+def test_a_revised_source_does_not_inherit_unfinished_work(record, prepare, tmp_path):
     with pytest.raises(xdyad.SourceError):
         prepare(watch(record, tmp_path / "reads", failing=[100]))
-    other = record.assign(uo=record.uo.copy(data=-record.uo.values))
+    other = revised(record, "uo", 45, 0.1)
     assert_holds(prepare(watch(other, tmp_path / "reads")), other)
+
+
+def test_late_and_revised_days_reach_the_store(record, prepare, store):
+    first = revised(record, "uo", 47, np.nan).drop_isel(time=[0, 130]).isel(time=slice(134))
+    prepare(first)
+    untouched = (store / "analysed_sst/c/0/0/0").stat().st_ino
+    assert_holds(prepare(first := revised(first, "vo", 131, 0.2)), first)
+    assert (store / "analysed_sst/c/0/0/0").stat().st_ino == untouched
+    final = revised(record, "analysed_sst", 20, 0.5)
+    assert_holds(prepare(final), final)
+    # A day that has left the feed stays in the store, also where another field of it is revised.
+    final = revised(final, "analysed_sst", 100, 0.5)
+    assert_holds(prepare(revised(final, "vo", 100, np.nan).isel(time=slice(90, None))), final)
+
+
+@pytest.mark.parametrize("overwrite", [False, True])
+def test_a_store_whose_frames_are_being_moved_never_reads_as_whole(
+    short, prepare, store, monkeypatch, overwrite
+):
+    prepare(short.drop_isel(time=[1]))
+    with monkeypatch.context() as patch, pytest.raises(KeyboardInterrupt):
+        patch.setattr(Path, "replace", dying_at("time/c/0"))
+        prepare(short, overwrite=overwrite)
+    with pytest.raises(FileNotFoundError):
+        xr.open_zarr(store)
+    assert_holds(prepare(short), short)
+
+
+def test_levels_keep_their_own_sea_floor(short, prepare, store):
+    deep = short[["uo", "vo"]].copy(deep=True).assign(zos=short.vo.isel(elevation=0, drop=True))
+    deep["zos"].attrs = {"units": "m"}
+    for name in ("uo", "vo"):
+        deep[name].loc[{"elevation": deep.elevation.min()}][:, :5] = np.nan
+    prepare(deep.drop_isel(time=[2, 5]), depth="all")
+    stored = prepare(deep, depth=[0, 10])
+    assert stored.uo.dims == ("time", "depth", "latitude", "longitude") and stored.zos.ndim == 3
+    np.testing.assert_allclose(stored.depth, np.sort(-deep.elevation))
+    for metres in (0, 10):
+        expected = deep.dyad.standardize(depth=metres)
+        xr.testing.assert_allclose(stored.dyad.standardize(depth=metres), expected)
+    np.testing.assert_allclose(stored.mean_vorticity, deep.dyad.labels().mean_vorticity, rtol=1e-5)
+    with pytest.raises(xdyad.StoreError, match="its variables are"):
+        prepare(deep)
+
+
+def test_a_providers_forecast_is_left_out(short, prepare):
+    today = pd.Timestamp.now("UTC").tz_localize(None).normalize()
+    stored = prepare(short.assign_coords(time=today + pd.to_timedelta(range(-3, 3), "D")))
+    assert stored.indexes["time"][-1] == today - pd.Timedelta("1D")
+
+
+def dying_at(last_move):
+    def dying(self, target, replace=Path.replace):
+        if self.as_posix().endswith(f"commit/{last_move}"):
+            raise KeyboardInterrupt
+        return replace(self, target)
+
+    return dying
 
 
 @pytest.mark.parametrize("held", [0, 3])
@@ -130,15 +196,10 @@ def test_another_source_does_not_inherit_unfinished_work(record, prepare, tmp_pa
 def test_a_commit_cut_short_shows_the_old_days_and_is_finished_later(
     short, prepare, store, monkeypatch, held, last_move
 ):
-    def dying(self, target, replace=Path.replace):
-        if self.as_posix().endswith(f"commit/{last_move}"):
-            raise KeyboardInterrupt
-        return replace(self, target)
-
     if held:
         prepare(short.isel(time=slice(held)))
     with monkeypatch.context() as patch, pytest.raises(KeyboardInterrupt):
-        patch.setattr(Path, "replace", dying)
+        patch.setattr(Path, "replace", dying_at(last_move))
         prepare(short)
     assert (xr.open_zarr(store).uo.values.shape[0] if store.exists() else 0) == held
     assert_holds(prepare(short), short)
@@ -153,9 +214,7 @@ def test_what_does_not_continue_the_store_is_refused_and_changes_nothing(short, 
         (later[["uo", "vo"]], "its variables are"),
         (later.isel(elevation=[0]), "its depth is 0.49, not 10"),
         (later.convert_calendar("noleap"), "its calendar"),
-        (short.isel(time=[0, 1]), "lacks 2020-01-01"),
-        (short.isel(time=[3, 4, 5]), "lacks 2020-01-04"),
-        (first.assign(vo=first.vo.copy(data=first.vo.values / 2)), "other values of vo"),
+        (first.assign(vo=first.vo.copy(data=first.vo.values / 2)), "other values of uo and vo"),
     ]:
         with pytest.raises(xdyad.StoreError, match=f"{message}.*overwrite=True"):
             prepare(other)
@@ -173,7 +232,21 @@ def test_overwrite_replaces_only_a_prepared_store_and_only_once_whole(record, pr
     with pytest.raises(xdyad.SourceError):
         prepare(watch(record, store.parent / "reads", failing=[60]), overwrite=True)
     assert_holds(stored, old)
-    assert_holds(prepare(stored.isel(time=[2, 3]), overwrite=True), old.isel(time=[2, 3]))
+    with pytest.raises(xdyad.InputError, match="elsewhere"):
+        prepare(stored.isel(time=[2, 3]), overwrite=True)
+    new = old[["uo", "vo"]].isel(time=[2, 3])
+    assert_holds(prepare(new, overwrite=True), new)
+    assert not (store / "analysed_sst").exists()
+
+
+def test_a_folder_in_the_way_of_the_draft_is_left_alone(short, prepare, store):
+    mine = store.with_name("sea.zarr.unfinished") / "mine.txt"
+    mine.parent.mkdir()
+    mine.write_text("years of work")
+    with pytest.raises(xdyad.StoreError, match="Move it away"):
+        prepare(short)
+    mine.parent.rename(store.with_name("mine"))
+    assert_holds(prepare(short), short)
 
 
 def test_a_copy_in_other_chunks_is_never_written_to(short, prepare, store):
@@ -193,12 +266,12 @@ def test_data_that_only_the_cluster_holds(short, prepare, client):
         assert_holds(prepare(client.persist(short.chunk(time=2))), short)
 
 
-def test_a_part_carries_no_more_tasks_when_the_record_is_longer():
+def test_a_shard_carries_no_more_tasks_when_the_record_is_longer():
     def tasks(days):
         field = dask.array.ones((days, 5, 4, 4), chunks=(8, 1, 4, 4))[:, 0] + 1
-        part = prepare_workers.Slicer(xr.Dataset({"sst": (("time", "y", "x"), field)}))(12, 44)
-        assert (part.sst == 2).sum() == 32 * 16
-        return len(part.sst.data.dask)
+        shard = prepare_workers.Slicer(xr.Dataset({"sst": (("time", "y", "x"), field)}))(12, 44)
+        assert (shard.sst == 2).sum() == 32 * 16
+        return len(shard.sst.data.dask)
 
     assert tasks(800) == tasks(80)
 

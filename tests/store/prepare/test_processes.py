@@ -98,12 +98,12 @@ def test_the_command_resumes_after_a_kill_without_fetching_again(service, truth,
     )
     environment = os.environ | {"XDYAD_CATALOGS": str(tmp_path / "own.yaml")}
 
-    def kill_once_two_parts_are_kept():
+    def kill_once_two_shards_are_kept():
         while len(list(tmp_path.rglob("*.sums.npy"))) < 2 and first.poll() is None:
             time.sleep(0.02)
         first.kill()
 
-    service.fault = once("thetao/90.1.0.0", kill_once_two_parts_are_kept)
+    service.fault = once("thetao/90.1.0.0", kill_once_two_shards_are_kept)
     first = subprocess.Popen(command, env=environment)
     assert first.wait() == -9
     with pytest.raises(xdyad.StoreError, match="unfinished"):
@@ -114,12 +114,12 @@ def test_the_command_resumes_after_a_kill_without_fetching_again(service, truth,
     service.hits.clear()
     second = subprocess.run(command, env=environment, capture_output=True, text=True, check=True)
     assert second.stderr.startswith("Preparing 128 frames of thetao on 21 x 31 cells")
-    assert "128/128" in second.stderr
+    assert len(second.stderr.splitlines()) == 1 and '"frames": 128' in second.stdout
     np.testing.assert_array_equal(xdyad.open_dataset(store).thetao, truth)
-    # Recognising the source again takes its first chunk of 8 days, and its last 20 frames.
+    # Recognising the source again takes its first chunk of 8 days, and its last 32 frames.
     again = {chunk[0] for chunk in service.chunk_hits("thetao")}
     assert len(fetched) >= 64
-    assert not again & fetched & set(range(8, 104))
+    assert not again & fetched & set(range(8, 96))
 
 
 def test_a_script_without_a_main_guard(tmp_path):

@@ -1,0 +1,177 @@
+"""Whether runs fit an archive, and how they differ from those that it holds for their starts."""
+
+from collections.abc import Hashable, Iterable, Mapping
+from enum import Enum
+
+import numpy as np
+import xarray as xr
+
+from xdyad.cf.grid import SAME_PLACE
+from xdyad.cf.names import LEAD, MEMBER, START
+from xdyad.diagnostics.baselines import BASELINES
+from xdyad.errors import StoreError
+from xdyad.store.archive_format import ADDED_KEY, PROVENANCE, field_names
+from xdyad.store.commit import Slots
+
+ROUNDING = 1e-3
+"""Share of a field's standard deviation by which two computations of one run may differ."""
+
+
+class Cause(Enum):
+    """Why a run may differ from the stored one, as far as their provenance tells."""
+
+    NONE = "with the same model, input and options, but other values"
+    MODEL = "made with another model"
+    OPTIONS = "made from the same model with other options, such as the seed"
+    DATA = "made with the same model and options from other input data"
+    RELEASE = "made by an earlier release, with other values"
+    UNKNOWN = "with other values"
+
+
+def conform(runs: xr.Dataset, slots: Slots) -> xr.Dataset:
+    """Runs in stored form, with the archive's order of dimensions; refused if they do not fit."""
+    if problem := _misfit(runs, slots):
+        raise StoreError(
+            f"These runs do not fit {slots.backend.name}: {problem}. Nothing was written. "
+            "Make them as the stored runs were made, or write to another archive."
+        )
+    runs = runs.copy()
+    for name, dims in slots.manifest.dims.items():
+        if name in runs.variables and runs.variables[name].dims != dims:
+            runs[name] = runs[name].variable.transpose(*dims)
+    return runs
+
+
+def causes(runs: xr.Dataset, slots: Slots, found: np.ndarray) -> list[Cause]:
+    """For each run, what sets it apart from the one in its slot. No field is computed."""
+    given = xr.Dataset(
+        {name: runs.variables[name] for name in PROVENANCE if name in runs}
+    ).compute()
+    blank = np.full(len(found), "")
+    ours = [given[name].values if name in given else blank for name in PROVENANCE]
+    theirs = [slots.read(name, found) if name in slots.arrays else blank for name in PROVENANCE]
+    pairs = zip(zip(*ours, strict=True), zip(*theirs, strict=True), strict=True)
+    return [_cause(*pair) for pair in pairs]
+
+
+def _cause(ours: tuple[str, ...], theirs: tuple[str, ...]) -> Cause:
+    (model, options, data), (stored_model, stored_options, stored_data) = ours, theirs
+    if not (model and stored_model and data and stored_data):
+        return Cause.UNKNOWN
+    # Release 0.2 had one hash for data and options, and other bundled weights.
+    earlier = bool(options) != bool(stored_options)
+    if model != stored_model and not (
+        earlier and BASELINES.keys().isdisjoint((model, stored_model))
+    ):
+        return Cause.MODEL
+    if earlier:
+        return Cause.RELEASE
+    if options != stored_options:
+        return Cause.OPTIONS
+    return Cause.NONE if data == stored_data else Cause.DATA
+
+
+def identical(run: xr.Dataset, slots: Slots, slot: int) -> bool:
+    """Whether storing one run in place of this slot's would change nothing."""
+    return all(
+        name in slots.arrays and _equal(item.values, slots.read(str(name), np.array([slot])), 0)
+        for name, item in run.variables.items()
+        if START in item.dims
+    )
+
+
+def same_fields(run: xr.Dataset, slots: Slots, slot: int, cause: Cause) -> bool:
+    """Whether one run has the fields of this slot's, but for rounding."""
+    return all(
+        _equal(given, stored, _rounding(stored))
+        for given, stored in _fields(run, slots, slot)
+        # An earlier release may not have known the field.
+        if cause is not Cause.RELEASE or np.isfinite(stored).any()
+    )
+
+
+def similar_fields(run: xr.Dataset, slots: Slots, slot: int) -> bool:
+    """Whether one run could come from a revision of the input behind this slot's."""
+    found = {is_revision(given, stored) for given, stored in _fields(run, slots, slot)}
+    return True in found and False not in found
+
+
+def is_revision(new: np.ndarray, old: np.ndarray) -> bool | None:
+    """Whether the RMS difference is within the old standard deviation; None if no cell has both."""
+    both = np.isfinite(new) & np.isfinite(old)
+    if not both.any():
+        return None
+    new, old = new[both].astype(float), old[both].astype(float)
+    return bool(np.mean((new - old) ** 2) <= old.var())
+
+
+def _fields(run: xr.Dataset, slots: Slots, slot: int) -> Iterable[tuple[np.ndarray, np.ndarray]]:
+    for name in field_names({str(name): item.dims for name, item in run.data_vars.items()}):
+        given, stored = run[name].values, name in slots.arrays
+        yield given, slots.read(name, np.array([slot])) if stored else np.full(given.shape, np.nan)
+
+
+def _rounding(values: np.ndarray) -> float:
+    sea = values[np.isfinite(values)]
+    return float(ROUNDING * sea.std() + 4 * np.spacing(abs(sea).max())) if sea.size else 0.0
+
+
+def _equal(given: np.ndarray, stored: np.ndarray, tolerance: float) -> bool:
+    if given.dtype.kind not in "fiu":
+        return np.array_equal(given.astype(object), stored.astype(object))
+    return np.allclose(given, stored, rtol=0, atol=tolerance, equal_nan=True)
+
+
+def _misfit(runs: xr.Dataset, slots: Slots) -> str | None:
+    """The first way in which runs cannot stand beside those stored.
+
+    They may bring any new variable, and lack any but the fields that the archive began with.
+    """
+    stored_dims = slots.manifest.dims
+    ours = _defining({str(name): item.dims for name, item in runs.variables.items()})
+    theirs = _defining(stored_dims)
+    lacking = {name for name in theirs - ours if ADDED_KEY not in slots.arrays[name].attrs}
+    if lacking or any(not runs[name].ndim for name in ours - theirs):
+        return (
+            f"only the runs have {_listing(ours - theirs)}, and only the archive has "
+            f"{_listing(lacking)}"
+        )
+    # Axes first: "10 steps, not 5" says more than the shape of a field does.
+    shared = stored_dims.keys() & runs.variables.keys()
+    for name in sorted(shared, key=lambda name: (name not in runs.dims, name)):
+        variable, array = runs.variables[name], slots.arrays[name]
+        if set(variable.dims) != set(stored_dims[name]):
+            return f"{name} lies over {variable.dims}, not {stored_dims[name]}"
+        for dim, size in zip(stored_dims[name], array.shape, strict=True):
+            if dim != START and variable.sizes[dim] != size:
+                return f"{dim} has {variable.sizes[dim]} values, not {size}"
+        for key in ("units", "calendar", "threshold_above", "threshold_below"):
+            if variable.attrs.get(key) != array.attrs.get(key):
+                return f"{name} has {key} {variable.attrs.get(key)!r}, not {array.attrs.get(key)!r}"
+        if START not in variable.dims:
+            given, stored = variable.transpose(*stored_dims[name]).values, np.asarray(array[...])
+            if not _equal(given, stored, _slack(name, stored)):
+                return f"{name} is {_span(given)}, not {_span(stored)}"
+    return None
+
+
+def _defining(dims: Mapping[str, tuple[Hashable, ...]]) -> set[str]:
+    """The fields, and the scalars that say where they lie, such as a depth."""
+    return {*field_names(dims), *(name for name, own in dims.items() if not own)}
+
+
+def _slack(name: str, stored: np.ndarray) -> float:
+    """How far a coordinate may be off: 1% of a cell, or rounding where there are no cells."""
+    if stored.dtype.kind != "f" or name in (LEAD, MEMBER):
+        return 0.0
+    if stored.ndim == 1 and len(stored) > 1:
+        return SAME_PLACE * float(abs(np.diff(stored)).min())
+    return _rounding(stored)
+
+
+def _span(values: np.ndarray) -> str:
+    return f"{values.flat[0]}" if values.size == 1 else f"{values.flat[0]} to {values.flat[-1]}"
+
+
+def _listing(names: Iterable[Hashable]) -> str:
+    return ", ".join(sorted(map(str, names))) or "nothing"
