@@ -197,6 +197,8 @@ def _reads(source: Path, target: Path) -> bool:
         found = [fixed / name for name in glob.glob(wild, root_dir=fixed, recursive=True)]  # noqa: PTH207
     for path in map(Path.resolve, found):
         whole = is_data or not path.is_dir() or is_zarr_folder(path)
+        if target.suffix == ".zarr" and not whole:  # a folder with no data files gives its stores
+            whole = not any(_DATA_FILE.fullmatch(file.name) for file in path.rglob("*"))
         if any(path.is_relative_to(at) or (whole and at.is_relative_to(path)) for at in places):
             return True
     return False

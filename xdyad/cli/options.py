@@ -82,9 +82,16 @@ class Reading:
 
     def open(self, source: list[str] | str) -> xr.Dataset:
         from xdyad.sources import open_dataset
+        from xdyad.sources.opening import with_requested
 
-        span = None if self.time is None else period(self.time)
-        return open_dataset(source, region=self.region, time=span, date_format=self.date_format)
+        return open_dataset(
+            source,
+            region=self.region,
+            time=None if self.time is None else period(self.time),
+            variables=with_requested(source, self.hints.get("variables")),
+            names=self.hints.get("names"),
+            date_format=self.date_format,
+        )
 
     @property
     def hints(self) -> dict[str, Any]:

@@ -28,7 +28,7 @@ from xdyad.record.record import Record
 from xdyad.record.standardize import as_record
 from xdyad.sources import open_dataset
 from xdyad.sources.files import UNFINISHED
-from xdyad.sources.opening import CATALOG_ATTRIBUTE
+from xdyad.sources.opening import CATALOG_ATTRIBUTE, with_requested
 from xdyad.store import prepare_format
 from xdyad.store.backends import Backend, Folder, locate
 from xdyad.store.prepare_format import LOCK, ROOT, SCRATCH, outline
@@ -126,12 +126,19 @@ class _Source:
         first = [record.read(field, 0, 1) for field in record.fields]
         # Dask names an array by all that made it. A service's names differ each time it is opened.
         arrays = [
-            item.data if (item.chunks and not self.remote) or item._in_memory else None
+            item.data
             for name, item in self.ds.variables.items()
-            if not (self.remote and name in self.ds.coords)
+            if (item._in_memory and not (self.remote and name in self.ds.coords))
+            or (item.chunks and not (self.remote or _only_read(item.data)))
         ]
         described = {name: item.attrs for name, item in self.ds.data_vars.items()}
         return [tokenize(first, arrays, described, self.options), fingerprint(self.ds)]
+
+
+def _only_read(array: Any) -> bool:
+    """Whether a Dask array does nothing but read files, which their fingerprint then stands for."""
+    layers = list(array.dask.layers)
+    return len(layers) == 2 and any(name.startswith("original-") for name in layers)
 
 
 def _bytes(size: str | int, keyword: str) -> int:
@@ -144,7 +151,10 @@ def _bytes(size: str | int, keyword: str) -> int:
 def _opened(source: Any, reading: dict[str, Any]) -> xr.Dataset:
     if isinstance(source, xr.DataArray):
         return named_dataset(source)
-    return source if isinstance(source, xr.Dataset) else open_dataset(source)
+    if isinstance(source, xr.Dataset):
+        return source
+    variables = with_requested(source, reading.get("variables"))
+    return open_dataset(source, variables=variables, names=reading.get("names"))
 
 
 def _standardized(

@@ -133,6 +133,28 @@ def test_a_revised_source_does_not_inherit_unfinished_work(record, prepare, tmp_
     assert_holds(prepare(watch(other, tmp_path / "reads")), other)
 
 
+@pytest.mark.parametrize("name", ["feed.nc", "feed.zarr"])
+def test_files_are_resumed_only_while_they_are_unchanged(
+    record, prepare, store, tmp_path, monkeypatch, name
+):
+    def save(ds):
+        ds = ds.isel(time=slice(100), latitude=slice(20), longitude=slice(10, 40))
+        ds.to_netcdf(feed) if name.endswith(".nc") else ds.to_zarr(feed, mode="w", zarr_format=2)
+        return ds
+
+    def interrupted():
+        with monkeypatch.context() as patch, pytest.raises(KeyboardInterrupt):
+            patch.setattr(Path, "replace", dying_at("time/c/0"))
+            prepare(feed)
+        return {path.stat().st_ctime_ns for path in tmp_path.rglob("*.sums.npy")}
+
+    feed = tmp_path / name
+    save(record)
+    assert interrupted() == interrupted() != set()
+    other = save(revised(record, "uo", 45, 0.1))
+    assert_holds(prepare(feed), other)
+
+
 def test_late_and_revised_days_reach_the_store(record, prepare, store):
     first = revised(record, "uo", 47, np.nan).drop_isel(time=[0, 130]).isel(time=slice(134))
     prepare(first)
