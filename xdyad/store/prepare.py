@@ -3,7 +3,7 @@
 import math
 import sys
 from collections.abc import Callable, Iterable, Iterator
-from contextlib import AbstractContextManager, ExitStack, contextmanager
+from contextlib import AbstractContextManager, ExitStack, contextmanager, nullcontext
 from dataclasses import dataclass, replace
 from functools import partial
 from pathlib import Path
@@ -88,13 +88,13 @@ def prepare(
         raise InputError(f"A worker needs memory_limit= of 400MB or more, not {memory_limit}.")
     limit, connect = _bytes(max_size, "max_size"), partial(connected, client, workers, memory_limit)
     say = partial(print, file=sys.stderr, flush=True) if progress else lambda _: None
-    with passwords_hidden(store):
+    with passwords_hidden(store), _opened(source, reading) as ds:
         backend = locate(store, storage_options, SCRATCH)
-        given = _standardized(_opened(source, reading), resolution, limit, reading)
-        refuse_overwrite(store, given.ds)
+        given = _standardized(ds, resolution, limit, reading)
+        refuse_overwrite(store, ds)
         with _locked(backend):
             stored = prepare_format.open_stored(backend)
-            with _draft(backend, given.ds) as target:
+            with _draft(backend, ds) as target:
                 resumed = _update(target, given, stored, overwrite, connect, say, progress)
             if resumed and given.remote:  # the service may have revised what was fetched before
                 stored = prepare_format.open_stored(backend)
@@ -148,11 +148,10 @@ def _bytes(size: str | int, keyword: str) -> int:
         raise InputError(f'{keyword}= takes a size such as "4GB", not {size!r}.') from None
 
 
-def _opened(source: Any, reading: dict[str, Any]) -> xr.Dataset:
-    if isinstance(source, xr.DataArray):
-        return named_dataset(source)
-    if isinstance(source, xr.Dataset):
-        return source
+def _opened(source: Any, reading: dict[str, Any]) -> AbstractContextManager[xr.Dataset]:
+    """Only what is opened here is closed afterwards."""
+    if isinstance(source, xr.Dataset | xr.DataArray):
+        return nullcontext(source if isinstance(source, xr.Dataset) else named_dataset(source))
     variables = with_requested(source, reading.get("variables"))
     return open_dataset(source, variables=variables, names=reading.get("names"))
 
