@@ -338,3 +338,39 @@ def test_a_password_in_an_address_is_used_and_never_shown(sea, service, capfd):
             call()
         shown += traceback.format_exception(caught.value)
     assert "lt-41c" not in "".join([*shown, *capfd.readouterr()])
+
+
+def test_a_packed_valid_range_holds_after_a_join_and_after_saving_it(sea):
+    coded = sea.copy(deep=True)
+    coded.zos[:, :2, :3] = 2.5
+    coded.zos.attrs["valid_range"] = np.array([-1000, 1000], "i2")
+    save(coded, encoding={"zos": {"dtype": "i2", "scale_factor": 1e-3, "_FillValue": -9999}})
+    xdyad.open_dataset("?.nc").to_netcdf("joined.nc")
+    for source in ("?.nc", "joined.nc"):
+        read = xdyad.open_dataset(source).dyad.standardize()
+        np.testing.assert_allclose(read.zos, sea.zos.where(coded.zos < 2), atol=1e-3)
+
+
+def test_units_may_change_their_spelling_but_a_field_not_its_level(sea):
+    sea.isel(time=[0, 1]).assign_coords(depth=0.5).to_netcdf("a.nc")
+    later = sea.isel(time=[2, 3]).assign(zos=sea.zos.assign_attrs(units="meters"))
+    later.assign_coords(depth=0.5).to_netcdf("b.nc")
+    assert_read_as("zos", sea)
+    later.assign_coords(depth=10).to_netcdf("b.nc")
+    with pytest.raises(xdyad.InputError, match="their depth differ"):
+        xdyad.open_dataset("*.nc")
+
+
+def test_a_projected_grid_is_cut_by_degrees(sea, needs):
+    needs("pyproj")
+    import pyproj
+
+    crs = pyproj.CRS("+proj=eqc +R=6371000")
+    km = {dim: sea[dim].values.astype(float) * 6371 * np.pi / 180 for dim in sea.zos.dims[1:]}
+    ds = sea.drop_vars(km).rename(latitude="y", longitude="x").assign(crs=((), 0, crs.to_cf()))
+    ds = ds.assign_coords(
+        y=("y", km["latitude"], {"units": "km"}), x=("x", km["longitude"], {"units": "km"})
+    )
+    ds.assign(zos=ds.zos.assign_attrs(grid_mapping="crs")).to_netcdf("plate.nc")
+    cut = xdyad.open_dataset("plate.nc", region=(0.1, 1.1, 40.1, 41.1))
+    np.testing.assert_array_equal(cut.zos, sea.zos[:, 1:5, 1:5])

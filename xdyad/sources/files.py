@@ -47,6 +47,7 @@ _FOREIGN = {
     (b"\x1f\x9d", b"\x28\xb5\x2f\xfd"): "compressed as .Z or .zst. Decompress it",
     (b"\x0e\3\x13\1",): "HDF4. Convert it to NetCDF",
 }
+_DATA = (*_NETCDF, *_UNPACKERS, *(first for firsts in _FOREIGN for first in firsts))
 _ITEM_BYTES = {1: 1, 2: 1, 3: 2, 4: 4, 5: 4, 6: 8, 7: 1, 8: 2, 9: 4, 10: 8, 11: 8}
 
 
@@ -91,13 +92,14 @@ def _within(path: Path) -> list[str]:
             inner.clear()
             (others if folder.endswith(UNFINISHED) else stores).append(folder)
             continue
+        others += [str(at) for name in inner if (at := Path(folder, name)).is_symlink()]
         for file in (str(Path(folder, name)) for name in names if not name.startswith(".")):
             if match := _NETCDF_NAME.fullmatch(file):
                 unpacked_beside = match[2] and Path(file).with_suffix("").exists()
                 netcdf += [] if unpacked_beside else [file]
             elif _GRIB_NAME.fullmatch(file) or is_grib(file):
                 grib.append(file)
-            elif _first_bytes(file).startswith(sum(_FOREIGN, (*_NETCDF, *_UNPACKERS))):
+            elif file.endswith(".tar") or _first_bytes(file).startswith(_DATA):
                 others.append(file)
     held = netcdf or grib or stores
     left = sorted(file for kind in kinds if kind is not held for file in kind)
@@ -208,22 +210,27 @@ def _netcdf(path: str, **_: Any) -> netCDF4.Dataset:
     first = _first_bytes(path)
     unpack = next((opener for key, opener in _UNPACKERS.items() if first.startswith(key)), None)
     if unpack is None:
-        if first.startswith(b"CDF"):
-            with Path(path).open("rb") as file:
-                _refuse_truncated(file)
+        refuse_truncated(path)
         return netCDF4.Dataset(path)
     with unpack(path) as file:
         content = file.read()
     if _starts_grib(content[:128]):
         raise FileError(f"{path} is compressed GRIB. Decompress it.")
     if content.startswith(b"CDF"):
-        _refuse_truncated(io.BytesIO(content))
+        _check_length(io.BytesIO(content))
         content += bytes(4096)  # the library reads a header in blocks, past a small file's end
     return netCDF4.Dataset(path, memory=content)
 
 
-def _refuse_truncated(file: BinaryIO) -> None:
-    """NetCDF-3 opens as usual when cut short, and reads zeros. Its header says where it ends."""
+def refuse_truncated(path: str) -> None:
+    """A NetCDF-3 file that was cut short opens as usual, and reads zeros past its end."""
+    if _first_bytes(path).startswith(b"CDF"):
+        with _naming(path), Path(path).open("rb") as file:
+            _check_length(file)
+
+
+def _check_length(file: BinaryIO) -> None:
+    """Compare a NetCDF-3 file's size with the end of the last value that its header lists."""
     size, _, version = file.seek(0, os.SEEK_END), file.seek(0), file.read(4)[-1]
     width = 8 if version == 5 else 4
 

@@ -17,7 +17,7 @@ from xdyad.cf.frames import decode_times
 from xdyad.cf.leads import in_days, run_names
 from xdyad.cf.names import Names
 from xdyad.cf.time import LAST_ANALYSIS, as_durations
-from xdyad.cf.units import time_units
+from xdyad.cf.units import stated_units, time_units
 from xdyad.errors import InputError
 from xdyad.sources.files import Stored, open_file, stored
 from xdyad.sources.stack import positions
@@ -74,7 +74,8 @@ class Layout:
         numeric = [name for name, item in variables.items() if item.dtype.kind in "fiub"]
         labels |= {name: name for name in moving if name not in numeric and inner[name] < 2}
         placed = [name for name in positions(ds) if ds[name].ndim]
-        axes = [name for name in variables if name in (*ds.indexes, *placed) and name not in moving]
+        level = [name for name in find_within(ds, "depth", (), names) if name in ds.coords]
+        axes = [n for n in variables if n in (*ds.indexes, *placed, *level) and n not in moving]
 
         # One frame need not lie over time: its file may only have a time beside it.
         doubtful: list[str] = []
@@ -109,6 +110,8 @@ class Header:
     fields: dict[str, dict[Any, int]] = field(default_factory=dict)
     """The sizes of one frame of each."""
     units: dict[str, str] = field(default_factory=dict)
+    packing: dict[str, dict[str, Any]] = field(default_factory=dict)
+    """The scale and offset of each field."""
     axes: dict[str, np.ndarray] = field(default_factory=dict)
     """Coordinate values; of a curvilinear grid, its middle row."""
 
@@ -172,20 +175,22 @@ def _header(path: str, layout: Layout, variables: dict[str, Stored]) -> Header:
         header.attrs[role] = variables[name].attrs
     for name in layout.axes:
         array, shape = variables[name].array, variables[name].shape
-        header.axes[name] = np.asarray(array[shape[0] // 2] if shape[1:] else array[:])
+        header.axes[name] = np.asarray(array[shape[0] // 2] if shape[1:] else array[...])
     for name in layout.fields:
         header.fields[name] = {dim: sizes[dim] for dim in layout.inner(name)}
-        header.units[name] = str(variables[name].attrs.get("units", ""))
+        attrs = variables[name].attrs
+        header.units[name] = stated_units(attrs) or ""
+        header.packing[name] = {k: attrs[k] for k in ("scale_factor", "add_offset") if k in attrs}
     return header
 
 
 def _date_by_name(header: Header, date_format: str) -> None:
-    if header.frames != 1:
+    date = pd.to_datetime(Path(header.path).name, format=date_format, exact=False, errors="coerce")
+    if header.frames > 1 or (header.frames == 0 and pd.notna(date)):
         raise InputError(
-            f"{header.path} holds several times, so its name cannot date it. "
+            f"{header.path} holds {header.frames} times, so its name cannot date it. "
             "Leave out date_format=."
         )
-    date = pd.to_datetime(Path(header.path).name, format=date_format, exact=False, errors="coerce")
     header.labels = {} if pd.isna(date) else {TIME: np.array([date], "M8[ns]")}
     header.attrs = {TIME: {}}
 

@@ -14,7 +14,9 @@ import xarray as xr
 
 from xdyad.cf import names as cf
 from xdyad.cf.grid import same_axis
+from xdyad.cf.kinds import KINDS
 from xdyad.cf.time import DAY, Calendar, as_durations
+from xdyad.cf.units import usual_conversion
 from xdyad.errors import InputError
 from xdyad.sources.files import FileError, Stored, open_file, stored
 from xdyad.sources.headers import BOUNDS, LEAD, MEMBER, PACKING, START, TIME, Header, read_headers
@@ -49,6 +51,8 @@ def join(paths: list[str], names: cf.Names | None, date_format: str | None) -> x
                 places, shape = frames.places(name), tuple(sizes.values())
                 data = stacked(files, places, table.values, shape, item.dtype, reader)
                 encoding = {key: it for key, it in item.encoding.items() if key == "coordinates"}
+                if all(h.packing[name] == first.packing[name] for h in frames.holders[name]):
+                    encoding |= first.packing[name]  # valid ranges and flags are stated in it
                 own[name] = xr.Variable((*table.dims, *sizes), data, item.attrs, encoding)
         known = [*layout.labels.values(), *layout.fields, *layout.outer]
         ds = layout.ds.drop_vars(known, errors="ignore")
@@ -272,7 +276,7 @@ def _check_alike(name: str, holders: list[Header]) -> None:
             difference = f"its dimensions are {first.fields[name]} and {other.fields[name]}"
         elif moved:
             difference = f"their {' and '.join(sorted(moved))} differ"
-        elif other.units[name] != first.units[name]:
+        elif not _same_units(first.units[name], other.units[name]):
             difference = f"its units are {first.units[name]!r} and {other.units[name]!r}"
         else:
             continue
@@ -281,6 +285,13 @@ def _check_alike(name: str, holders: list[Header]) -> None:
             "kind of file apart, and join them as in "
             "xarray.concat([one.dyad.regrid(like=one), other.dyad.regrid(like=one)], 'time')."
         )
+
+
+def _same_units(one: str, other: str) -> bool:
+    if one == other:
+        return True
+    ways = ([usual_conversion(kind.units, u) for u in (one, other)] for kind in KINDS.values())
+    return any(a and b and (a.scale, a.offset) == (b.scale, b.offset) for a, b in ways)
 
 
 def _check_clocks(headers: list[Header]) -> None:
