@@ -1,10 +1,11 @@
-"""open_dataset and prepare on a folder of daily files, beside plain xarray."""
+"""open_dataset and prepare on folders of daily files and of weather runs, beside plain xarray."""
 
 import shutil
 import subprocess
 import sys
 from collections.abc import Iterator
 from functools import partial
+from itertools import product
 from pathlib import Path
 
 import netCDF4
@@ -30,6 +31,29 @@ def daily_files(folder: Path, days: int) -> list[Path]:
             for name, field in sample.data_vars.items():
                 file[name][0] = field.values[day % 10] * np.float32(1 + day / 1e4)
     return paths
+
+
+def grib_runs(folder: Path, runs: int) -> list[Path]:
+    """A file for each daily run: two components of wind at 16 leads."""
+    import eccodes
+
+    folder.mkdir(parents=True, exist_ok=True)
+    message = eccodes.codes_grib_new_from_samples("regular_ll_sfc_grib2")
+    paths = [folder / f"{day:%Y%m%d}.grib2" for day in xr.date_range("2024", periods=runs)]
+    for path in paths:
+        with path.open("wb") as file:
+            for name, step in product(("10u", "10v"), range(0, 96, 6)):
+                keys = {"shortName": name, "dataDate": int(path.stem), "step": step}
+                eccodes.codes_set_key_vals(message, keys)
+                eccodes.codes_write(message, file)
+    return paths
+
+
+def with_cfgrib(paths: list[Path]) -> None:
+    joining = {"combine": "nested", "concat_dim": "time", "coords": ["valid_time"]}
+    xr.open_mfdataset(
+        paths, engine="cfgrib", indexpath="", decode_timedelta=True, **joining
+    ).close()
 
 
 def with_prepare(paths: list[Path], store: Path) -> None:
@@ -71,3 +95,13 @@ def cases(folder: Path) -> Iterator[Case]:
             repeats=1,
         )
         yield Case(f"xdyad prepare, {files}", partial(with_command, paths, ours), repeats=1)
+    runs = grib_runs(folder / "runs", 100)
+    with_cfgrib(runs[:1])  # imports
+    for paths in (runs[:10], runs):
+        yield Case(
+            f"open_dataset, {len(paths)} weather runs in GRIB",
+            partial(xdyad.open_dataset, paths),
+            partial(with_cfgrib, paths),
+            "open_mfdataset with cfgrib",
+            repeats=1,
+        )

@@ -78,9 +78,13 @@ def open_copernicus(
     deep = [name for name in parts if "depth" in parts[name].dims]
     for name in deep or parts:
         records[name], parts[name] = cut_depth(records[name], depth), cut_depth(parts[name], depth)
+    kept = _Kept()
     ds = reduce(
         merge,
-        (_watched(parts[name].sel(time=shared), records[name], name, ice_gaps) for name in parts),
+        (
+            _watched(parts[name].sel(time=shared), records[name], name, ice_gaps, kept)
+            for name in parts
+        ),
     )
     if shared[-1].normalize() > min(analysed):
         ds["time"].attrs[LAST_ANALYSIS] = f"{min(analysed):%Y-%m-%d}"
@@ -259,7 +263,9 @@ def _check_days(
         warnings.warn(f"{name} lacks {some(absent)}. Those days are gaps.", stacklevel=6)
 
 
-def _watched(ds: xr.Dataset, record: xr.Dataset, source: str, ice_gaps: bool) -> xr.Dataset:
+def _watched(
+    ds: xr.Dataset, record: xr.Dataset, source: str, ice_gaps: bool, kept: "_Kept"
+) -> xr.Dataset:
     """`ds` in Dask chunks that split no stored chunk, with every read checked against the sea mask.
 
     Args:
@@ -268,9 +274,10 @@ def _watched(ds: xr.Dataset, record: xr.Dataset, source: str, ice_gaps: bool) ->
             even if one of them is withheld.
         source: The dataset's id, for messages.
         ice_gaps: Whether the product has no values under sea ice.
+        kept: Where reads are kept for the next one.
     """
     witnesses = record.isel(time=np.unique(np.linspace(0, record.sizes["time"] - 1, 3, dtype=int)))
-    fields, kept = {}, _Kept()
+    fields = {}
     for name, field in ds.data_vars.items():
         if "time" in field.dims:
             label = f"{name} of {source}"
