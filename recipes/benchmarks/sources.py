@@ -50,7 +50,12 @@ def grib_runs(folder: Path, runs: int) -> list[Path]:
 
 
 def with_cfgrib(paths: list[Path]) -> None:
-    joining = {"combine": "nested", "concat_dim": "time", "coords": ["valid_time"]}
+    joining = {
+        "combine": "nested",
+        "concat_dim": "time",
+        "coords": ["valid_time"],
+        "compat": "override",
+    }
     xr.open_mfdataset(
         paths, engine="cfgrib", indexpath="", decode_timedelta=True, **joining
     ).close()

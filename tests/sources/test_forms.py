@@ -374,3 +374,11 @@ def test_a_projected_grid_is_cut_by_degrees(sea, needs):
     ds.assign(zos=ds.zos.assign_attrs(grid_mapping="crs")).to_netcdf("plate.nc")
     cut = xdyad.open_dataset("plate.nc", region=(0.1, 1.1, 40.1, 41.1))
     np.testing.assert_array_equal(cut.zos, sea.zos[:, 1:5, 1:5])
+
+
+@pytest.mark.parametrize("name", ["adt", "height"])
+def test_a_last_day_under_another_name_is_a_day_and_no_static_field(sea, name):
+    save(sea.isel(time=slice(3)))
+    sea.isel(time=[3]).rename(zos=name).drop_attrs().to_netcdf("3.nc")
+    ds = xdyad.open_dataset("*.nc")
+    np.testing.assert_array_equal(ds[name], sea.zos.where(sea.time == DAYS[3]))

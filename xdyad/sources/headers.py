@@ -12,7 +12,7 @@ import numpy as np
 import pandas as pd
 import xarray as xr
 
-from xdyad.cf.detect import find_within, gridded_variables, variable_roles
+from xdyad.cf.detect import companions, find_within, gridded_variables, variable_roles
 from xdyad.cf.frames import decode_times
 from xdyad.cf.leads import in_days, run_names
 from xdyad.cf.names import Names
@@ -49,6 +49,8 @@ class Layout:
     """The fields that lie on the grid, less masks."""
     recognised: set[str]
     """Those that are quantities of the sea."""
+    describes_grid: bool
+    """Whether it has a mask, an angle or 2-D positions."""
 
     @classmethod
     def of(cls, ds: xr.Dataset, names: Names | None, dated_by_name: bool) -> "Layout":
@@ -88,7 +90,8 @@ class Layout:
         fields = [name for name in moving if name in numeric]
         measured = {*gridded_variables(ds)} & {n for n in fields if inner[n] > 1}
         recognised = {*variable_roles(ds, names), *doubtful} & measured
-        return cls(ds, outer, labels, fields, doubtful, axes, measured, recognised)
+        grid = bool(companions(ds, ())) or any(ds[name].ndim > 1 for name in placed)
+        return cls(ds, outer, labels, fields, doubtful, axes, measured, recognised, grid)
 
     def inner(self, name: str) -> tuple[Any, ...]:
         """The dimensions of one frame of a variable."""

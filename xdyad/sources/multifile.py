@@ -25,6 +25,7 @@ from xdyad.sources.subset import is_dated
 
 _SMALL_FILE_VALUES = 2**18
 """Up to here, opening a file costs more than reading all of its fields."""
+_NEAR_DAYS = 31
 
 Tables = dict[str, xr.Variable]
 """For each field, the number of its frame at each time, or at each start and lead."""
@@ -78,9 +79,9 @@ def _dated(every: list[Header], date_format: str | None) -> list[Header]:
             times[name].update(header.labels[TIME][:2].tolist())
     moving = {h for h in timed if any(len(times[n]) > 1 for n in h.layout.measured or h.fields)}
     sure = moving or {header for header in timed if header.layout.recognised} or {*timed}
-    if doubted := [h for h in timed if h not in sure and (h.layout.recognised or not moving)]:
-        days = {str(time)[:10] for header in sure for time in header.labels[TIME]}
-        sure |= {h for h in doubted if all(str(time)[:10] in days for time in h.labels[TIME])}
+    if lone := [header for header in timed if header not in sure]:
+        days = np.concatenate([_days(header) for header in sure])
+        sure = sure | {header for header in lone if _is_a_frame(header, days, bool(moving))}
     measured = {name for header in sure for name in header.layout.measured}
     for header in every:
         if not sure or (TIME not in header.labels and measured & header.layout.measured):
@@ -93,6 +94,24 @@ def _dated(every: list[Header], date_format: str | None) -> list[Header]:
                 "%Y-%m-%d. Otherwise leave the file out."
             )
     return [header for header in timed if header in sure]
+
+
+def _days(header: Header) -> np.ndarray:
+    """(frame,) the days that a file's frames describe; NaN if they have no dates."""
+    span = header.labels.get(BOUNDS, header.labels[TIME][:, None])
+    if not is_dated(span):
+        return np.full(header.frames, np.nan)
+    return Calendar.of(span[:, 0]).days(span[:, 0] + (span[:, -1] - span[:, 0]) / 2)
+
+
+def _is_a_frame(header: Header, days: np.ndarray, several: bool) -> bool:
+    """Whether the one time of variables that no other file has belongs with the others' `days`."""
+    apart = np.abs(_days(header)[:1, None] - days.astype(float)).min(initial=np.inf)
+    if header.layout.recognised:
+        return bool(apart <= _NEAR_DAYS)
+    if not several:
+        return bool(apart == 0)
+    return bool(0 < apart <= _NEAR_DAYS) and not header.layout.describes_grid
 
 
 def _static(header: Header, joined: xr.Dataset) -> xr.Dataset:
@@ -108,9 +127,9 @@ def _static(header: Header, joined: xr.Dataset) -> xr.Dataset:
 
 
 def _plane(ds: xr.Dataset) -> tuple[Any, ...]:
-    return max(ds.variables.values(), key=lambda item: item.size, default=xr.Variable((), 0)).dims[
-        -2:
-    ]
+    """The last two dimensions of the largest variable."""
+    largest = max(ds.variables.values(), key=lambda item: item.size, default=None)
+    return () if largest is None else largest.dims[-2:]
 
 
 class _Frames:
@@ -161,44 +180,44 @@ class _Frames:
             return False
         if any(h.sizes.get(h.layout.labels.get(LEAD), 1) > 1 for h in self.headers):
             return True
-        return not any(h.layout.recognised for h in self.headers) and self._repeat(
-            self.labels[TIME]
-        )
+        of_the_sea = any(header.layout.recognised for header in self.headers)
+        return not of_the_sea and self._repeat(self.labels[TIME])
+
+    def _in_order(self) -> tuple[dict[str, np.ndarray], np.ndarray]:
+        """For each step of the series, the frame of each field, and one whose labels it takes.
+
+        A time comes as often as any field has it. Fields that have it fewer times repeat.
+        """
+        stamps = self.labels[TIME]
+        # Daily fields from different files belong together, whatever hours they are stamped at.
+        if is_dated(stamps) and len(np.unique(stamps)) > max(map(len, self.held.values())):
+            days = np.concatenate([_days(header) for header in self.headers])
+            stamps = stamps if self._repeat(days) else days
+        distinct, time = np.unique(stamps, return_inverse=True)
+        counts = {n: np.bincount(time[at], minlength=len(distinct)) for n, at in self.held.items()}
+        most = np.max([counts[name] for name in self.gridded], 0)
+        steps = np.repeat(np.arange(len(distinct)), most)
+        turn = np.arange(len(steps)) - (np.cumsum(most) - most)[steps]
+        frames, labelled = {}, np.full(len(steps), ABSENT)
+        for name, own in self.held.items():
+            ordered = np.append(own[np.argsort(time[own], stable=True)], ABSENT)
+            count, first = counts[name][steps], (np.cumsum(counts[name]) - counts[name])[steps]
+            frames[name] = np.where(count, ordered[first + turn * (turn < count)], ABSENT)
+            labelled = np.where((turn < count) & (labelled == ABSENT), frames[name], labelled)
+        return frames, labelled
 
     def as_series(self) -> tuple[xr.Dataset, Tables]:
-        """A time comes as often as any field has it. Fields that have it once then repeat."""
-        layout, stamps = self.layout, self.labels[TIME]
+        """Over valid time. A start, lead or member that never changes is a scalar."""
+        layout, (frames, labelled) = self.layout, self._in_order()
         dim = layout.labels.get(TIME, cf.VALID if START in self.labels else "time")
         if len(layout.outer) == 1 and layout.outer[0] not in map(layout.labels.get, (START, LEAD)):
             dim = layout.outer[0]
-        # Daily fields from different files belong together, whatever hours they are stamped at.
-        apart = len(np.unique(stamps)) > max(len(self.held[name]) for name in self.gridded)
-        if apart and is_dated(stamps) and not self._repeat(days := self._days()):
-            stamps = days
-        distinct, code = np.unique(stamps, return_inverse=True)
-        counts = {
-            n: np.bincount(code[own], minlength=len(distinct)) for n, own in self.held.items()
-        }
-        most = np.max([counts[name] for name in self.gridded], 0)
-        slots = np.repeat(np.arange(len(distinct)), most)
-        turn = np.arange(len(slots)) - (np.cumsum(most) - most)[slots]
-        tables, labelled = {}, np.full(len(slots), ABSENT)
-        for name, own in self.held.items():
-            count, ordered = (
-                counts[name],
-                np.append(own[np.argsort(code[own], stable=True)], ABSENT),
-            )
-            has = turn < count[slots]
-            at = (np.cumsum(count) - count)[slots] + turn * has
-            tables[name] = xr.Variable(dim, np.where(count[slots], ordered[at], ABSENT))
-            labelled = np.where(has & (labelled == ABSENT), ordered[at], labelled)
-
+        latest = self.headers[self.file[labelled[-1]] if labelled.size else 0]
         coords = {}
         for role, values in self.labels.items():
             name = dim if role == TIME else layout.labels[role]
             rest = layout.inner(name) if values.ndim > 1 else ()
-            attrs = self.headers[self.file[labelled[-1]] if slots.size else 0].attrs[role]
-            coords[name] = xr.Variable((dim, *rest), values[labelled], attrs)
+            coords[name] = xr.Variable((dim, *rest), values[labelled], latest.attrs[role])
             if role in (START, LEAD, MEMBER) and len(np.unique(values)) == 1:
                 coords[name] = coords[name][0]
         coords[dim].attrs.pop("bounds", None)
@@ -207,12 +226,7 @@ class _Frames:
             coding = layout.ds[layout.labels[TIME]].encoding  # time and its bounds must share it
             coords[dim].encoding = {k: coding[k] for k in ("units", "calendar") if k in coding}
             coords[dim].encoding["dtype"] = "float64"
-        return xr.Dataset(coords=coords), tables
-
-    def _days(self) -> np.ndarray:
-        spans = (header.labels.get(BOUNDS, header.labels[TIME][:, None]) for header in self.headers)
-        middles = np.concatenate([span[:, 0] + (span[:, -1] - span[:, 0]) / 2 for span in spans])
-        return Calendar.of(middles).days(middles)
+        return xr.Dataset(coords=coords), {n: xr.Variable(dim, at) for n, at in frames.items()}
 
     def as_runs(self) -> tuple[xr.Dataset, Tables]:
         """Leads that only some runs have are NaN in the others."""
@@ -222,20 +236,15 @@ class _Frames:
         labels = {start: self.labels[START], lead: as_durations(ahead / DAY)}
         attrs = {start: self.headers[0].attrs[START], lead: {"standard_name": cf.LEAD}}
         if len(np.unique(self.labels.get(MEMBER, 0))) > 1:
-            labels[own[MEMBER]], attrs[own[MEMBER]] = (
-                self.labels[MEMBER],
-                self.headers[0].attrs[MEMBER],
-            )
+            labels[own[MEMBER]] = self.labels[MEMBER]
+            attrs[own[MEMBER]] = self.headers[0].attrs[MEMBER]
         axes = {dim: np.unique(values) for dim, values in labels.items()}
 
         def table(name: str, first: Header, frames: np.ndarray) -> xr.Variable:
-            ds = first.layout.ds
-            leads = {*first.sizes} - {*ds[first.layout.labels[START]].dims}
-            stepped = (
-                not leads
-                or leads & {*ds[name].dims}
-                or math.prod(first.sizes[d] for d in leads) == 1
-            )
+            ds, start = first.layout.ds, first.layout.labels[START]
+            # A variable that lacks its file's leads, such as an initial state, has one value a run.
+            leads = {d for d, n in first.sizes.items() if n > 1} - {*ds[start].dims}
+            stepped = not leads or leads & {*ds[name].dims}
             dims = [dim for dim in axes if dim != lead or stepped]
             found = tabulate({d: axes[d] for d in dims}, {d: labels[d][frames] for d in dims})
             found = np.append(frames, ABSENT)[found]
@@ -249,19 +258,12 @@ class _Frames:
         tables = {name: table(name, self.holders[name][0], self.held[name]) for name in self.held}
         ds = xr.Dataset(coords={dim: (dim, axes[dim], attrs[dim]) for dim in axes})
         seconds = calendar.seconds(axes[start])[:, None] + axes[lead] // np.timedelta64(1, "s")
-        ds.coords[own.get(TIME, cf.VALID)] = (
-            (start, lead),
-            calendar.labels(seconds),
-            {"standard_name": "time"},
-        )
+        valid = xr.Variable((start, lead), calendar.labels(seconds), {"standard_name": "time"})
+        ds.coords[own.get(TIME, cf.VALID)] = valid
         for name in self.labels.keys() - {TIME, BOUNDS, START, LEAD, MEMBER}:
-            frames = table(name, self.headers[0], np.arange(len(self.file)))
-            if self.labels[name].ndim == 1 and (frames != ABSENT).all():
-                ds.coords[name] = (
-                    frames.dims,
-                    self.labels[name][frames.values],
-                    self.headers[0].attrs[name],
-                )
+            values, at = self.labels[name], table(name, self.headers[0], np.arange(len(self.file)))
+            if values.ndim == 1 and (at != ABSENT).all():
+                ds.coords[name] = at.dims, values[at.values], self.headers[0].attrs[name]
         return ds, tables
 
 

@@ -18,7 +18,7 @@ from xdyad.cf.detect import (
     names_of,
 )
 from xdyad.cf.frames import frame_dates, frame_time
-from xdyad.cf.grid import SAME_PLACE, as_slice, wrap_longitude
+from xdyad.cf.grid import SAME_PLACE, as_slice, unprojected, wrap_longitude
 from xdyad.cf.leads import run_names
 from xdyad.cf.names import Depth, Names
 from xdyad.cf.time import Calendar, iso_date, step_number
@@ -104,6 +104,9 @@ def _grids(ds: xr.Dataset, names: Names | None) -> list[Positions]:
     for axes in dict.fromkeys(planes or filter(None, [find_grid(ds, names)])):
         if axes.latitude and axes.longitude:
             lat, lon = ds[axes.latitude], ds[axes.longitude]
+        elif axes.projection:
+            places = unprojected(ds, axes.y, axes.x, axes.projection)
+            lat, lon = (xr.DataArray(values, dims=(axes.y, axes.x)) for values in places)
         else:
             continue
         lat, lon = (item.reset_coords(drop=True).load() for item in (lat, lon))
@@ -153,10 +156,8 @@ def period(time: Any) -> slice:
 def seconds_of(span: slice, calendar: Calendar) -> tuple[float, float]:
     """The first and last second of a `period`, infinite where it is open. A number is a year."""
     start, stop = (str(end) if isinstance(end, int) else end for end in (span.start, span.stop))
-    first, last = -np.inf, np.inf if stop is None else int(calendar.end(stop)[0])
-    if start is not None:
-        timed = "T" in iso_date(start)
-        first = int((calendar.end(start) if timed else calendar.seconds(calendar.parse(start)))[0])
+    first = -np.inf if start is None else int(calendar.start(start)[0])
+    last = np.inf if stop is None else int(calendar.end(stop)[0])
     if first > last:
         raise InputError(f"time= starts on {start}, after it ends on {stop}. Swap the two.")
     return first, last
