@@ -11,7 +11,7 @@ import pytest
 import xarray as xr
 
 import xdyad
-from tests.sources.stand_in import analysed_winds, winds
+from tests.sources.stand_in import analysed_winds, waves, winds
 from xdyad.sources import open_weather
 
 STARTS = pd.date_range("2024-03-01", periods=4, freq="12h")
@@ -235,3 +235,20 @@ print(float(moved[0, 0]))
         [sys.executable, "-c", program], cwd=tmp_path, capture_output=True, text=True
     )
     assert (done.returncode, done.stdout.strip()) == (0, "5.0"), done.stderr
+
+
+def test_runs_drive_the_same_forecast_from_grib_as_from_netcdf(tmp_path, write_grib):
+    days = pd.date_range("2024-03-01", periods=6)
+    for run, start in enumerate(days):
+        for step in range(0, 73, 12):
+            for name in ("10u", "10v"):
+                write_grib(tmp_path / f"{run}.grib2", name, start, step, (5 * run + step / 12) % 9)
+        xdyad.open_dataset(tmp_path / f"{run}.grib2").to_netcdf(tmp_path / f"{run}.nc")
+    sea = waves(["analysed_sst"], days, 50.5 + np.arange(8) / 8, 10.5 + np.arange(8) / 8)
+    calm, grib, netcdf = (
+        sea.dyad.forecast(2, model="persistence", weather=weather and str(tmp_path / weather))
+        for weather in (None, "*.grib2", "*.nc")
+    )
+    assert (grib.weather_issued, grib.weather_reach) == ("2024-03-06T00:00", 2)
+    np.testing.assert_array_equal(grib.analysed_sst, netcdf.analysed_sst)
+    assert (grib.analysed_sst != calm.analysed_sst).all()
