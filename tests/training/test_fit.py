@@ -278,3 +278,23 @@ def test_a_model_trained_on_more_steps_is_trusted_that_far(tmp_path):
     ds = xdyad.samples.ocean(days=70, shape=(16, 16)).thetao
     ds.dyad.fit(steps=25, max_steps=1, **TINY).save(tmp_path / "far.safetensors")
     assert xdyad.load_model(tmp_path / "far.safetensors").networks[0].horizon >= 25
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("devices", ["1", "2"])
+def test_the_command_fails_on_sigterm_and_writes_no_model(devices, ocean, tiny_model, tmp_path):
+    ocean.thetao.to_netcdf(tmp_path / "sea.nc")
+    tiny_model.save(tmp_path / "start")
+    command = "-m xdyad train sea.nc -o new --start-from start --checkpoint run --max-steps 100000"
+    options = ["--batch-size", "1", "--device", "cpu", "--devices", devices]
+    saved, deadline = tmp_path / "run" / "stage-0.ckpt", time.monotonic() + 300
+    job = subprocess.Popen([sys.executable, *command.split(), *options], cwd=tmp_path)
+    try:
+        while not saved.exists() and job.poll() is None and time.monotonic() < deadline:
+            time.sleep(0.1)
+        before = saved.stat().st_mtime_ns
+        job.terminate()
+        assert job.wait(120) == 143
+    finally:
+        job.kill()
+    assert saved.stat().st_mtime_ns > before and not (tmp_path / "new").exists()

@@ -75,8 +75,8 @@ class Schedule:
             raise InputError("Training needs an end: pass max_time= or max_steps=.")
         counts = {"max_steps": self.max_steps, "patience": self.patience, "devices": self.devices}
         check_whole(1, **{name: count for name, count in counts.items() if count is not None})
-        if not 0 < self.learning_rate < math.inf:
-            raise InputError(f"learning_rate={self.learning_rate!r} must be a positive number.")
+        if not 0 <= self.learning_rate < math.inf:
+            raise InputError(f"learning_rate={self.learning_rate!r} must be a number, 0 or more.")
 
     def fraction(self, step: int, seconds: float) -> float:
         """How far the run has come. Steps rule when they are given, so that a seed repeats."""
