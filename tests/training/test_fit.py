@@ -285,7 +285,7 @@ def test_a_model_trained_on_more_steps_is_trusted_that_far(tmp_path):
 def test_the_command_fails_on_sigterm_and_writes_no_model(devices, ocean, tiny_model, tmp_path):
     ocean.thetao.to_netcdf(tmp_path / "sea.nc")
     tiny_model.save(tmp_path / "start")
-    command = "-m xdyad train sea.nc -o new --start-from start --checkpoint run --max-steps 100000"
+    command = "-m xdyad train sea.nc -o new --start-from start --checkpoint run --max-steps 800"
     options = ["--batch-size", "1", "--device", "cpu", "--devices", devices]
     saved, deadline = tmp_path / "run" / "stage-0.ckpt", time.monotonic() + 300
     job = subprocess.Popen([sys.executable, *command.split(), *options], cwd=tmp_path)

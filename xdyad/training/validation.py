@@ -19,8 +19,9 @@ Sample = Sequence[tuple[Batch, np.ndarray]]
 
 _HELD_SHARE = {False: 0.15, True: 0.25}  # without and with a holdout
 _MOST_YEARS = 4
-_USUAL_SCATTER = 0.1
-"""How far the gain of one stretch of days, or of one season, is expected to lie from the mean."""
+_USUAL_SCATTER, _SEASONAL_SCATTER = 0.1, 0.15
+"""How far the gain of one stretch of days, and of one season, may lie from the mean gain. Tuned on
+a single year, a network has gained 18% in one season and lost over the next year."""
 _ONE_SIDED_95 = 1.645
 
 
@@ -122,7 +123,7 @@ def judge_gain(
     scatter = (2 * _USUAL_SCATTER**2 + (count - 1) * scatter) / (count + 1)
     first, last = int(starts.min()) + 1, int(starts.max()) + steps
     unseen = np.nan_to_num(1 - (last + 1 - first) * record.step_days / 365).clip(min=0)
-    margin = _ONE_SIDED_95 * math.sqrt(scatter / count + (_USUAL_SCATTER * unseen) ** 2)
+    margin = _ONE_SIDED_95 * math.sqrt(scatter / count + (_SEASONAL_SCATTER * unseen) ** 2)
     old, new = relative_rmse(before, fields), relative_rmse(after, fields)
     needed = old * math.exp(-margin)
     dates = dict(zip(("first", "last"), map(show_time, record.times([first, last])), strict=True))
