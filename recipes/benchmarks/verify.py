@@ -16,7 +16,7 @@ import xdyad
 from recipes.benchmarks.case import Case
 from xdyad.cf.names import LEAD, MEMBER, START
 from xdyad.plot import plot
-from xdyad.verify import verify
+from xdyad.verify import compare, verify
 
 FIRST_START = 30
 STEPS = 10
@@ -47,6 +47,13 @@ def _through_scores(runs: xr.Dataset, ds: xr.Dataset, baselines: list[xr.Dataset
     return found
 
 
+def _buoys(ds: xr.Dataset, count: int) -> xr.Dataset:
+    """The record at some of its cells, as CF time series."""
+    random = np.random.default_rng(0)
+    cells = {dim: random.integers(ds.sizes[dim], size=count) for dim in ("latitude", "longitude")}
+    return ds.isel({dim: xr.Variable("station", at) for dim, at in cells.items()})
+
+
 def _drawn(ds: xr.Dataset, **options: Any) -> None:
     plot(ds, **options).savefig(io.BytesIO())
 
@@ -62,11 +69,19 @@ def cases(folder: Path) -> Iterator[Case]:
             partial(verify, runs, ds, spectra=False, drift=False, bootstrap=0),
             partial(_through_scores, runs, ds, [baseline[list(ds)] for baseline in made]),
             "its RMSE, bias, MAE and CRPS through scores",
-            "2 times faster",
+            "4 times faster" if starts == 100 else "2 times faster",
             repeats=5,
         )
         if not members:
             yield Case(f"verify, {size}", partial(verify, runs, ds), repeats=2)
+
+    runs, rival = _runs(ds, 100), _runs(ds, 100) + 0.01
+    quick: dict[str, Any] = {"spectra": False, "drift": False}
+    yield Case("verify above a threshold, 100 starts", partial(verify, runs, ds, above=18, **quick))
+    yield Case("compare two, 100 starts", partial(compare, {"a": runs, "b": rival}, ds, **quick))
+    for count in (100, 1000):
+        buoys = _buoys(ds, count)
+        yield Case(f"verify at {count} buoys, 100 starts", partial(verify, runs, buoys, record=ds))
 
     ds.to_netcdf(truth := folder / "verify-truth.nc")
     for starts in (10, 100):

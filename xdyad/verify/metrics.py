@@ -65,6 +65,15 @@ class Target:
         np.copyto(anomaly, 0, where=self.unscored | np.logical_not(self.seasonal))
         return anomaly
 
+    @cached_property
+    def _bits(self) -> np.ndarray:
+        return self.unscored.astype(np.int32) - 1
+
+    def cleared(self, values: np.ndarray) -> np.ndarray:
+        """float32 values, set to 0 in place where unscored: twice as fast as a masked copy."""
+        np.bitwise_and(bits := values.view(np.int32), self._bits, out=bits)
+        return values
+
     def without(self, places: np.ndarray) -> "Target":
         """The same, with more places left unscored."""
         outcome = self.outcome and Outcome(*(flags & ~places for flags in self.outcome))
@@ -98,8 +107,7 @@ class Pairs:
     ) -> None:
         self.target, self.size, self._centred = target, len(members), centred
         self._apart = (centred / (centred - 1)) ** 0.5 if centred > 1 else 1.0
-        self.errors = np.subtract(members, target.truth, order="C")
-        np.copyto(self.errors, 0, where=target.unscored)
+        self.errors = target.cleared(np.subtract(members, target.truth, order="C", dtype="f4"))
         self.missing: np.ndarray | None = None
         if not np.vdot(self.errors, self.errors) < NO_MEASUREMENT**2:
             unusable = ~(np.abs(self.errors) < NO_MEASUREMENT)

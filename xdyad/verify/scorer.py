@@ -25,7 +25,7 @@ from xdyad.verify.metrics import ANALYSIS, Pairs, Systems, Target
 from xdyad.verify.runs import DIMS
 from xdyad.verify.statistics import Cells, Sums, scored_area, system_sums
 
-BATCH_VALUES = 2**18
+BATCH_VALUES = 2**19
 """In each array of a batch: enough to hide Python's overhead, few enough for the cache."""
 CHUNK_VALUES = 2**22
 """In the forecasts of a Dask task, and in one read of the truth."""
@@ -284,42 +284,46 @@ def score_chunks(alignment: Alignment, scorers: Sequence[Scorer]) -> list[Sums]:
 
     Dask-backed forecasts go to the current scheduler, and any others to local threads.
     """
-    variables = {}
-    for scorer in scorers:
-        window = dict(zip(("y", "x", "task"), scorer.places.window, strict=True))
-        for number, own in enumerate(scorer.pairing.forecasts):
-            for name in (*own.field.names, *([own.spread] if scorer.event and own.spread else [])):
-                item = alignment.variable(number, name)
-                variables[number, name] = item.isel(window, missing_dims="ignore")
-    count = len(alignment.starts)
-    lazy = [item.chunksizes["start"] for item in variables.values() if item.chunks]
-    size = CHUNK_VALUES * count // sum(item.size for item in variables.values())
+    variables = [_variables(alignment, scorer) for scorer in scorers]
+    every, count = [item for own in variables for item in own.values()], len(alignment.starts)
+    lazy = [item.chunksizes["start"] for item in every if item.chunks]
+    size = CHUNK_VALUES * count // sum(item.size for item in every)
     edges = block_edges(np.cumsum(lazy[0]) if lazy else range(count), size, 0, count)
-    pieces = {key: _pieces(item, edges) for key, item in variables.items()}
-    work = _Work(scorers, {key: item.dims for key, item in variables.items()})
-    shared = dask.delayed(work, name=f"scorers-{uuid4().hex}", traverse=False)
-    parts = [
-        dask.delayed(_Work.score)(shared, [own[index] for own in pieces.values()], starts)
-        for index, starts in enumerate(np.split(alignment.starts, edges[1:-1]))
-    ]
-    while len(parts) > 1:
+    starts, tasks = np.split(alignment.starts, edges[1:-1]), []
+    for scorer, own in zip(scorers, variables, strict=True):
+        work = _Work(scorer, {key: item.dims for key, item in own.items()})
+        shared = dask.delayed(work, name=f"scorer-{uuid4().hex}", traverse=False)
+        chunks = zip(starts, *(_pieces(item, edges) for item in own.values()), strict=True)
+        tasks.append([dask.delayed(_Work.score)(shared, *chunk) for chunk in chunks])
+    # The fields of a chunk are merged together, so that none runs ahead and fills the memory.
+    parts: list[Any] = [list(chunk) for chunk in zip(*tasks, strict=True)]
+    while len(parts) > 1 or isinstance(parts[0], list):
         groups = (parts[first : first + FAN_IN] for first in range(0, len(parts), FAN_IN))
         parts = [dask.delayed(_merged)(group) for group in groups]
     return parts[0].compute(scheduler=None if lazy else "threads")
 
 
+def _variables(alignment: Alignment, scorer: Scorer) -> dict[tuple[int, str], xr.Variable]:
+    window = dict(zip(("y", "x", "task"), scorer.places.window, strict=True))
+    return {
+        (number, name): alignment.variable(number, name).isel(window, missing_dims="ignore")
+        for number, own in enumerate(scorer.pairing.forecasts)
+        for name in (*own.field.names, *([own.spread] if scorer.event and own.spread else []))
+    }
+
+
 class _Work:
-    """The scorers as one opaque value of the graph, so that all chunks share their climatology."""
+    """A scorer as one opaque value of the graph, so that all chunks share its climatology."""
 
-    def __init__(self, scorers: Sequence[Scorer], dims: Values) -> None:
-        self.scorers, self.dims = scorers, dims
+    def __init__(self, scorer: Scorer, dims: Values) -> None:
+        self.scorer, self.dims = scorer, dims
 
-    def score(self, pieces: list[Any], starts: np.ndarray) -> list[Sums]:
+    def score(self, starts: np.ndarray, *pieces: Any) -> Sums:
         values = {}
         for (key, dims), piece in zip(self.dims.items(), pieces, strict=True):
             item = piece.compute() if isinstance(piece, xr.Variable) else xr.Variable(dims, piece)
             values[key] = item.set_dims(DIMS).values
-        return [scorer(values, starts) for scorer in self.scorers]
+        return self.scorer(values, starts)
 
 
 def _merged(chunks: list[list[Sums]]) -> list[Sums]:

@@ -104,12 +104,12 @@ class Cells:
 
     def sum(self, values: np.ndarray) -> np.ndarray:
         """From (..., place) to (..., coast)."""
-        rows = values.reshape(-1, 1, values.shape[-1]).astype(np.float32, copy=False)
-        total = np.zeros((len(rows), len(COASTS)))
+        rows = values[..., None, :].astype(np.float32, copy=False)
+        total = np.zeros((*values.shape[:-1], len(COASTS)))
         for first in range(0, rows.shape[-1], CELLS_A_SUM):
             part = slice(first, first + CELLS_A_SUM)
             total += np.vecdot(rows[..., part], self.weights[:, part])
-        return total.reshape(*values.shape[:-1], len(COASTS))
+        return total
 
     def histogram(self, bins: np.ndarray, size: int, values: np.ndarray) -> np.ndarray:
         """(lead, component, bin): weighted sums of values over (start, lead, component, place)."""
