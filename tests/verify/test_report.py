@@ -103,7 +103,7 @@ def test_the_command_compares_forecasts_at_buoys_and_spares_their_file(sst, tmp_
     at = sst.thetao[:, 9, 9].to_dataframe().assign(station="=cmd<b>")
     at.to_csv("buoys.csv")
     arguments = "ours.nc", "rival=other.nc", "buoys.csv", "--record", "sea.nc", "--above", 15
-    with pytest.raises(InputError, match="the input"):
+    with pytest.raises(InputError, match="Write it elsewhere"):
         command(*arguments, "-o", "buoys.html")
     assert "ours is better than rival" in json.loads(command(*arguments))["verdict"]
     page = Page(tmp_path / "report.html")
@@ -112,7 +112,7 @@ def test_the_command_compares_forecasts_at_buoys_and_spares_their_file(sst, tmp_
     table = pd.read_csv("report.csv")
     assert set(table.station) == {"all", "'=cmd<b>"} and "analysis" in set(table.system)
     assert {"reliability", "rank_histogram", "pairwise_skill", "onset_brier"} <= set(table.metric)
-    with pytest.raises(InputError, match="the input"):
+    with pytest.raises(InputError, match="Write it elsewhere"):
         write_csv(noisy(sst).dyad.verify("buoys.csv", record=sst, **QUICK), "buoys.csv")
 
 

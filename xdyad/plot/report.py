@@ -158,6 +158,7 @@ def _reliability(field: xr.Dataset, forecasts: list[str]) -> Figure:
     for place, system in enumerate(field.system.values.tolist()):
         if system in (*forecasts, hardest):
             own, line = field.sel(system=system), _line(system, place)
+            line |= {} if system in forecasts else {"color": MUTED, "linewidth": 1.2}
             held = np.isfinite(own.reliability_overall.values)
             x, y = own.mean_probability_overall[held], own.reliability_overall[held]
             axes.plot(x, y, **line)

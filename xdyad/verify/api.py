@@ -7,29 +7,28 @@ from typing import Any, Literal
 import numpy as np
 import xarray as xr
 
-from xdyad._arguments import check_choice, listed
+from xdyad._arguments import listed
 from xdyad._files import with_sources
 from xdyad._threads import serial_blas
 from xdyad.cf.detect import Field, Names, named_dataset
 from xdyad.cf.leads import many_starts
-from xdyad.cf.names import START, Depth
-from xdyad.cf.time import show_time
+from xdyad.cf.names import Depth
 from xdyad.cf.units import Units
 from xdyad.cf.vertical import checked_depth, several
 from xdyad.diagnostics.baselines import BASELINES
 from xdyad.diagnostics.climatology import RunningClimatology, refuse_leak
 from xdyad.diagnostics.probability import Threshold
 from xdyad.errors import InputError
+from xdyad.record.gaps import NoSeaError
 from xdyad.record.record import Record
 from xdyad.verify.align import Alignment, NoTruthError, Pairing, align, nearest_level, on_cells
-from xdyad.verify.events import Event, Exceedance, Heatwave
+from xdyad.verify.events import Events
 from xdyad.verify.metrics import ANALYSIS, FORECAST, Systems
 from xdyad.verify.points import Observations, Observed, Stations
-from xdyad.verify.runs import chosen_levels, read_runs
-from xdyad.verify.scorecard import Scored, assemble, section_title, sections
+from xdyad.verify.runs import Runs, chosen_levels, read_runs
+from xdyad.verify.scorecard import Scored, assemble, section_title
 from xdyad.verify.scorer import Scorer, score_chunks
 from xdyad.verify.statistics import Cells
-from xdyad.verify.verdict import analysed_weather, trained_on
 
 RESAMPLES = range(100, 20_001)
 Data = xr.Dataset | xr.DataArray
@@ -59,10 +58,8 @@ def verify(
     depth: Depth = None,
 ) -> xr.Dataset:
     """See `DyadAccessor.verify`."""
-    limits = {"above": above, "below": below}
-    request = _Request(
-        variables, limits, event, baseline, climatology, [mask], spectra, drift, names, units, depth
-    )
+    events = Events(above, below, event, baseline)
+    request = _Request(variables, names, units, depth, events, climatology, [mask], spectra, drift)
     return request.scores({FORECAST: forecast}, truth, record, init, bootstrap, seed)
 
 
@@ -121,11 +118,9 @@ def compare(
         raise InputError(
             "compare takes two or more forecasts by name, as in {'ours': a, 'theirs': b}."
         )
-    limits = {"above": above, "below": below}
     masks: list[Mask] = ["forecast", mask]
-    request = _Request(
-        variables, limits, event, baseline, climatology, masks, spectra, drift, names, units, depth
-    )
+    events = Events(above, below, event, baseline)
+    request = _Request(variables, names, units, depth, events, climatology, masks, spectra, drift)
     return request.scores(forecasts, truth, record, init, bootstrap, seed)
 
 
@@ -134,29 +129,15 @@ class _Request:
     """What to score, and how."""
 
     variables: str | Iterable[str] | None
-    limits: dict[str, Any]
-    event: NamedEvent
-    baseline: slice | None
+    names: Names | None
+    units: Units | None
+    depth: Depth
+    events: Events
     climatology: xr.Dataset | None
     masks: list[Mask]
     spectra: bool
     drift: bool
-    names: Names | None
-    units: Units | None
-    depth: Depth
-
-    def __post_init__(self) -> None:
-        self.variables = None if self.variables is None else listed(self.variables)
-        self.limits = {side: limit for side, limit in self.limits.items() if limit is not None}
-        if self.event is not None:
-            check_choice("event", self.event, ("heatwave", "cold-spell"))
-        if (self.event and self.limits) or (self.baseline is not None and not self.event):
-            raise InputError(
-                "Score one event at a time: above= or below=, or else event='heatwave' with its "
-                "baseline=."
-            )
-        self.observations: Observations | None = None
-        self.event_labels: list[str] = []
+    observations: Observations | None = None
 
     @serial_blas()
     def scores(
@@ -173,25 +154,23 @@ class _Request:
                 f"bootstrap={resamples!r} is no usable number of resamples. Give {RESAMPLES[0]} to "
                 f"{RESAMPLES[-1]}, or 0 for no intervals."
             )
+        self.variables = None if self.variables is None else listed(self.variables)
         gridded = self._gridded(truth, record)
         systems = _systems(list(map(str, forecasts)), at_points=record is not None)
-        runs = [
-            many_starts(_dataset(ds, f"the forecast {name!r}"), init)
-            for name, ds in forecasts.items()
-        ]
+        runs = [many_starts(_dataset(ds, "a forecast"), init) for ds in forecasts.values()]
         levels = chosen_levels(runs[0], self.variables, self.names, self.depth).metres
-        parts, faults, labels = [], [], []
-        for metres, variables in self._levels(runs, levels):
+        # What the user did not name may lack truth.
+        named = several(self.depth) and not isinstance(self.depth, str)
+        every_field = self.variables is not None and (named or not levels)
+        parts, faults, wanted = [], [], []
+        for depth, each in self._levels(runs, levels):
+            metres = depth if levels else None
+            wanted += [section_title(each[0].label(field), metres) for field in each[0].fields]
             try:
-                own = [read_runs(ds, *each) for ds, each in zip(runs, variables, strict=True)]
-                labels += [(own[0].label(field), metres) for field in own[0].fields]
-                strict = self.variables is not None and (not levels or several(self.depth))
-                depth = variables[0][-1]
-                alignment = align(own, gridded, self.names, self.units, depth, levels, strict)
-                parts += self._scored(alignment, systems, levels)
-            except NoTruthError as error:
-                # A level that the user did not name may lack truth, as a field may.
-                if several(self.depth) and not isinstance(self.depth, str) and metres is not None:
+                alignment = align(each, gridded, self.names, self.units, depth, levels, every_field)
+                parts += self._scored(alignment, systems, metres, levels)
+            except (NoTruthError, NoSeaError) as error:
+                if named and metres is not None:
                     raise
                 faults.append(error)
         if not parts:
@@ -201,27 +180,12 @@ class _Request:
                 "No place has truth both at a start and at one of its leads. Check that the truth "
                 "covers the forecast's days and sea."
             )
-        depths = {part.metres for part in parts} - {None}
-        by_level = len(depths) > 1 or bool(depths and levels and several(self.depth))
-        scores = assemble(parts, by_level, int(resamples), seed)
-        done = {(p.scorer.pairing.label, metres) for p in parts for metres in (p.metres, None)}
-        lacking = [
-            section_title(label, metres) for label, metres in labels if (label, metres) not in done
-        ]
-        scores = _described(scores, parts, self.observations).assign_attrs(
-            not_scored=", ".join(lacking)
-        )
-        inputs = (
-            *forecasts.values(),
-            truth,
-            record,
-            self.climatology,
-            *self.masks[-1:],
-            *self.limits.values(),
-        )
-        return with_sources(
-            scores, *(item for item in inputs if not isinstance(item, str) or item is truth)
-        )
+        done = {section_title(part.scorer.pairing.label, part.metres) for part in parts}
+        scores = assemble(parts, several(self.depth), int(resamples), seed)
+        scores.attrs["not_scored"] = ", ".join(title for title in wanted if title not in done)
+        scores = self.observations.labelled(scores) if self.observations else scores
+        maps = [mask for mask in self.masks if isinstance(mask, xr.DataArray)]
+        return with_sources(scores, *forecasts.values(), truth, record, self.climatology, maps)
 
     def _gridded(self, truth: Any, record: Data | None) -> xr.Dataset:
         """The record that gives the baselines; with `record`, the truth is observations."""
@@ -233,140 +197,84 @@ class _Request:
                     "--record."
                 )
             return _dataset(truth, "truth")
-        if self.event:
+        if self.events.event:
             raise InputError(
                 "A heatwave needs decades of daily truth, so score it against the record. At "
                 "observations, give above= or below=."
             )
         gridded = _dataset(record, "record=")
-        observed = (
-            truth.to_dataset(name=truth.name or "value")
-            if isinstance(truth, xr.DataArray)
-            else truth
-        )
-        self.observations = Observations(observed, self.names, self.units)
+        self.observations = Observations(truth, self.names, self.units)
         self.units, self.spectra, self.drift = None, False, False
         return gridded
 
     def _levels(
-        self, runs: list[xr.Dataset], levels: list[float]
-    ) -> Iterator[tuple[Any, list[Any]]]:
-        """Each level to score, and for each forecast the last arguments of `read_runs`."""
+        self, forecasts: list[xr.Dataset], levels: list[float]
+    ) -> Iterator[tuple[float | None, list[Runs]]]:
+        """The forecasts at each depth, and then their fields that have none."""
         if not levels:
             depth = None if self.depth is None or several(self.depth) else checked_depth(self.depth)
-            yield None, [(self.variables, self.names, depth)] * len(runs)
+            yield depth, [read_runs(ds, self.variables, self.names, depth) for ds in forecasts]
             return
-        each = [chosen_levels(ds, self.variables, self.names, None) for ds in runs]
+        held = [(ds, chosen_levels(ds, self.variables, self.names, None)) for ds in forecasts]
         for metres in levels:
-            depths = (nearest_level(own.metres, metres) if own.metres else None for own in each)
-            yield (
-                metres,
-                [
-                    (own.deep or own.flat, self.names, d)
-                    for own, d in zip(each, depths, strict=True)
-                ],
-            )
-        if all(own.flat for own in each):
-            yield None, [(own.flat, self.names, None) for own in each]
+            runs = []
+            for ds, own in held:
+                depth = nearest_level(own.metres, metres) if own.metres else None
+                runs.append(read_runs(ds, own.deep or own.flat, self.names, depth))
+            yield metres, runs
+        if all(own.flat for _, own in held):
+            yield None, [read_runs(ds, own.flat, self.names, None) for ds, own in held]
 
-    def _scored(self, alignment: Alignment, systems: Systems, levels: list[float]) -> list[Scored]:
+    def _scored(
+        self, alignment: Alignment, systems: Systems, metres: float | None, levels: list[float]
+    ) -> Iterator[Scored]:
+        """Each field of one level, model by model."""
         record, observations = alignment.record, self.observations
-        last = record.position() + (np.inf if observations else 0)
+        last = np.inf if observations else record.position()
         if not (reached := alignment.starts + alignment.leads[0] <= last).any():
             raise alignment.without_truth()
         alignment = alignment.only(np.flatnonzero(reached))
         refuse_leak(self.climatology, record, alignment.starts)
-        pairings = list(alignment.pairings)
-        if observations:
-            pairings = [own for own in pairings if observations.columns(alignment, own)]
-            if not pairings:
-                raise observations.no_column([own.label for own in alignment.pairings])
-            if observations.stations is None:
-                observations.locate(alignment)
-        depths = {own: alignment.runs[0].metres[own.forecasts[0].field] for own in pairings}
-        scorers = [
-            self._scorer(alignment, pairings, own, systems, depths[own], levels) for own in pairings
-        ]
-        parts = []
+        alignment = observations.matched(alignment) if observations else alignment
+        levels = [] if metres is None else levels
+        scorers = [self._scorer(alignment, own, systems, levels) for own in alignment.pairings]
         for model, own in _by_model(alignment):
             centred = [int(own.centred(number).min()) for number in range(len(own.runs))]
-            theirs = [replace(scorer, centred=centred) for scorer in scorers]
-            for scorer, sums in zip(theirs, score_chunks(own, theirs), strict=True):
-                parts.append(Scored(model, depths[scorer.pairing], own, scorer, sums))
-        return parts
+            scorers = [replace(scorer, centred=centred) for scorer in scorers]
+            for scorer, sums in zip(scorers, score_chunks(own, scorers), strict=True):
+                yield Scored(model, metres, own, scorer, sums)
 
     def _scorer(
-        self,
-        alignment: Alignment,
-        pairings: list[Pairing],
-        pairing: Pairing,
-        systems: Systems,
-        metres: float | None,
-        levels: list[float],
+        self, alignment: Alignment, pairing: Pairing, systems: Systems, levels: list[float]
     ) -> Scorer:
-        record = alignment.record
-        water = _water(record, pairing.truth, alignment.starts.max() + alignment.leads[-1])
+        record, starts = alignment.record, alignment.starts
+        water = _water(record, pairing.truth, starts.max() + alignment.leads[-1])
         excluded = np.zeros_like(water)
         for mask in self.masks:
             excluded |= _excluded(alignment, pairing, mask)
-        if self.observations:
-            rows = self.observations.at_level(metres or 0, levels if metres is not None else [])
-            places: Cells = Stations(
-                self.observations, alignment, pairing, (water & ~excluded)[0], rows
+        if not (sea := water & ~excluded).any():
+            raise NoTruthError(
+                f"The truth of {pairing.label!r} has no sea where the forecast lies, or within "
+                "mask=. Give the truth of the same region."
             )
+        if self.observations:
+            places: Cells = Stations(self.observations, alignment, pairing, sea[0], levels)
         else:
             places = Cells(water, record.grid)
         return Scorer(
-            record,
-            pairing,
-            alignment.leads,
-            systems,
-            RunningClimatology(record, pairing.truth, self.climatology),
-            water,
-            excluded,
-            places,
-            self._event(alignment, pairings, pairing, places),
-            int(alignment.starts.min()),
-            (),
-            self.spectra,
-            self.drift,
+            record=record,
+            pairing=pairing,
+            leads=alignment.leads,
+            systems=systems,
+            climatology=RunningClimatology(record, pairing.truth, self.climatology),
+            water=water,
+            excluded=excluded,
+            places=places,
+            event=self.events.of(alignment, pairing, places.window),
+            first_start=int(starts.min()),
+            spectra=self.spectra,
+            drift=self.drift,
         )
-
-    def _event(
-        self, alignment: Alignment, pairings: list[Pairing], pairing: Pairing, places: Cells
-    ) -> Event | None:
-        """It concerns the variables that thresholds are named for, or else the first."""
-        if not (self.event or self.limits):
-            return None
-        record, single = (
-            alignment.record,
-            [own.label for own in pairings if len(own.truth.names) == 1],
-        )
-        if not self.event_labels:
-            named = [name for t in self.limits.values() if isinstance(t, Mapping) for name in t]
-            self.event_labels = named or single[:1]
-            if not set(self.event_labels) & set(single):
-                raise InputError(
-                    f"An event needs a single variable, and the forecast has {single or 'none'}. "
-                    "Name it in variables=, or as in above={'sst': 28}."
-                )
-        if pairing.label not in self.event_labels:
-            return None
-        if self.limits:
-            own = {
-                s: t.get(pairing.label) if isinstance(t, Mapping) else t
-                for s, t in self.limits.items()
-            }
-            return Exceedance(
-                record, pairing, places.window, **{s: t for s, t in own.items() if t is not None}
-            )
-        if record.step_days != 1 or alignment.leads[-1] != len(alignment.leads):
-            raise InputError(
-                "Heatwaves need a forecast of every day from the start on. Pass all its leads, as "
-                "daily means, and select from the scores."
-            )
-        period = self.baseline or slice(None, show_time(record.times(alignment.starts.min())))
-        return Heatwave(record, pairing, period, cold=self.event == "cold-spell")
 
 
 def _dataset(data: Any, name: str) -> xr.Dataset:
@@ -381,12 +289,10 @@ def _dataset(data: Any, name: str) -> xr.Dataset:
 def _systems(forecasts: list[str], at_points: bool) -> Systems:
     # A sea at rest is a model to try, but no bar for a forecast.
     baselines = [name for name in BASELINES if name != "zero"]
-    names = (*forecasts, *baselines, *[ANALYSIS] * at_points)
-    if taken := {name for name in forecasts if names.count(name) > 1 or name == ANALYSIS}:
+    if taken := set(forecasts) & {*baselines, ANALYSIS}:
         raise InputError(f"{taken.pop()!r} is the name of a baseline. Give the forecast another.")
-    return Systems(
-        names, slice(len(forecasts)), slice(len(forecasts), len(forecasts) + len(baselines))
-    )
+    names, count = (*forecasts, *baselines, *[ANALYSIS] * at_points), len(forecasts)
+    return Systems(names, slice(count), slice(count, count + len(baselines)))
 
 
 def _by_model(alignment: Alignment) -> Iterator[tuple[str, Alignment]]:
@@ -408,10 +314,7 @@ def _water(record: Record, field: Field, last: int) -> np.ndarray:
     clock = replace(
         record.clock, labels=record.clock.labels[frames], positions=record.positions[frames]
     )
-    water = replace(record, data=record.data.isel(time=frames), clock=clock).mask(field)
-    if not water.any():
-        raise NoTruthError(f"The truth of {field.names[0]!r} has no sea where the forecast lies.")
-    return water
+    return replace(record, data=record.data.isel(time=frames), clock=clock).mask(field)
 
 
 def _excluded(alignment: Alignment, pairing: Pairing, mask: Any) -> Any:
@@ -429,53 +332,3 @@ def _excluded(alignment: Alignment, pairing: Pairing, mask: Any) -> Any:
         for name in own.field.names
     )
     return np.logical_or.reduce([np.isnan(f.set_dims(("task", "y", "x")).values) for f in frames])
-
-
-def _described(
-    scores: xr.Dataset, parts: list[Scored], observations: Observations | None
-) -> xr.Dataset:
-    """Add the starts and stations that were scored, and the verdict."""
-    flags: dict[int, tuple[Any, bool, bool]] = {}
-    models: list[str] = []
-    for part in parts:
-        own = part.alignment.only(np.isin(part.alignment.starts, part.starts))
-        numbers = range(len(own.runs))
-        labels = own.runs[0].source[START].values[own.indices[0]["start"]]
-        unfair = (
-            np.any([flag(own, n) for n in numbers], axis=0)
-            for flag in (trained_on, analysed_weather)
-        )
-        flags |= zip(own.starts.tolist(), zip(labels, *unfair, strict=True), strict=True)
-        models += [model for number in numbers for model in own.note(number, "model_id").tolist()]
-    starts, trained, analysed = map(
-        np.array, zip(*(flags[at] for at in sorted(flags)), strict=True)
-    )
-    scores = scores.assign_coords({START: starts}).assign(
-        trained_on=(START, trained, {"long_name": "The model learned from these days"}),
-        analysed_weather=(START, analysed, {"long_name": "The weather was known, not forecast"}),
-    )
-    if "depth" in scores.dims:
-        deep = {part.scorer.pairing.label for part in parts if part.metres is not None}
-        scores = scores.assign_coords(has_depth=("field", np.isin(scores["part_of"], list(deep))))
-    runs = parts[0].alignment.runs
-    said = (
-        f"{title}: {own['verdict'].sel(field=label).item()}"
-        for title, label, own in sections(scores)
-    )
-    scores.attrs = {
-        "title": "Forecast verification",
-        "verdict": "\n".join(said),
-        "models": ", ".join(filter(None, dict.fromkeys(models))),
-        "members": max(own.size("member") for own in runs),
-        "starts_without_truth": runs[0].source.sizes[START] - len(starts),
-    }
-    if observations and (stations := observations.stations) is not None:
-        places = {
-            axis: ("station", stations[axis].to_numpy()) for axis in ("latitude", "longitude")
-        }
-        scores = scores.assign_coords({"station": stations["station"].to_numpy(object), **places})
-        counts = scores["pairs_by_station"]
-        scores = scores.isel(station=counts.values.reshape(-1, len(stations)).any(axis=0))
-        faults = (f"{count} {fault}" for fault, count in observations.left_out.items() if count)
-        scores.attrs["observations_left_out"] = ", ".join(faults)
-    return scores

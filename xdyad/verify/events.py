@@ -4,7 +4,7 @@ A forecast's probability is the one that `probability` or `heatwaves` gives for 
 is that of a normal distribution about it, as wide as its own earlier errors.
 """
 
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from threading import Lock
 from typing import Any, Protocol
@@ -12,7 +12,9 @@ from typing import Any, Protocol
 import numpy as np
 import xarray as xr
 
+from xdyad._arguments import check_choice
 from xdyad._dask import refuse_too_large
+from xdyad.cf.time import show_time
 from xdyad.cf.units import conversion, stated_units
 from xdyad.diagnostics import spells
 from xdyad.diagnostics.baselines import BASELINES, Cells
@@ -27,7 +29,7 @@ from xdyad.diagnostics.thresholds import (
 )
 from xdyad.errors import InputError
 from xdyad.record.record import Record
-from xdyad.verify.align import Pairing, on_cells
+from xdyad.verify.align import Alignment, Pairing, on_cells
 from xdyad.verify.metrics import Outcome, Target
 
 Chance = Callable[[np.ndarray, np.ndarray | None, int], np.ndarray]
@@ -68,12 +70,64 @@ class Event(Protocol):
         """
 
 
+class Events:
+    """The event that a user asks for, with the arguments of `verify`.
+
+    It concerns the variables that thresholds are named for, or else the first single one.
+    """
+
+    def __init__(self, above: Any, below: Any, event: str | None, baseline: slice | None) -> None:
+        self.event, self._baseline = event, baseline
+        self._limits = {s: t for s, t in (("above", above), ("below", below)) if t is not None}
+        self._labels = [n for t in self._limits.values() if isinstance(t, Mapping) for n in t]
+        self._checked = False
+        if event is not None:
+            check_choice("event", event, ("heatwave", "cold-spell"))
+        if (event and self._limits) or (baseline is not None and not event):
+            raise InputError(
+                "Score one event at a time: above= or below=, or else event='heatwave' with its "
+                "baseline=."
+            )
+
+    def of(self, alignment: Alignment, pairing: Pairing, window: Cells) -> Event | None:
+        """That of one field, if it has any."""
+        if not (self.event or self._limits):
+            return None
+        record, label = alignment.record, pairing.label
+        single = [own.label for own in alignment.pairings if len(own.truth.names) == 1]
+        self._labels = self._labels or single[:1]
+        if not self._checked and not set(self._labels) & set(single):
+            raise InputError(
+                f"An event needs a single variable, and the forecast has {single or 'none'}. "
+                "Name it in variables=, or as in above={'sst': 28}."
+            )
+        self._checked = True
+        if label not in set(self._labels) & set(single):
+            return None
+        if self._limits:
+            own = {
+                s: t.get(label) if isinstance(t, Mapping) else t for s, t in self._limits.items()
+            }
+            return Exceedance(
+                record, pairing, window, {s: t for s, t in own.items() if t is not None}
+            )
+        if record.step_days != 1 or alignment.leads[-1] != len(alignment.leads):
+            raise InputError(
+                "Heatwaves need a forecast of every day from the start on. Pass all its leads, as "
+                "daily means, and select from the scores."
+            )
+        period = self._baseline or slice(None, show_time(record.times(alignment.starts.min())))
+        return Heatwave(record, pairing, period, cold=self.event == "cold-spell")
+
+
 class Exceedance:
     """A value above one threshold, below one, or between two."""
 
     reach = 0
 
-    def __init__(self, record: Record, pairing: Pairing, window: Cells, **limits: Any) -> None:
+    def __init__(
+        self, record: Record, pairing: Pairing, window: Cells, limits: dict[str, Any]
+    ) -> None:
         self._limits, words = {}, []
         for side, limit in limits.items():
             if isinstance(limit, xr.DataArray) and limit.ndim:
@@ -137,7 +191,7 @@ class Heatwave:
         name, cells = pairing.truth.names[0], record.tasks * int(np.prod(record.grid.shape))
         refuse_too_large(3 * 366 * 4 * cells, "Score heatwaves one region at a time.")
         table = heatwave_thresholds(
-            record.data[[name]], baseline=baseline, cold=cold, variables=name
+            record.screened()[[name]], baseline=baseline, cold=cold, variables=name
         )
         table, self._clock, self._sign = table.compute(), record.clock, -1 if cold else 1
         self._normal, self._threshold = (

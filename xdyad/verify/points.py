@@ -1,6 +1,7 @@
 """Observations at points, fixed or drifting, as places to score at."""
 
 from collections import Counter
+from dataclasses import replace
 from pathlib import Path
 from typing import Any, TypeAlias
 
@@ -22,11 +23,19 @@ from xdyad.diagnostics.stations import sea_weights
 from xdyad.diagnostics.table import numbers, read_table, station_name
 from xdyad.errors import InputError
 from xdyad.record.masking import unpacked
-from xdyad.verify.align import Alignment, Pairing, mesh_of, other_quantity, same_level
+from xdyad.verify.align import (
+    Alignment,
+    NoTruthError,
+    Pairing,
+    mesh_of,
+    nearest_level,
+    other_quantity,
+    same_level,
+)
 from xdyad.verify.metrics import STATISTICS
 from xdyad.verify.statistics import Cells
 
-Observed: TypeAlias = PathLike | pd.DataFrame | xr.Dataset
+Observed: TypeAlias = PathLike | pd.DataFrame | xr.Dataset | xr.DataArray
 _AXES = ("time", "latitude", "longitude", "depth")
 _STATIONS = ("station_name", "station", "platform", "trajectory")
 _TABLES = (".csv", ".tsv", ".txt")
@@ -55,6 +64,8 @@ class Observations:
     """
 
     def __init__(self, source: Observed, names: Names | None, units: Units | None) -> None:
+        if isinstance(source, xr.DataArray):
+            source = source.to_dataset(name=source.name or "value")
         if isinstance(source, xr.Dataset):
             table, self._attrs = _rows_of(source, names)
         elif isinstance(source, pd.DataFrame) or is_table(source):
@@ -87,9 +98,30 @@ class Observations:
             table[placed],
             Counter({"with no time or position": (~placed).sum()}),
         )
-        self.stations: pd.DataFrame | None = None
+        self.stations = pd.DataFrame()
 
-    def columns(self, alignment: Alignment, pairing: Pairing) -> list[str]:
+    def matched(self, alignment: Alignment) -> Alignment:
+        """The alignment, with only the fields that were observed."""
+        pairings = tuple(own for own in alignment.pairings if self._columns_of(alignment, own))
+        if not pairings:
+            raise NoTruthError(
+                f"The observations have no counterpart of {[p.label for p in alignment.pairings]} "
+                f"among {self._columns}. Say what a column is, as in "
+                "names={'temperature': 'WTMP'}."
+            )
+        if self.stations.empty:
+            self._locate(alignment)
+        return replace(alignment, pairings=pairings)
+
+    def labelled(self, scores: xr.Dataset) -> xr.Dataset:
+        """The scores of the stations that have any, with their names and mean positions."""
+        coords = {name: ("station", column.to_numpy()) for name, column in self.stations.items()}
+        used = scores["pairs_by_station"].values.reshape(-1, len(self.stations)).any(axis=0)
+        faults = ", ".join(f"{count} {fault}" for fault, count in self.left_out.items() if count)
+        scores = scores.assign_coords(coords).isel(station=used)
+        return scores.assign_attrs(observations_left_out=faults)
+
+    def _columns_of(self, alignment: Alignment, pairing: Pairing) -> list[str]:
         """The column of each of a field's components; none if one is lacking."""
         own, found = pairing.forecasts[0].field, []
         for name, other, role in zip(
@@ -122,16 +154,10 @@ class Observations:
             found += options
         return found if len(set(found)) == len(own.names) else []
 
-    def no_column(self, labels: list[str]) -> InputError:
-        return InputError(
-            f"The observations have no counterpart of {labels} among {self._columns}. Say what a "
-            "column is, as in names={'temperature': 'WTMP'}."
-        )
-
     def values(self, alignment: Alignment, pairing: Pairing) -> np.ndarray:
         """(row, component) in standard units; NaN where a value is missing or impossible."""
         field, parts = pairing.truth, []
-        for column in self.columns(alignment, pairing):
+        for column in self._columns_of(alignment, pairing):
             given = numbers(self.table[column]).to_numpy()
             units = self._units.get(column) or self._units.get(field.kind)
             units = units or stated_units(self._attrs[column])
@@ -154,7 +180,7 @@ class Observations:
             parts.append(np.where(impossible, np.nan, values))
         return np.stack(parts, axis=1)
 
-    def locate(self, alignment: Alignment) -> None:
+    def _locate(self, alignment: Alignment) -> None:
         """Keep the rows on the forecasts' grid and days, and number their stations."""
         record, table = alignment.record, self.table
         if record.step_days != 1 or not record.grid.geographic or record.tasks > 1:
@@ -198,7 +224,10 @@ class Observations:
             f"{abs(row.longitude):.3f} {'EW'[row.longitude < 0]}"
             for row in stations.itertuples()
         ]
-        self.table, self.stations = table.assign(_station=groups.ngroup()), stations
+        self.table, self.stations = (
+            table.assign(_station=groups.ngroup()),
+            stations.drop(columns="_cell"),
+        )
 
     def at_level(self, metres: float, levels: list[float]) -> np.ndarray:
         """(row,) whether each was taken at this one of the levels; with no depths, the top one."""
@@ -223,7 +252,7 @@ class Stations(Cells):
         alignment: Of the forecasts with the record.
         pairing: The field.
         sea: (y, x) cells to interpolate from.
-        rows: (row,) the observations to use.
+        levels: All that are being scored; each observation counts at the nearest.
     """
 
     def __init__(
@@ -232,12 +261,14 @@ class Stations(Cells):
         alignment: Alignment,
         pairing: Pairing,
         sea: np.ndarray,
-        rows: np.ndarray,
+        levels: list[float],
     ) -> None:
         super().__init__(sea[None], alignment.record.grid)
-        assert observations.stations is not None
         values, count = observations.values(alignment, pairing), len(observations.stations)
-        rows = rows & np.isfinite(values).all(axis=1)
+        metres = alignment.runs[0].metres[pairing.forecasts[0].field] or 0.0
+        rows = observations.at_level(nearest_level(levels, metres), levels) & np.isfinite(
+            values
+        ).all(axis=1)
         table, values = observations.table[rows], values[rows]
         which, points = pd.factorize((table["longitude"] + 1j * table["latitude"]).to_numpy())
         located = sea_weights(mesh_of(alignment.record), points.real, points.imag, sea)
@@ -265,11 +296,6 @@ class Stations(Cells):
         cells = (row - top) * (right - left) + col - left
         shape = len(keys), (bottom - top) * (right - left)
         self._matrix = sparse.csr_array((matrix.data, cells, matrix.indptr), shape)
-
-    @property
-    def size(self) -> int:
-        """The number of daily means."""
-        return len(self._days)
 
     def sample(self, values: np.ndarray, days: np.ndarray) -> np.ndarray:
         start, lead, rows = self._rows(days)

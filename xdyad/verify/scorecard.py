@@ -9,7 +9,7 @@ import xarray as xr
 
 from xdyad._arguments import listed
 from xdyad.cf.leads import periods
-from xdyad.cf.names import LEAD
+from xdyad.cf.names import LEAD, START
 from xdyad.cf.time import as_durations
 from xdyad.diagnostics.spectra import wavenumber_coord
 from xdyad.diagnostics.tiles import TILE, tile_coords, tile_corners, tile_totals
@@ -18,7 +18,7 @@ from xdyad.verify.bootstrap import LEVEL, intervals
 from xdyad.verify.metrics import ANALYSIS, METRICS, PROBABILITY_BINS, Means, evaluate
 from xdyad.verify.scorer import Scorer
 from xdyad.verify.statistics import COASTS, Arrays, Sums, means_of
-from xdyad.verify.verdict import judged
+from xdyad.verify.verdict import analysed_weather, judged, trained_on
 
 Scorecard = dict[str, xr.Variable]
 
@@ -72,7 +72,7 @@ class _View(NamedTuple):
     means: Means
 
 
-def assemble(parts: Sequence[Scored], by_level: bool, resamples: int, seed: int) -> xr.Dataset:
+def assemble(parts: Sequence[Scored], keep_depth: bool, resamples: int, seed: int) -> xr.Dataset:
     """The scores over `field`, and over `model` and `depth` where there are several."""
     first = parts[0]
     record, systems = first.alignment.record, first.scorer.systems
@@ -80,7 +80,7 @@ def assemble(parts: Sequence[Scored], by_level: bool, resamples: int, seed: int)
     water = np.logical_or.reduce([part.scorer.water for part in parts])
     corners = tile_corners(water, periodic=record.grid.periodic) if gridded else None
     depths = sorted({part.metres for part in parts if part.metres is not None})
-    leads = _leads(first.alignment)
+    by_level, leads = len(depths) > 1 or bool(depths and keep_depth), _leads(first.alignment)
     cards, about = {}, {}
     for part in parts:
         # A field without levels stands beside the top one.
@@ -122,11 +122,40 @@ def assemble(parts: Sequence[Scored], by_level: bool, resamples: int, seed: int)
         scores = scores.isel(season=seen)
     attrs = {"standard_name": "depth", "units": "m", "positive": "down"}
     if by_level:
+        deep = [part.scorer.pairing.label for part in parts if part.metres is not None]
         scores = scores.assign_coords(depth=("depth", depths, attrs))
+        scores = scores.assign_coords(has_depth=("field", np.isin(wholes, deep)))
     else:
         scores = scores.isel(depth=0)
         scores = scores.assign_coords(depth=((), depths[0], attrs)) if depths else scores
-    return scores if len(models) > 1 else scores.isel(model=0, drop=True)
+    return _described(scores if len(models) > 1 else scores.isel(model=0, drop=True), parts)
+
+
+def _described(scores: xr.Dataset, parts: Sequence[Scored]) -> xr.Dataset:
+    """With the starts that were scored, and the attributes."""
+    rows, models = {}, []
+    for part in parts:
+        own = part.alignment.only(np.isin(part.alignment.starts, part.starts))
+        forecasts = range(len(own.runs))
+        labels = own.runs[0].source[START].values[own.indices[0]["start"]]
+        trained = np.any([trained_on(own, number) for number in forecasts], axis=0)
+        analysed = np.any([analysed_weather(own, number) for number in forecasts], axis=0)
+        rows.update(zip(own.starts, zip(labels, trained, analysed, strict=True), strict=True))
+        models += [model for number in forecasts for model in own.note(number, "model_id").tolist()]
+    labels, trained, analysed = map(np.array, zip(*map(rows.get, sorted(rows)), strict=True))
+    scores = scores.assign_coords({START: labels}).assign(
+        trained_on=(START, trained, {"long_name": "The model learned from these days"}),
+        analysed_weather=(START, analysed, {"long_name": "The weather was known, not forecast"}),
+    )
+    said = [f"{title}: {at.verdict.sel(field=name).item()}" for title, name, at in sections(scores)]
+    runs = parts[0].alignment.runs
+    return scores.assign_attrs(
+        title="Forecast verification",
+        verdict="\n".join(said),
+        models=", ".join(filter(None, dict.fromkeys(models))),
+        members=max(each.size("member") for each in runs),
+        starts_without_truth=runs[0].source.sizes[START] - len(labels),
+    )
 
 
 def section_title(label: str, metres: float | None = None, model: str = "") -> str:

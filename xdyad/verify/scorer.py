@@ -62,10 +62,10 @@ class Scorer:
     places: Cells
     event: Event | None
     first_start: int
-    centred: Sequence[int]
-    """For each forecast, as `Pairs` takes it."""
     spectra: bool
     drift: bool
+    centred: Sequence[int] = ()
+    """For each forecast, as `Pairs` takes it."""
     meters: list[Spectrometer] = field(init=False)
     drifters: Drifters | None = field(init=False)
     past_errors: PastErrors = field(init=False)

@@ -3,7 +3,7 @@
 import pandas as pd
 import xarray as xr
 
-from xdyad._files import PathLike, refuse_overwrite, whole_file
+from xdyad._files import PathLike, refuse_overwrite, spreadsheet_text, whole_file
 from xdyad.cf.names import LEAD
 from xdyad.verify.metrics import METRICS
 
@@ -59,11 +59,6 @@ def write_csv(scores: xr.Dataset, path: PathLike) -> None:
     refuse_overwrite(path, scores)
     table = to_table(scores)
     for column in set(_USERS_TEXT) & set(table):
-        # Where the list separator is a semicolon, a spreadsheet starts a new cell after one.
-        table[column] = (
-            table[column]
-            .astype(str)
-            .str.replace(r"(^|[;\t\r\n])(?=[\s\"]*[-=+@])", r"\1'", regex=True)
-        )
+        table[column] = spreadsheet_text(table[column].astype(str))
     with whole_file(path) as scratch:
         table.to_csv(scratch, index=False, float_format="%.6g")
