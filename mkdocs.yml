@@ -6,6 +6,7 @@ theme:
 nav:
   - Quickstart: index.md
   - How to:
+      - weather.md
       - copernicus.md
       - archive.md
       - training.md

@@ -1,4 +1,4 @@
-"""Add a variable, a network, a baseline and a metric as the manual says, and use them everywhere.
+"""Add a variable, a network, a baseline, a metric and a forcing as the manual says, and use them.
 
 Each is one row of one table. The rows go in before anything reads the tables, as edits would.
 """
@@ -6,9 +6,9 @@ Each is one row of one table. The rows go in before anything reads the tables, a
 
 from xdyad.cf.kinds import KINDS, Kind, Role
 
-CHLOROPHYLL = "mass_concentration_of_chlorophyll_a_in_sea_water"
-KINDS["chlorophyll"] = Kind(
-    {"chlorophyll": Role(CHLOROPHYLL, "chl|chlor_a", CHLOROPHYLL, ("chl", CHLOROPHYLL))},
+NITRATE = "mass_concentration_of_nitrate_in_sea_water"
+KINDS["nitrate"] = Kind(
+    {"nitrate": Role(NITRATE, "no3|nitr", NITRATE, ("no3", NITRATE))},
     units="mg m-3",
     plausible=100,
     colours="algae",
@@ -29,8 +29,10 @@ import pytest
 import torch
 
 import xdyad
+from xdyad.cf.forcings import DRIVERS, FORCINGS, Driver, Forcing
 from xdyad.diagnostics.baselines import BASELINES, persistence
 from xdyad.verify.metrics import METRICS, STATISTICS, Metric
+from xdyad.weather.regression import PRIORS, Prior
 
 
 class Smoother(xdyad.Network):
@@ -45,6 +47,9 @@ class Smoother(xdyad.Network):
 
 xdyad.register_model("smoother", Smoother)
 BASELINES["one-more"] = lambda *given: persistence(*given) + 1
+FORCINGS["rain"] = Forcing("rainfall_rate", "rain", "mm day-1", (0, 2000))
+DRIVERS["rain"] = Driver(lambda given: given["rain"], ("rain",), "mm day-1", 5, 0.1)
+PRIORS["salinity"].rows["rain"] = Prior((0, -0.01, -0.01, -0.008, -0.003), spread=2)
 STATISTICS["fourth_power"] = lambda pairs: pairs.error**4
 METRICS["l4"] = Metric(
     "Fourth-root error",
@@ -57,21 +62,21 @@ from xdyad.verify.report import write_report
 from xdyad.verify.spreadsheet import to_table
 
 sea = xdyad.samples.ocean(days=50, shape=(24, 32))
-in_milligrams = np.exp((sea.thetao - sea.thetao.mean()) / 4).drop_attrs()
-ds = (in_milligrams / 1e6).assign_attrs(units="kg m-3").to_dataset(name="chlor_a")
-assert "chlorophyll" in repr(ds.dyad) and "chlorophyll" in repr(sea.dyad).split("missing")[1]
-np.testing.assert_allclose(ds.dyad.standardize().chlor_a, in_milligrams, 1e-5)
-assert xdyad.prepare(ds, "store.zarr", progress=False).chlor_a.units == "mg m-3"
+in_milligrams = np.exp((sea.thetao - sea.thetao.mean(["latitude", "longitude"])) / 4).drop_attrs()
+ds = (in_milligrams / 1e6).assign_attrs(units="kg m-3").to_dataset(name="nitr")
+assert "nitrate" in repr(ds.dyad) and "nitrate" in repr(sea.dyad).split("missing")[1]
+np.testing.assert_allclose(ds.dyad.standardize().nitr, in_milligrams, 1e-5)
+assert xdyad.prepare(ds, "store.zarr", progress=False).nitr.units == "mg m-3"
 with pytest.raises(xdyad.InputError, match="no sea has"):
-    in_milligrams.assign_attrs(units="kg m-3").rename("chl").dyad.standardize()
+    in_milligrams.assign_attrs(units="kg m-3").rename("no3").dyad.standardize()
 
 # The bundled model knows it as a scalar, and gives it back in the user's units.
 forecast = ds.dyad.forecast(init=ds.time[19])
 plain = in_milligrams.rename("stuff").dyad.forecast(init=ds.time[19]).stuff
-np.testing.assert_allclose(forecast.chlor_a * 1e6, plain, 1e-4)
-assert forecast.chlor_a_spectrum.units == "(mg m-3)^2 km"
+np.testing.assert_allclose(forecast.nitr * 1e6, plain, 1e-4)
+assert forecast.nitr_spectrum.units == "(mg m-3)^2 km"
 assert forecast.dyad.plot(truth=ds).axes[0].images[0].cmap.name == "algae"
-assert xdyad.open_dataset(forecast.dyad.export("o.zarr", "oceanbench")).chl.units == "mg m-3"
+assert xdyad.open_dataset(forecast.dyad.export("o.nc", "cf")).nitr.units == "kg m-3"
 
 # Deep water is no fill in small units, -999 is land, and no member has a negative depth.
 depth = (500 * in_milligrams**4 * (in_milligrams > 1)).clip(max=1900).rename("mld")
@@ -82,9 +87,9 @@ members = marked.dyad.forecast(members=4, check=False).mld
 assert members.min() == 0 and (members.notnull() == depth[-1].notnull()).all()
 
 ds.dyad.fit(preset="smoother", max_steps=2, progress=False).save("smoother.safetensors")
-smoothed = ds.rename(chlor_a="chl").dyad.forecast(3, model="smoother.safetensors")
+smoothed = ds.rename(nitr="no3").dyad.forecast(3, model="smoother.safetensors")
 assert smoothed.model_id.item().startswith("smoother")
-assert (smoothed.chl.notnull() == ds.chlor_a[-1].notnull()).all()
+assert (smoothed.no3.notnull() == ds.nitr[-1].notnull()).all()
 
 steady = sea[["thetao"]].copy(data={"thetao": sea.thetao.values[[0] * 50]})
 scores = steady.dyad.hindcast(steady.time[20:40], 3, model="one-more").dyad.verify(steady)
@@ -96,3 +101,13 @@ assert "l4" in set(to_table(scores).metric)
 assert scores.dyad.plot(metric="l4").axes[0].get_ylabel().startswith("Fourth-root error")
 write_report(scores, "report.html")
 assert "Fourth-root error" in Path("report.html").read_text("utf-8")
+
+weather = xdyad.samples.weather(days=50, shape=(24, 32))
+showers = np.random.default_rng(0).gamma(2, 3, weather.sizes["time"])
+weather["rain"] = (0 * weather.u10.drop_attrs() + showers[:, None, None]).assign_attrs(
+    units="mm/day"
+)
+fresher = 35 - 0.004 * (showers[:50] - 6).cumsum()[:, None, None]
+salt = (0 * sea.thetao.drop_attrs() + fresher).rename("so")
+found = salt.dyad.encode(weather=weather).so_response_to_rain
+np.testing.assert_allclose(found, -0.004, rtol=0.25)

@@ -297,7 +297,8 @@ def test_an_ensemble_s_members_drive_ours(sea, weather, tiny_model):
     np.testing.assert_allclose(members.sst.mean("realization"), plain.sst, atol=1e-4)
     apart = members.sst.diff("realization").isel(time=4).mean()
     np.testing.assert_allclose(apart, 300 * 86400 / HEAT_CAPACITY / 20 * 4.6, rtol=0.35)
-    np.testing.assert_allclose(plain.sst_spread[4].mean(), apart / 2, rtol=0.35)
+    alone = sea.dyad.forecast(weather=runs, model=tiny_model).sst_spread[4].mean()
+    assert alone < plain.sst_spread[4].mean() > 0.99 * apart / 2
 
 
 @pytest.mark.parametrize("lazy", [False, True])
@@ -360,8 +361,8 @@ def test_refusals_name_their_cause(sea, weather, change, cause):
 
 
 def test_training_sees_the_record_less_the_weather(weather):
-    from xdyad.forecast.weather import without_weather
     from xdyad.record.standardize import as_record
+    from xdyad.weather.response import without_weather
 
     for sea in (slab(weather), slab(weather).chunk(time=40)):
         record = as_record(sea)

@@ -1,7 +1,7 @@
 """The weather that xdyad recognises, and the drivers of the sea that it makes of it.
 
 To add a forcing, add its variables to `FORCINGS` and its formula to `DRIVERS`. A row of
-`forecast.response.PRIORS` then says which fields respond to it.
+`weather.regression.PRIORS` then says which fields respond to it.
 """
 
 import re

@@ -25,7 +25,7 @@ from xdyad.forecast.output import hindcast_dataset
 from xdyad.record.levels import over_levels
 from xdyad.record.record import Record
 from xdyad.record.standardize import as_record
-from xdyad.record.weather import Weather
+from xdyad.weather.series import Weather
 
 MOST_STEPS = 10_000
 MOST_MEMBERS = 1_000

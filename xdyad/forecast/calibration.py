@@ -25,8 +25,8 @@ _LONG_RECORD = 720  # days, from which the baselines know each cell's seasons an
 _WEIGHT_PRIORS = ((0.95, 1, 0.1), (0.03, 1, 0.5), (0.02, 0, 1e-4))
 """The chance, the mean as a share of the expected weight, and the width, for a sea like those that
 were trained on, for another kind of sea, and for a predictor that is of no use."""
-_SPREAD_PRIOR = 8.0  # as many trials as it takes to halve the trust in the predictor's own spread
-_FADING = 20.0  # steps past the horizon in which the predictor's share falls by a factor of e
+_SPREAD_PRIOR = 4.0  # as many trials as it takes to halve the trust in the predictor's own spread
+_FADING = 60.0  # steps past the horizon in which the predictor's share falls by a factor of e
 
 Trials = dict[int, np.ndarray]
 """For each trial's start, (task, lead, term, term): sums of products over the cells. The terms

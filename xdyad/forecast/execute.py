@@ -23,10 +23,11 @@ from xdyad.forecast.calibration import DIAGNOSTICS, Backtest, Blended, Trials
 from xdyad.forecast.ensemble import Ensemble
 from xdyad.forecast.inputs import Reader
 from xdyad.forecast.predictors import Baseline, Inputs, Predictor, stacked
-from xdyad.forecast.weather import PROVENANCE, Forced, provenance, responds
+from xdyad.forecast.weather import PROVENANCE, Forced, provenance
 from xdyad.record.gaps import MissingSeaError
 from xdyad.record.record import Field, Record
-from xdyad.record.weather import Weather
+from xdyad.weather.response import responds
+from xdyad.weather.series import Weather
 
 if TYPE_CHECKING:
     from xdyad.forecast.tiling import Codes

@@ -10,7 +10,6 @@ import numpy as np
 import xarray as xr
 
 from xdyad._files import TEXT
-from xdyad.cf.grid import AXIS_ATTRS
 from xdyad.cf.leads import TIME_NAME
 from xdyad.cf.names import INITIAL, LEAD, MEMBER, PROVENANCE, START, VALID
 from xdyad.cf.time import as_durations
@@ -189,13 +188,11 @@ def _conforming(record: Record, result: xr.Dataset) -> xr.Dataset:
     """Add what CF asks for and the user's data lacked, and drop what it forbids."""
     result = result.copy()
     result.attrs = dict(GLOBAL_ATTRS)
-    axes = {record.origin.dims[dim]: AXIS_ATTRS.get(dim, {}) for dim in record.grid.dims}
     traits = {name: field.traits for field in record.fields for name in field.names}
     for name, variable in result.variables.items():
         attrs = {
             key: value for key, value in variable.attrs.items() if _CF_NAME.fullmatch(str(key))
         }
-        attrs |= axes.get(str(name), {})
         attrs.setdefault("long_name", str(attrs.get("standard_name", name)).replace("_", " "))
         if (kind := traits.get(str(name))) and kind.roles and not kind.converted:
             attrs.setdefault("units", kind.units)

@@ -20,14 +20,12 @@ from xdyad._files import PathLike, redact, refuse_overwrite, sources_of, whole_f
 from xdyad.diagnostics.labels import OwnLabels, own_labels
 from xdyad.diagnostics.tiles import record_corners
 from xdyad.errors import InputError
-from xdyad.forecast.weather import without_weather
 from xdyad.models.base import Batch, Network, Stage
 from xdyad.models.card import Architecture, Card, Labels, Span, Variable
 from xdyad.models.device import choose_device
 from xdyad.models.file import Model
 from xdyad.models.registry import PRESETS, Preset
 from xdyad.record.record import Field, Record, row_pieces, time_pieces
-from xdyad.record.weather import Weather
 from xdyad.training.batches import Batches, climatologies_of, fields_of, level_records
 from xdyad.training.initial import choose_parent, initial_network, try_one_window
 from xdyad.training.loop import Duration, History, Schedule, StreamStart, to_seconds, train
@@ -41,6 +39,8 @@ from xdyad.training.validation import (
     split_dates,
     squared_errors,
 )
+from xdyad.weather.response import without_weather
+from xdyad.weather.series import Weather
 
 DEFAULT_TIME = "5min"
 _TUNING_RATE, _TUNING_AVERAGE = 0.1, 0.995

@@ -14,7 +14,7 @@ from typing import NamedTuple
 import numpy as np
 
 from xdyad.cf.forcings import DRIVERS
-from xdyad.record.weather import Blocks
+from xdyad.weather.blocks import Blocks
 
 MEMORIES = (2.0, 8.0, 30.0)
 """Days, of the leaky integrators. Two more filters are the driver today and tomorrow, since an
@@ -130,10 +130,10 @@ class _Level(NamedTuple):
     """The variance of responses of any other shape, as a share of the field's own."""
 
 
-_WIDE, _LOCAL = _Level(3.0, 0.2, 1.0, 0.008), _Level(0.7, 0.1, 0.8, 0.003)
+_WIDE, _LOCAL = _Level(3.0, 0.2, 1.0, 0.01), _Level(0.7, 0.1, 0.8, 0.004)
 _LIVELINESS_DEGREES = 1.5
 _INDEPENDENT_AREA = 5.0  # square degrees
-_FOLD_DAYS, _PATIENCE = 3, 20
+_FOLD_DAYS, _PATIENCE, _DAYS_FOR_SHAPES = 3, 20, 100
 _CHANCE_OF_A_RESPONSE, _GAIN_SPREAD = 0.65, 0.15
 
 
@@ -280,14 +280,11 @@ class Regression:
         self.mean = (same.ravel() + sign * turned.ravel()).astype(np.float32)
         own = (shapes * [[prior.spread] for prior in priors]).ravel()
         apart = np.eye(len(priors))
-        parts = (
+        self.covariances = (
             np.outer(same, same) + np.outer(turned, turned),
             np.outer(own, own) * np.kron(apart, np.ones((FILTERS, FILTERS))),
             np.kron(apart, _free_covariance()) * table.usual**2,
         )
-        self.precisions = [
-            np.linalg.inv(np.tensordot(level[1:], parts, 1)) for level in (_WIDE, _LOCAL)
-        ]
 
     def prior(self) -> Response:
         """The response before any day of data."""
@@ -305,19 +302,25 @@ class Regression:
         days, total = weights.sum(1), np.square(changes).sum(1)
         noise = self._mean(self.local, (total + 10 * self.recent_variance) / (days + 10), self.sea)
         noise = np.maximum(noise, self.recent_variance.min())
+        # Shapes that the priors do not foresee take a long record to tell from chance.
+        freedom = np.array([1, 1, max(days.max() / (days.max() + _DAYS_FOR_SHAPES), 0.1)])
+        precisions = [
+            np.linalg.inv(np.tensordot(freedom * level[1:], self.covariances, 1))
+            for level in (_WIDE, _LOCAL)
+        ]
         second = np.arange(changes.shape[1]) // _FOLD_DAYS % 2 == 1
         halves = [(drivers[:, half], changes[:, half]) for half in (~second, second)]
         sums = [(x.mT @ x, (y[:, None] @ x)[:, 0]) for x, y in halves]
         predicted = np.empty_like(changes)
         for half, (x, _), other in zip((~second, second), halves, sums[::-1], strict=True):
-            predicted[:, half] = (x @ self._solve(*other, noise)[..., None])[..., 0]
+            predicted[:, half] = (x @ self._solve(*other, noise, precisions)[..., None])[..., 0]
 
         missed = self._mean(self.local, np.square(changes - predicted).sum(1) + 3 * noise, self.sea)
         unexplained = missed / np.maximum(
             self._mean(self.local, total + 3 * noise, self.sea), 1e-30
         )
         products, totals = (first + other for first, other in zip(*sums, strict=True))
-        fitted = self._solve(products, totals, noise * unexplained.clip(0.01, 1))
+        fitted = self._solve(products, totals, noise * unexplained.clip(0.01, 1), precisions)
         return self._response(fitted, self._share(predicted, changes, noise, days))
 
     def _response(self, weights: np.ndarray, share: np.ndarray) -> Response:
@@ -325,9 +328,15 @@ class Regression:
             weights.reshape(len(weights), -1, FILTERS).astype(np.float32), share.astype(np.float32)
         )
 
-    def _solve(self, products: np.ndarray, totals: np.ndarray, noise: np.ndarray) -> np.ndarray:
+    def _solve(
+        self,
+        products: np.ndarray,
+        totals: np.ndarray,
+        noise: np.ndarray,
+        precisions: list[np.ndarray],
+    ) -> np.ndarray:
         """The posterior mean (block, driver * filter), from each block's normal equations."""
-        scale, (wide, local) = self.scale[:, None], self.precisions
+        scale, (wide, local) = self.scale[:, None], precisions
         products = products * (scale**2 / noise[:, None])[..., None]
         totals = totals * (scale / noise[:, None]) - (products @ self.mean[..., None])[..., 0]
 

@@ -1,54 +1,29 @@
-"""Any weather as daily drivers on a coarse grid over a record, read only where it is needed."""
+"""One Dataset of weather, in any form and units, read as daily drivers on blocks."""
 
 from __future__ import annotations
 
-import threading
 import time
-import zlib
-from collections.abc import Callable, Sequence
 from functools import cached_property
-from typing import Any, NamedTuple
 
 import numpy as np
 import xarray as xr
 from scipy import sparse
 
-from xdyad._files import PathLike, redact, sources_of
 from xdyad._threads import map_ahead
 from xdyad.cf.detect import find_axes, find_beside
 from xdyad.cf.forcings import DRIVERS, FORCINGS, find_forcings, is_upward
 from xdyad.cf.frames import frame_dates
-from xdyad.cf.grid import as_slice, spacing, wrap_longitude
+from xdyad.cf.grid import as_slice, wrap_longitude
 from xdyad.cf.leads import many_starts, run_names
 from xdyad.cf.names import LEAD, MEMBER, START
-from xdyad.cf.time import DAY, Calendar, show_time
+from xdyad.cf.time import DAY, Calendar
 from xdyad.cf.units import Conversion, conversion_to, stated_units
-from xdyad.errors import InputError, LateDataError
-from xdyad.record.interpolation import along_axis, weights_between
+from xdyad.errors import InputError
+from xdyad.record.interpolation import weights_between
 from xdyad.record.lazy import loaded
-from xdyad.record.mesh import find_mesh, regular_mesh
-from xdyad.record.record import Record
+from xdyad.record.mesh import find_mesh
+from xdyad.weather.blocks import Blocks
 
-SKILL = (
-    1.0,
-    0.98,
-    0.96,
-    0.93,
-    0.88,
-    0.82,
-    0.74,
-    0.65,
-    0.56,
-    0.48,
-    0.41,
-    0.35,
-    0.29,
-    0.24,
-    0.2,
-    0.17,
-)
-"""The correlation of a weather forecast's daily anomalies with the truth, by day from its issue."""
-_BLOCK_DEGREES, _LARGEST_BLOCK_DEGREES, _USUAL_BLOCKS = 0.5, 1.25, 1024
 _ENOUGH_OF_A_DAY = 0.8
 _OLDER_RUNS = 4
 _VALUES_AT_ONCE = 2**24
@@ -56,225 +31,7 @@ _FARTHEST_STATION_DEGREES = 3
 _HOUR = 3600
 
 
-class Blocks:
-    """Squares of about half a degree over a record: the scale at which weather drives a sea."""
-
-    def __init__(self, record: Record) -> None:
-        grid, axes = record.grid, [record.data[dim].values for dim in record.grid.dims]
-        sides = np.array([spacing(axis) * len(axis) for axis in axes])
-        degrees = np.sqrt(sides.prod() / _USUAL_BLOCKS).clip(_BLOCK_DEGREES, _LARGEST_BLOCK_DEGREES)
-        self.shape = tuple(np.rint(sides / degrees).astype(int).clip(2, grid.shape).tolist())
-        self.periodic = grid.periodic
-        self.latitude, self.longitude = (
-            axis[0] - spacing(axis) / 2 + (np.arange(count) + 0.5) * side / count
-            for axis, side, count in zip(axes, sides, self.shape, strict=True)
-        )
-        self.degrees = spacing(self.latitude)
-        self.mesh = regular_mesh(self.latitude, self.longitude)
-        pairs = list(
-            zip(axes, (self.latitude, self.longitude), (0, 360 * grid.periodic), strict=True)
-        )
-        self._down = [along_axis(*pair).toarray().astype(np.float32) for pair in pairs]
-        self._up = [along_axis(b, a, period).toarray().astype(np.float32) for a, b, period in pairs]
-
-    def sums(self, cells: np.ndarray, rows: slice = slice(None)) -> np.ndarray:
-        """From (..., y, x) on some `rows` to what they add to each block's mean."""
-        across = cells.reshape(-1, cells.shape[-1]) @ self._down[1].T
-        return self._down[0][:, rows] @ across.reshape(*cells.shape[:-1], -1)
-
-    def on_cells(self, blocks: np.ndarray) -> np.ndarray:
-        """From (..., block row, block column) to (..., y, x), linearly."""
-        down = self._up[0] @ blocks.astype(np.float32, copy=False)
-        return (down.reshape(-1, down.shape[-1]) @ self._up[1].T).reshape(*down.shape[:-1], -1)
-
-    def gaussian(self, degrees: float, every: int = 1) -> tuple[np.ndarray, np.ndarray]:
-        """Weights (new, old) along each axis that peak at 1, about the middle of `every` blocks."""
-        squeeze = max(np.cos(np.radians(self.latitude)).mean(), 0.3)
-        weights = []
-        for axis, scale, wraps in (
-            (self.latitude, 1, False),
-            (self.longitude, squeeze, self.periodic),
-        ):
-            centres = [part.mean() for part in np.array_split(axis, -(-len(axis) // every))]
-            apart = np.subtract.outer(centres, axis)
-            apart = scale * (wrap_longitude(apart) if wraps else apart) / degrees
-            # Cut off, since the far tail would be denormal numbers, which are slow.
-            weights.append(np.where(abs(apart) < 5, np.exp(-(apart**2) / 2), 0).astype(np.float32))
-        return weights[0], weights[1]
-
-    @property
-    def square_degrees(self) -> np.ndarray:
-        """(block row, 1): each block's area, in squares of a degree of latitude."""
-        width = spacing(self.longitude) * np.cos(np.radians(self.latitude))
-        return (spacing(self.latitude) * width)[:, None].astype(np.float32)
-
-
-class DailyCache:
-    """Arrays by day, read in runs when first asked for, of which about `most` are kept."""
-
-    def __init__(self, read: Callable[[np.ndarray], np.ndarray], most: int) -> None:
-        self._read, self._most = read, most
-        self._held: dict[int, np.ndarray] = {}
-        self._lock = threading.Lock()
-
-    def __call__(self, days: np.ndarray) -> np.ndarray:
-        """(day, ...) for ascending `days`."""
-        wanted = days.tolist()
-        with self._lock:
-            if absent := [day for day in wanted if day not in self._held]:
-                if len(self._held) > self._most:
-                    self._held = {day: self._held[day] for day in wanted if day in self._held}
-                read = self._read(np.array(absent))
-                self._held |= {day: each.copy() for day, each in zip(absent, read, strict=True)}
-            return np.stack([self._held[day] for day in wanted])
-
-
-class Outlook(NamedTuple):
-    """The weather after one start, as it was known then."""
-
-    drivers: np.ndarray
-    """(member, day, driver, block row, block column); NaN where there is none."""
-    skill: np.ndarray
-    """(day,) the correlation to expect of one member with the truth; 0 where there is none."""
-    issued: str
-    """The time of the newest run used; empty for an analysis."""
-
-
-class Weather:
-    """The drivers of one record's sea, over its positions. It pickles without what it has read.
-
-    Args:
-        weather: A series, runs over (issue time, lead), or an ensemble of either. Or their path,
-            pattern or catalog name.
-        record: A daily record on the globe.
-        analysis: A series to take past days from, in place of each run's first hours.
-    """
-
-    def __init__(
-        self,
-        weather: xr.Dataset | xr.DataArray | PathLike,
-        record: Record,
-        analysis: xr.Dataset | None = None,
-    ) -> None:
-        if not record.grid.geographic or record.step_days != 1:
-            raise InputError(
-                "weather= needs a daily record with latitudes, longitudes and dates. Leave it out."
-            )
-        if isinstance(weather, xr.DataArray):
-            ds = weather.to_dataset(name=weather.name or "weather")
-        elif isinstance(weather, xr.Dataset):
-            ds = weather
-        else:
-            from xdyad.sources import open_weather
-
-            ds, analysis = open_weather(weather)
-        self.ds, self._analysis, self.record, self.blocks = ds, analysis, record, Blocks(record)
-        self.source = redact(str(ds.attrs.get("source") or next(iter(sources_of(ds)), "unnamed")))
-        parts = [ds] if analysis is None else [analysis, ds]
-        roles = _usable_roles(parts)
-        self.drivers = [name for name, row in DRIVERS.items() if roles & {*row.needs}]
-        self._sources = [_Source(part, roles, self.drivers, self.blocks) for part in parts]
-        self._runs = self._sources[-1]
-        calendar = record.clock.calendar
-        assert calendar is not None
-        if calendar.days_a_year != self._runs.calendar.days_a_year:
-            raise InputError(
-                f"The weather's calendar, {self._runs.calendar.name or 'standard'}, is not the "
-                "sea's. Convert it with weather.convert_calendar()."
-            )
-        self._first_day = int(calendar.days(record.times([0]))[0])
-        self.first = min(source.first_day for source in self._sources) - self._first_day
-        """The position of the first day that there is."""
-        # Each past day of an ensemble costs the reading of a whole run.
-        budget = 2**20 // np.prod(self.blocks.shape) if self._sources[0].members == 1 else 0
-        self.most_days = int(np.clip(budget, 90, 8 * 365))
-        """How far back a response is learned."""
-        self.past = DailyCache(self._read_past, 2 * self.most_days)
-        """(day, driver, block row, block column) at some positions, as known when each ended."""
-
-    def __reduce__(self) -> tuple[Any, ...]:
-        return Weather, (self.ds, self.record, self._analysis)
-
-    def serves(self, record: Record) -> bool:
-        """Whether another record has the same grid and first day."""
-        first = record.times([0])[0] == self.record.times([0])[0]
-        return first and all(
-            record.data[dim].variable.equals(self.record.data[dim].variable)
-            for dim in self.record.grid.dims
-        )
-
-    @property
-    def covered(self) -> np.ndarray:
-        """(block row, block column): where the weather's grid reaches."""
-        return self._runs.covered
-
-    def outlook(self, start: int, days: int) -> Outlook:
-        """Up to `days` after a start, each from the latest run issued by the end of its day."""
-        today, runs = self._first_day + start, self._runs
-        wanted = today + 1 + np.arange(max(min(days, runs.last_day - today), 1))
-        drivers, issued = runs.read(wanted, np.full(len(wanted), today))
-        known = np.isfinite(drivers[0, :, 0]).any((1, 2))
-        lead = np.where(np.isnan(issued), 0, wanted - issued // DAY)
-        skill = np.interp(lead, [*range(len(SKILL)), 30], [*SKILL, 0]) * known
-        if not (forecast := known & (lead > 0)).any():
-            return Outlook(drivers, skill, "")
-        stamp = runs.calendar.labels(issued[forecast].max(keepdims=True).astype(np.int64))
-        return Outlook(drivers, skill, str(stamp[0]).replace(" ", "T")[:16])
-
-    def refuse_uncovered(self, starts: np.ndarray) -> None:
-        """Raise unless the dates reach the day after some start. Nothing is read."""
-        days, runs = self._first_day + starts, self._runs
-        if any(runs.covering(day + 1, day) for day in days[::-1].tolist()):
-            return
-        first, last, start = (
-            show_time(self.record.times([day - self._first_day])[0])
-            for day in (runs.first_day, runs.last_day, days[-1])
-        )
-        if runs.first_day <= days[-1] + 1 <= runs.last_day:
-            raise InputError(
-                f"The weather has no whole day after the start, {start}, that was issued by the "
-                "end of that day. Give an earlier run too, or a later init=."
-            )
-        raise (LateDataError if runs.last_day <= days[0] else InputError)(
-            f"The weather runs from {first} to {last}, and misses the days after the start, "
-            f"{start}. Give weather that runs past the start, or another init=."
-        )
-
-    def _read_past(self, positions: np.ndarray) -> np.ndarray:
-        days = self._first_day + positions
-        result = np.full((len(days), len(self.drivers), *self.blocks.shape), np.nan, np.float32)
-        for source in self._sources:
-            if (absent := np.isnan(result[:, 0]).all((1, 2))).any():
-                result[absent] = source.read(days[absent], days[absent])[0].mean(0)
-        return result
-
-
-def checksum(*arrays: np.ndarray) -> str:
-    """A hash of some values."""
-    return " ".join(str(zlib.crc32(np.ascontiguousarray(each).data)) for each in arrays)
-
-
-def _usable_roles(parts: Sequence[xr.Dataset]) -> set[str]:
-    roles = set.intersection(*(set(find_forcings(part)) for part in parts))
-    for pair in ({"u", "v"}, {"stress_u", "stress_v"}):
-        roles -= set() if pair <= roles else pair
-    if not roles & {*DRIVERS["wind_speed"].needs}:
-        raise InputError(
-            f"The weather has no wind among {list(map(str, parts[-1].data_vars))}. It needs both "
-            "components, the speed or the stress: name them u10 and v10, wind_speed, or taux and "
-            "tauy, or give them CF standard names."
-        )
-    # Read nothing that a better variable makes needless.
-    for better, rest in (
-        ("humidity", {"dew_point", "relative_humidity"}),
-        ("dew_point", {"relative_humidity"}),
-        ("net_heat", {"shortwave", "longwave", "latent", "sensible"}),
-    ):
-        roles -= rest if better in roles else set()
-    return roles
-
-
-class _Source:
+class Runs:
     """One Dataset of weather, as runs. A series is one run, which has no time of issue."""
 
     def __init__(self, ds: xr.Dataset, roles: set[str], drivers: list[str], blocks: Blocks) -> None:

@@ -1,0 +1,1 @@
+"""Read the weather, and infer how a sea responds to it."""

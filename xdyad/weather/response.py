@@ -1,0 +1,364 @@
+"""One field's response to the weather: fitted as time goes on, and applied about any start."""
+
+from __future__ import annotations
+
+import dataclasses
+import threading
+from functools import lru_cache
+from typing import NamedTuple
+
+import numpy as np
+import xarray as xr
+
+from xdyad._files import PathLike
+from xdyad.cf.forcings import DRIVERS
+from xdyad.errors import InputError
+from xdyad.record.lazy import lazily, per_frame
+from xdyad.record.record import Field, Record, row_pieces, time_pieces
+from xdyad.weather.regression import (
+    UPWELLING,
+    Normal,
+    Regression,
+    Response,
+    filtered,
+    hemisphere,
+    priors_of,
+    run_filters,
+    summer,
+)
+from xdyad.weather.series import DailyCache, Outlook, Weather, checksum
+
+_RECENT_DAYS = 60
+_SPIN_UP_DAYS = 45
+_DAYS_AHEAD_IN_THE_NORMAL = 10
+_LONGEST_REFIT = 32
+_SEASON_SHARPNESS, _FAINTEST_DAY = 3.0, 0.05
+_LEAST_SEA, _LEAST_COVER = 0.1, 0.9
+_LAST_ECHO = 150  # days after the weather's end by which its response has died away
+
+_SURROGATES = 6
+
+
+class Fit(NamedTuple):
+    """One field's response, as it was known at the end of the day at position `stop`."""
+
+    stop: int
+    responses: list[list[Response]]
+    """For each task and component."""
+    normal: Normal
+    """Of the weather's drivers."""
+    sea: np.ndarray
+    """(task, block): each block's share of sea."""
+    coasts: np.ndarray
+    """(task, 2, block): east and north, a vector of about one that points offshore near land."""
+    season: np.ndarray
+    """(component, driver, block): the mean of the seasonal factor over the days fitted on."""
+    wind: float
+    """The mean wind speed in m/s, if it is a driver."""
+    digest: str
+    """A hash of the data behind it."""
+
+
+class Effect(NamedTuple):
+    """The weather's part of a field about one start, over (task, day, component, row, column)."""
+
+    past: np.ndarray
+    coming: np.ndarray
+    variance: np.ndarray
+    """Of the error in `coming` that the weather forecast's own error brings; one component."""
+    offsets: np.ndarray | None
+    """With members in front: how each of an ensemble's departs from `coming`."""
+    weight: np.ndarray
+    """(task, day): the backtest's share of the response, times the weather forecast's skill."""
+
+
+class Responder:
+    """Fits and applies the response of one field. Starts that are close together share a fit."""
+
+    def __init__(self, weather: Weather, record: Record, field: Field) -> None:
+        self.weather, self.record, self.field, self.blocks = weather, record, field, weather.blocks
+        self.priors = [priors_of(role, weather.drivers) for role in field.roles]
+        self.drivers = list(self.priors[0])
+        self._read = [weather.drivers.index(name) for name in self.drivers if name != UPWELLING]
+        self._rows = [DRIVERS[name] for name in self.drivers if name != UPWELLING]
+        self._changes = DailyCache(self._read_changes, 2 * weather.most_days)
+        self._fit, self._lock = lru_cache(4)(self._fitted), threading.Lock()
+
+    def fit(self, start: int) -> Fit:
+        """The fit that serves `start`. It is renewed daily at first, and monthly at the least."""
+        days = max(start - max(self.weather.first, 0), 0)
+        every = min(2 ** max(days.bit_length() - 5, 0), _LONGEST_REFIT)
+        with self._lock:
+            return self._fit(start - days % every)
+
+    def days_behind(self, start: int) -> np.ndarray:
+        """The positions of all the past weather that can shape the forecast from `start`."""
+        first = max(
+            start - _LONGEST_REFIT - self.weather.most_days, -_RECENT_DAYS, self.weather.first
+        )
+        return np.arange(min(first, start), start + 1)
+
+    def _past(self, days: np.ndarray) -> np.ndarray:
+        return self._in_usual_sizes(self.weather.past(days))
+
+    def _in_usual_sizes(self, drivers: np.ndarray) -> np.ndarray:
+        """From (..., driver, row, column) to this field's (..., driver, block)."""
+        values = drivers[..., self._read, :, :].reshape(*drivers.shape[:-3], len(self._read), -1)
+        values /= np.array([[row.usual] for row in self._rows], np.float32)
+        if (unknown := np.isnan(values)).any():  # a block without weather takes the region's
+            count = (~unknown).sum(-1, np.float32, keepdims=True)
+            mean = np.nansum(values, -1, keepdims=True) / np.where(count > 0, count, np.nan)
+            np.copyto(values, mean, where=unknown)
+        return values
+
+    def _anomalies(self, normal: Normal, values: np.ndarray, years: np.ndarray) -> np.ndarray:
+        return normal.anomalies(values, years, np.array([row.seasonal for row in self._rows]))
+
+    def _forcing(self, anomalies: np.ndarray, coast: np.ndarray) -> np.ndarray:
+        """The anomalies (..., driver, block), with the upwelling driver where it is wanted."""
+        if UPWELLING not in self.drivers:
+            return anomalies
+        east, north = (
+            anomalies[..., self.drivers.index(f"{way}ward_stress"), :] for way in ("east", "north")
+        )
+        return np.concatenate([anomalies, (north * coast[0] - east * coast[1])[..., None, :]], -2)
+
+    def _season(self, component: int, years: np.ndarray) -> np.ndarray:
+        """(day, driver, block): the prior's factor for the season's mixed layer."""
+        strengths = np.array(
+            [[prior.seasonal] for prior in self.priors[component].values()], np.float32
+        )
+        rows = np.exp(strengths * summer(years, self.blocks.latitude)[:, None])
+        return rows.repeat(self.blocks.shape[1], -1)
+
+    def _read_changes(self, positions: np.ndarray) -> np.ndarray:
+        """(day, task, 1 + component, block): the share of each block that was seen on that day and
+        the one before, and its mean change."""
+        record, field = self.record, self.field
+        sums = np.zeros(
+            (len(positions), record.tasks, 1 + len(field.names), *self.blocks.shape), np.float32
+        )
+        for run in np.split(positions, np.flatnonzero(np.diff(positions) > 1) + 1):
+            for first, last in time_pieces(record, field, int(run[0]), int(run[-1]) + 1):
+                these = slice(*positions.searchsorted((first, last)))
+                for rows in row_pieces(record, field):
+                    changes = np.diff(record.read(field, first - 1, last, rows), axis=1).swapaxes(
+                        0, 1
+                    )
+                    unknown = np.asarray(np.isnan(changes).any(2, keepdims=True))
+                    np.copyto(changes, 0, where=unknown)
+                    seen = ~(unknown[:1] if (unknown == unknown[:1]).all() else unknown)
+                    sums[these, :, :1] += self.blocks.sums(seen.astype(np.float32), rows)
+                    sums[these, :, 1:] += self.blocks.sums(changes, rows)
+        sums[:, :, 1:] /= np.where(sums[:, :, :1] < _LEAST_SEA, np.float32(np.nan), sums[:, :, :1])
+        return sums.reshape(*sums.shape[:3], -1)
+
+    def _fitted(self, stop: int) -> Fit:
+        days = self.days_behind(stop)[-self.weather.most_days :]
+        values, years = self._past(days), self.record.years(days)
+        normal = Normal.of(values, years)
+        anomalies = self._anomalies(normal, values, years)
+        # Days count as much as their season is like that of the coming days.
+        likeness = np.exp(_SEASON_SHARPNESS * (np.cos(2 * np.pi * (years - years[-1] - 0.04)) - 1))
+        with_weather = np.isfinite(values[:, 0, 0])
+        used = np.flatnonzero(
+            (likeness > _FAINTEST_DAY) & (days > 0) & with_weather & np.roll(with_weather, 1)
+        )
+        used = used[used > 0]
+        recent = self._changes(
+            np.arange(max(stop - _RECENT_DAYS, 0), stop) + 1 if stop else days[-1:]
+        )
+        changes = self._changes(days[used]) if len(used) > 1 else None
+        sea = recent[:, :, 0].max(0)
+        coasts = self._coasts(sea)
+        depth = abs(float(self.record.data.coords.get("depth", 0))) * self.field.traits.has_depth
+
+        responses: list[list[Response]] = [[] for _ in coasts]
+        seasons = []
+        for component, role in enumerate(self.field.roles):
+            season = self._season(component, years)
+            seasons.append(np.average(season[used], 0, likeness[used]) if len(used) else season[-1])
+            for task, coast in enumerate(coasts):
+                priors = list(self.priors[component].values())
+                regression = Regression(
+                    self.blocks, role, priors, recent[:, task, 1 + component], depth
+                )
+                if changes is None:
+                    responses[task].append(regression.prior())
+                    continue
+                drivers = filtered(self._forcing(anomalies, coast) * season)
+                sample = _sample(
+                    drivers[used] - drivers[used - 1],
+                    changes[:, task, 1 + component],
+                    years[used],
+                    likeness[used],
+                )
+                responses[task].append(regression.fit(*sample))
+        wind = (
+            float(values[with_weather, 0].sum() / max(values[with_weather, 0].size, 1))
+            * self._rows[0].usual
+        )
+        digest = checksum(values, recent, *([] if changes is None else [changes]))
+        return Fit(stop, responses, normal, sea, coasts, np.array(seasons), wind, digest)
+
+    def digest(self, start: int) -> str:
+        """A hash of the past weather and the past sea that shape the response at `start`."""
+        stop = self.fit(start).stop
+        return (
+            checksum(self.weather.past(self.days_behind(start)[-_RECENT_DAYS - _SPIN_UP_DAYS :]))
+            + self._fit(stop).digest
+        )
+
+    def hindsight(self, first: int, stop: int) -> np.ndarray:
+        """The part (task, day, component, row, column) of past days, by the fit at the first."""
+        fit, days = self.fit(first), np.arange(first - _RECENT_DAYS, stop + 1)
+        values, years = self._past(days), self.record.years(days)
+        normal = fit.normal.joined(Normal.of(values[days > fit.stop], years[days > fit.stop]))
+        return self.respond(fit, self._anomalies(normal, values, years)[:, None], years)[
+            0, :, _RECENT_DAYS:-1
+        ]
+
+    def _coasts(self, sea: np.ndarray) -> np.ndarray:
+        """From each block's share of sea, (task, block)."""
+        sea = sea.reshape(-1, *self.blocks.shape)
+        if (sea * ~self.weather.covered).sum() > (1 - _LEAST_COVER) * sea.sum():
+            raise InputError(
+                f"The weather covers only {(sea * self.weather.covered).sum() / sea.sum():.0%} of "
+                f"the sea in the region {self.blocks.mesh.extent}. Give weather for all of it."
+            )
+        north, east = np.gradient(sea, axis=(1, 2))
+        return (2.5 * hemisphere(self.blocks) * np.stack([east, north], 1)).reshape(len(sea), 2, -1)
+
+    def respond(self, fit: Fit, anomalies: np.ndarray, years: np.ndarray) -> np.ndarray:
+        """From (day, member, driver, block) to (member, task, day, component, row, column)."""
+        shape = anomalies.shape[1], len(fit.coasts), len(years), len(self.priors)
+        result = np.empty((*shape, anomalies.shape[-1]), np.float32)
+        for task, component in np.ndindex(shape[1], shape[3]):
+            weights, share = fit.responses[task][component]
+            forcing = (
+                self._forcing(anomalies, fit.coasts[task]) * self._season(component, years)[:, None]
+            )
+            inputs = np.einsum("tmdb,fdb->tfmb", forcing, np.ascontiguousarray(weights.T * share))
+            result[:, task, :, component] = run_filters(inputs).sum(1).swapaxes(0, 1)
+        return result.reshape(*shape, *self.blocks.shape)
+
+    def effect(self, start: int, behind: int, steps: int) -> Effect:
+        """The weather's part of the `behind` days up to `start`, and of the `steps` after it."""
+        fit, outlook = self.fit(start), self.weather.outlook(start, days_ahead(steps))
+        past = self.days_behind(start)[-(behind + _SPIN_UP_DAYS) :]
+        ahead = min(steps, len(outlook.skill) + _LAST_ECHO) + 1
+        years = self.record.years(np.arange(past[0], start + 1 + ahead))
+        known, members = self._departures(fit, past, outlook, ahead)
+        skill = _padded(outlook.skill, 0, ahead).astype(np.float32)[:, None, None, None]
+        # The mean of many members has averaged away much of what a single one must be damped for.
+        mean, count = members.mean(1, keepdims=True), members.shape[1]
+        expected = mean * skill * count / (1 + (count - 1) * skill)
+        part = self.respond(fit, np.concatenate([known[:, None], expected]), years)[0]
+
+        # What the weather may yet do: as its members differ, or else as it did on other days.
+        later, offsets, variance = years[len(past) :], None, np.zeros_like(part[:, len(past) :])
+        if count > 1:
+            offsets = self.respond(fit, members - mean, later)
+            variance += np.square(offsets).mean(0)
+        if (unsure := np.sqrt(1 - skill**2) if count == 1 else skill == 0).any():
+            pool = np.concatenate([known[-_RECENT_DAYS:], members[:, 0]])
+            pool = pool[pool.any((1, 2))] if pool.any() else pool
+            picks = np.add.outer(
+                np.arange(ahead), np.arange(_SURROGATES) * len(pool) // _SURROGATES
+            )
+            variance += np.square(self.respond(fit, pool[picks % len(pool)] * unsure, later)).mean(
+                0
+            )
+        return Effect(
+            _padded(part[:, : len(past)][:, ::-1], 1, behind)[:, ::-1],
+            _padded(part[:, len(past) :], 1, steps),
+            _padded(variance.mean(2, keepdims=True), 1, steps),
+            None if offsets is None else _padded(offsets, 2, steps),
+            self.share(fit)[:, None] * _padded(outlook.skill, 0, steps),
+        )
+
+    def share(self, fit: Fit) -> np.ndarray:
+        """(task,): how much of the response the backtest bears out, as a mean over the sea."""
+        shares = np.array([[each.share for each in task] for task in fit.responses]).mean(1)
+        return (shares * fit.sea).sum(1) / fit.sea.sum(1).clip(1e-6)
+
+    def _departures(
+        self, fit: Fit, past: np.ndarray, outlook: Outlook, ahead: int
+    ) -> tuple[np.ndarray, np.ndarray]:
+        """Anomalies of past days, (day, driver, block), and of coming ones, with members second."""
+        known, coming = self._past(past), self._in_usual_sizes(outlook.drivers)
+        then, later = (
+            self.record.years(past),
+            self.record.years(past[-1] + 1 + np.arange(coming.shape[1])),
+        )
+        # A short record says little of the normal, so the coming days count too.
+        since, soon = past > fit.stop, slice(_DAYS_AHEAD_IN_THE_NORMAL)
+        normal = fit.normal.joined(Normal.of(known[since], then[since]))
+        normal = normal.joined(
+            Normal.of(coming[:, soon].mean(0), later[soon], outlook.skill[soon] ** 2)
+        )
+        members = np.stack([self._anomalies(normal, member, later) for member in coming], 1)
+        return self._anomalies(normal, known, then), _padded(members, 0, ahead)
+
+
+def days_ahead(steps: int) -> int:
+    """The days of weather after a start that a forecast of `steps` uses."""
+    return max(steps + 1, _DAYS_AHEAD_IN_THE_NORMAL)
+
+
+def _padded(values: np.ndarray, axis: int, length: int) -> np.ndarray:
+    """Cut to `length` along an axis, or carried on with zeros."""
+    values = values[(slice(None),) * axis + (slice(length),)]
+    extra = [(0, (length - values.shape[axis]) * (each == axis)) for each in range(values.ndim)]
+    return np.pad(values, extra) if values.shape[axis] < length else values
+
+
+def _sample(
+    drivers: np.ndarray, changes: np.ndarray, years: np.ndarray, likeness: np.ndarray
+) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+    """The arguments of `Regression.fit`, from (day, filter, driver, block) and (day, block)."""
+    seen = np.isfinite(changes)
+    weights = (likeness[:, None] * seen).astype(np.float32)
+    changes = np.where(
+        seen, changes, (np.nansum(changes, 0) / seen.sum(0).clip(1)).astype(np.float32)
+    )[:, None]
+    # The seasons' own warming and cooling is the predictor's to forecast.
+    changes = Normal.of(changes, years).anomalies(changes, years, np.array(0.06))[:, 0]
+    drivers = np.ascontiguousarray(drivers.transpose(3, 0, 2, 1)).reshape(*weights.T.shape, -1)
+    drivers -= weights.T[:, None] @ drivers / weights.sum(0).clip(1e-6)[:, None, None]
+    drivers *= np.sqrt(weights.T)[..., None]
+    return drivers, np.ascontiguousarray((changes * np.sqrt(weights)).T), weights.T
+
+
+def without_weather(record: Record, weather: xr.Dataset | xr.DataArray | PathLike) -> Record:
+    """The record less the weather's part, as a forecast from each of its days would see it.
+
+    Each month's response is the one known at its beginning, so no day is shaped by later ones.
+    """
+    source, data = Weather(weather, record), record.data.copy()
+    source.refuse_uncovered(record.positions)
+    last = int(record.positions[-1])
+    for field in filter(lambda field: responds(field, source), record.fields):
+        responder = Responder(source, record, field)
+        firsts = range(0, last + 1, _LONGEST_REFIT)
+        months = [
+            responder.hindsight(first, min(first + _LONGEST_REFIT, last + 1)) for first in firsts
+        ]
+        part = np.concatenate(months, 1)[:, record.positions]
+        plane = dict(zip(record.grid.dims, record.grid.shape, strict=True))
+        for component, name in enumerate(field.names):
+            own = data.variables[name]
+            blocks = xr.Variable(("task", "time", "row", "column"), part[:, :, component])
+            blocks = blocks if "task" in own.dims else blocks[0]
+            blocks = blocks.chunk({"time": own.chunksizes["time"]}) if own.chunks else blocks
+            rest = lazily(
+                np.subtract, own, per_frame(source.blocks.on_cells, blocks, plane), dims=own.dims
+            )
+            rest.attrs = own.attrs
+            data[name] = rest
+    return dataclasses.replace(record, data=data)
+
+
+def responds(field: Field, weather: Weather) -> bool:
+    """Whether this weather holds a driver of the field."""
+    return bool(priors_of(field.roles[0], weather.drivers))
