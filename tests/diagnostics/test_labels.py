@@ -5,6 +5,7 @@ import xarray as xr
 from xdyad import XdyadError
 from xdyad.diagnostics.labels import label_sums, labels_dataset
 from xdyad.diagnostics.tiles import record_corners
+from xdyad.record.record import Record
 from xdyad.record.standardize import as_record
 
 RADIUS = 6.371e6
@@ -97,3 +98,23 @@ def test_users_add_labels_for_each_tile_or_task():
     assert own.depth.values.tolist() == [1, 2, 3, 4]
     with pytest.raises(XdyadError, match="4 tiles"):
         ds.dyad.labels(size=8, labels={"depth": [1, 2, 3]})
+
+
+@pytest.mark.slow
+def test_a_cluster_reduces_labels_on_its_workers(monkeypatch):
+    from distributed import Client
+    from distributed.worker import thread_state
+
+    ds, read, on_worker = noisy(), Record.read, []
+    expected = ds.dyad.labels(size=16)
+
+    def noting(*arguments, **keywords):
+        on_worker.append(hasattr(thread_state, "key"))
+        return read(*arguments, **keywords)
+
+    monkeypatch.setattr("xdyad.record.record.VALUES", 4000)
+    monkeypatch.setattr(Record, "read", noting)
+    with Client(processes=False, n_workers=2, threads_per_worker=1, dashboard_address=None):
+        found = ds.chunk(time=20).dyad.labels(size=16)
+    assert len(on_worker) > 2 and all(on_worker)
+    xr.testing.assert_allclose(found, expected, atol=0)

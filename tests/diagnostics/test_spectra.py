@@ -129,3 +129,17 @@ def test_spectra_of_a_lazy_record_are_lazy_and_the_same():
     lazy = ds.chunk(time=5, lat=30).dyad.spectra()
     assert dask.is_dask_collection(lazy.zos_spectrum)
     xr.testing.assert_allclose(lazy.compute(), ds.dyad.spectra(), rtol=1e-4, atol=0)
+
+
+def test_runs_under_other_names_have_the_spectra_of_their_frames(ocean):
+    record = ocean[["thetao"]].isel(time=slice(6))
+    frames = record.thetao.values.reshape(2, 3, *record.thetao.shape[1:])
+    runs = xr.Dataset(
+        {"thetao": (("init", "lead", *record.thetao.dims[1:]), frames, record.thetao.attrs)},
+        {"init": record.time.values[[0, 3]], "lead": ("lead", [1, 2, 3], {"units": "days"})},
+    ).assign_coords(record.drop_dims("time").coords)
+    expected = record.dyad.spectra().thetao_spectrum.values.reshape(-1, 2, 3)
+    np.testing.assert_allclose(runs.dyad.spectra().thetao_spectrum, expected, 1e-5)
+    members = runs.rename(init="member", lead="time").assign_coords(time=record.time[:3])
+    found = members.drop_vars("member").dyad.spectra().thetao_spectrum
+    np.testing.assert_allclose(found.transpose(..., "member", "time"), expected, 1e-5)

@@ -5,7 +5,7 @@ from functools import cache
 import numpy as np
 import pytest
 import xarray as xr
-from hypothesis import given
+from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from tests.record.seas import DIMS, assert_same_values, island_sea, relabel
@@ -89,14 +89,49 @@ def chunked(ds):
     return ds.chunk({time_of(ds): 7})
 
 
+def ending(ds):
+    """Daily means stamped at the end of their day."""
+    time = time_of(ds)
+    first = ds[time].dt.floor("D").values
+    ends = np.stack([first, first + np.timedelta64(1, "D")], 1)
+    return ds.assign_coords({time: ends[:, 1], f"{time}_bnds": ((time, "nv"), ends)})
+
+
+def flagged(ds):
+    """Land that looks like water, and is known by its quality flags."""
+    flags = {"flag_values": [0, 1], "flag_meanings": "good bad"}
+    bad = next(iter(ds.values())).isnull().astype("i1").drop_attrs().assign_attrs(flags)
+    filled = ds.fillna(ds.mean()).map(lambda item: item.assign_attrs(ancillary_variables="qc"))
+    return filled.assign(qc=bad)
+
+
+def coded(ds):
+    """Land as a code just outside each variable's valid range."""
+
+    def one(item):
+        low, high = float(item.min()), float(item.max())
+        return item.fillna(high + (high - low) / 9).assign_attrs(valid_range=[low, high])
+
+    return ds.map(one)
+
+
+def numbered_levels(ds):
+    ds = with_levels(ds)
+    return ds.assign_coords(k=("elevation", [0, 1, 2])).swap_dims(elevation="k")
+
+
 LAND = {
+    "-99.9": lambda ds: ds.fillna(-99.9),
+    "flags": flagged,
+    "codes": coded,
     "nan": lambda ds: ds,
     "zero": lambda ds: ds.fillna(0),
     "1e20": lambda ds: ds.fillna(1e20),
     "-999": lambda ds: ds.fillna(-999),
     "mask": masked,
 }
-DROPPED = [with_levels, shuffled, transposed, chunked]
+LEVELS = [lambda ds: ds, with_levels, numbered_levels]
+DROPPED = [shuffled, transposed, chunked]
 
 
 def some(forms):
@@ -118,7 +153,7 @@ FORMS = {
     "west": st.sampled_from([10.0, -1.9, 178.2, 200.0]),
     "kept": some([*KEPT, usual_names]),
     "land": st.sampled_from(list(LAND)),
-    "dropped": some(DROPPED),
+    "dropped": st.builds(lambda one, rest: [one, *rest], st.sampled_from(LEVELS), some(DROPPED)),
 }
 
 
@@ -145,12 +180,24 @@ def tidy_forecast(west):
     return island_sea(west=west, step=STEP).dyad.forecast(**RUN)[list(FIELDS)]
 
 
+def counters(ds):
+    """Rows and columns that are only counted, beside true positions in two dimensions."""
+    y, x = ("latitude", "longitude") if "latitude" in ds.dims else ("lat", "lon")
+    north, east = (item.variable for item in xr.broadcast(ds[y], ds[x]))
+    ds = ds.assign_coords(geolat=north, geolon=east).rename({y: "Y", x: "X"})
+    return ds.assign_coords({dim: np.arange(ds.sizes[dim]) + 1 for dim in ("Y", "X")})
+
+
 @pytest.mark.slow
-@given(**FORMS)
-def test_every_form_gives_the_same_physical_forecast(west, kept, land, dropped):
+@settings(max_examples=40)
+@given(**FORMS, bounded=st.booleans(), counted=st.booleans())
+def test_every_form_gives_the_same_physical_forecast(west, kept, land, dropped, bounded, counted):
     tidy = island_sea(west=west, step=STEP)
-    expected = rewritten(tidy_forecast(west), kept)
-    found = rewritten(tidy, [*kept, LAND[land], *dropped]).dyad.forecast(**RUN)
+    kept = [*kept, *[counters] * counted]
+    stamped = [noon] * (bounded and noon not in kept)
+    expected = rewritten(tidy_forecast(west), stamped + kept)
+    written = rewritten(tidy, [*kept, LAND[land], *dropped[:1], *[ending] * bounded, *dropped[1:]])
+    found = written.dyad.forecast(**RUN)
     xr.align(found, expected, join="exact")
     for name, item in expected.items():
         assert found[name].dims == item.dims

@@ -226,10 +226,23 @@ def test_currents_on_a_curved_grid_are_turned_only_if_they_follow_it(with_esmf):
 
     assert_flow(standardize(labelled((east, north), "eastward_sea_water_velocity")), ("uo", "vo"))
     assert_flow(standardize(labelled(along, "sea_water_x_velocity")), ("uo", "vo"))
+    assert_flow(standardize(labelled(along, "x_sea_water_velocity")), ("uo", "vo"))
+    zonal = labelled(along, "")
+    zonal.uo.attrs["long_name"] = "Zonal Current"
+    assert_flow(standardize(zonal.rename(uo="vozocrtx", vo="vomecrty")), ("vozocrtx", "vomecrty"))
     with pytest.raises(InputError, match="whether 'uo' points east"):
-        standardize(labelled(along, ""))
+        standardize(zonal)
     with pytest.raises(InputError, match="cannot be known"):
         standardize(labelled(along, "sea_water_x_velocity").isel(x=slice(None, None, -1)))
+
+
+def test_true_positions_outrank_nominal_axes(with_esmf):
+    ds = turned_sea()
+    nominal = {
+        dim: (dim, np.linspace(1, 9, ds.sizes[dim]), {"units": f"degrees_{side}"})
+        for dim, side in (("y", "north"), ("x", "east"))
+    }
+    xr.testing.assert_equal(standardize(ds.assign_coords(nominal)), standardize(ds))
 
 
 def test_a_projected_grid_is_placed_by_its_mapping(with_esmf, needs):
@@ -289,3 +302,17 @@ def test_a_regridded_globe_starts_at_180_west_like_any_other(needs):
     assert -180 <= sea.data.longitude[0] < -170
     xr.testing.assert_allclose(sea.data, as_record(ds.dyad.regrid()).data)
     xr.testing.assert_allclose(sea.restore(sea.data), ds.dyad.regrid())
+
+
+def test_a_regrid_that_cannot_fit_is_refused_and_its_advice_works(monkeypatch):
+    monkeypatch.setattr("xdyad._dask.free_memory", lambda: 20e6)
+    ds = island_sea(100)
+    with pytest.raises(InputError, match=r"memory.*ds.chunk\(time=1\)"):
+        ds.dyad.regrid(0.02)
+    assert ds.chunk(time=1).dyad.regrid(0.02).thetao[-1].count() > 30_000
+
+
+def test_longitudes_that_go_more_than_once_round_are_merged():
+    globe = island_sea(2, (10, 36), west=20, south=-45, step=10)
+    again = globe.isel(longitude=slice(8)).assign_coords(longitude=lambda ds: ds.longitude + 360)
+    xr.testing.assert_equal(standardize(xr.concat([globe, again], "longitude")), globe)

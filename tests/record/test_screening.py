@@ -9,6 +9,7 @@ from typer.testing import CliRunner
 from tests.record.seas import assert_same_values, island_sea, relabel
 from xdyad import InputError
 from xdyad.cli.inspect import inspect
+from xdyad.record.screening import EarlierFramesNeededError
 from xdyad.record.standardize import as_record
 
 ALL = slice(None)
@@ -82,6 +83,19 @@ def test_a_forecast_bridges_and_counts_a_bad_frame_and_refuses_a_run_of_them():
     assert (forecast.so_bridged_frames, forecast.so_bridged_cells) == (1, ds.so[0].count())
     with pytest.raises(InputError, match="that a sea can have"):
         spoilt("centimetres")[0].dyad.forecast(model="persistence")
+
+
+def test_a_shard_asks_for_the_whole_record_only_if_it_must():
+    ds, expected, _ = spoilt("zeros")
+    record = as_record(ds)
+    field, sound, bad = record.fields[0], {"time": slice(30)}, {"time": slice(30, 40)}
+    np.testing.assert_array_equal(
+        record.shard(record.data[sound]).read(field, 0, 30), record.read(field, 0, 30)
+    )
+    with pytest.raises(EarlierFramesNeededError):
+        record.shard(record.data[bad]).read(field, 0, 10)
+    again = record.shard(record.screened()[bad], screened=True).read(field, 0, 10)
+    np.testing.assert_array_equal(again[0, :, 0], expected.thetao[bad])
 
 
 def test_a_climatology_is_fitted_without_them():

@@ -158,27 +158,6 @@ def find_within(
     return list(dict.fromkeys(found))
 
 
-def time_name(variables: Mapping[Any, Any]) -> str | None:
-    """The time axis, or else a scalar time, among anything that has `dims` and `attrs`.
-
-    It needs no Dataset, so it serves the headers of many files.
-    """
-    short = {name: item for name, item in variables.items() if len(item.dims) < 2}
-    attrs = _attributes(short)
-    found = [*by_attributes(attrs, "time"), *by_name(attrs, "time")]
-    found = [name for name in found if attrs[name].get("standard_name") not in RUN_DIMS] or found
-    return min(found, key=lambda name: tuple(short[name].dims) != (name,), default=None)
-
-
-def position_kind(name: Hashable, attrs: Mapping[Any, Any]) -> str | None:
-    """Whether a variable holds "latitude", "longitude" or neither."""
-    for find in (by_attributes, by_name):
-        for role in ("latitude", "longitude"):
-            if find({name: attrs}, role):
-                return role
-    return None
-
-
 def quality_flags(ds: xr.Dataset, name: str) -> list[str]:
     """The variables that grade a field's values: its ancillary flags, or GHRSST's usual one."""
     variable = ds.variables[name]

@@ -8,7 +8,7 @@ from collections.abc import Hashable, Iterable, Mapping, Sequence
 from contextlib import suppress
 from functools import lru_cache
 from threading import Lock
-from typing import Any, Literal
+from typing import Any, Literal, NamedTuple
 
 import xarray as xr
 
@@ -141,6 +141,25 @@ def quantity(name: str, attrs: Mapping[Any, Any]) -> str | None:
     return quantities({name: attrs}).get(name)
 
 
+class Datum(NamedTuple):
+    """A surface that sea level is measured from."""
+
+    standard_name: str
+    words: str
+    """A regular expression for what tells it in a name or a description."""
+
+
+DATUMS = {
+    "mean": Datum(
+        "sea_surface_height_above_mean_sea_level", r"anomal|above_(mean_)?sea_level|^(sla|ssha)$"
+    ),
+    "geoid": Datum(
+        "sea_surface_height_above_geoid", r"geoid|geopotential_datum|dynamic_topography|^(zos|adt)$"
+    ),
+    "ellipsoid": Datum("sea_surface_height_above_reference_ellipsoid", r"ellipsoid"),
+}
+
+
 def sea_level_datum(name: str, attrs: Mapping[Any, Any]) -> str | None:
     """What a sea level is measured from: "mean" for an anomaly, "geoid", "ellipsoid", or None.
 
@@ -148,17 +167,10 @@ def sea_level_datum(name: str, attrs: Mapping[Any, Any]) -> str | None:
     """
     texts = (attrs.get("standard_name"), attrs.get("long_name"), name)
     for text in (str(text).lower().replace(" ", "_") for text in texts):
-        for datum, pattern in _DATUMS.items():
-            if re.search(pattern, text):
+        for datum, known in DATUMS.items():
+            if re.search(known.words, text):
                 return datum
     return None
-
-
-_DATUMS = {
-    "mean": r"anomal|above_(mean_)?sea_level|^(sla|ssha)$",
-    "geoid": r"geoid|geopotential_datum|dynamic_topography|^(zos|adt)$",
-    "ellipsoid": r"ellipsoid",
-}
 
 
 def _fits(role: str, attrs: Mapping[Any, Any]) -> bool:

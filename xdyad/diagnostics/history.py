@@ -5,14 +5,12 @@ from __future__ import annotations
 import bisect
 import hashlib
 import math
-import sys
 import tempfile
 import weakref
-from collections.abc import Callable, Iterator, Sequence
-from contextlib import suppress
+from collections.abc import Sequence
 from functools import partial
 from itertools import groupby, pairwise
-from typing import IO, Any, NamedTuple, TypeVar
+from typing import IO, Any, NamedTuple
 
 import numpy as np
 
@@ -29,6 +27,7 @@ from xdyad.diagnostics.regression import (
     solve,
     steps_in_years,
 )
+from xdyad.record.lazy import on_workers
 from xdyad.record.record import Field, Record, row_pieces, stored_chunks, time_pieces
 
 SAMPLED_CELLS = 512
@@ -38,28 +37,7 @@ SHORT_GAP = 10
 BYTES_IN_MEMORY = 2**27
 _VALUES_A_TASK = 2**24
 
-Result = TypeVar("Result")
 Seasons = dict[int, NormalEquations]
-
-
-def on_workers(
-    record: Record, field: Field, jobs: Sequence[Callable[[], Result]]
-) -> Iterator[Result]:
-    """The jobs' results in order: from the Dask cluster if the field is Dask's, else from here."""
-    client, cluster = None, sys.modules.get("distributed")
-    # A task that waits on the cluster it runs in can deadlock, so a worker reads for itself.
-    shared = cluster and not hasattr(cluster.worker.thread_state, "key")
-    if cluster and shared and len(jobs) > 1 and record.data[field.names[0]].chunks:
-        with suppress(ValueError):
-            client = cluster.default_client()
-    if client is None:
-        yield from (job() for job in jobs)
-        return
-    ahead = 2 * max(sum(client.nthreads().values()), 1)
-    coming = [client.submit(job, pure=False) for job in jobs[:ahead]]
-    for index in range(ahead, ahead + len(jobs)):
-        coming += [client.submit(job, pure=False) for job in jobs[index : index + 1]]
-        yield coming.pop(0).result()
 
 
 def refit_lengths(record: Record) -> list[int]:
@@ -186,7 +164,7 @@ class History:
             jobs += own
             runs.append((task[:, None], slot[:, None], len(own)))
 
-        results = on_workers(record, field, jobs)
+        results = on_workers(record.data.variables[field.names[0]], jobs)
         for band, sums, (task, slot, count) in zip(self._bands, self._sums, runs, strict=True):
             written = passed
             for _ in range(count):

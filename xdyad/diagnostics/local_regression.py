@@ -11,8 +11,8 @@ from functools import partial
 import numpy as np
 from scipy.ndimage import gaussian_filter, uniform_filter, zoom
 
-from xdyad.diagnostics.history import on_workers
 from xdyad.diagnostics.regression import TERMS, Fit, steps_in_years
+from xdyad.record.lazy import on_workers
 from xdyad.record.record import Field, Record
 
 PREDICTORS = (
@@ -86,7 +86,7 @@ def fit_regression(
     at_once = int(np.clip(_VALUES_AT_ONCE // fit.coefficients[:, 0].size // _SPACING, 32, 64))
     runs = np.array_split(starts, -(-len(starts) // at_once))
     jobs = [partial(_products, record, field, fit._replace(deviations=None), run) for run in runs]
-    sums = sum(on_workers(record, field, jobs), np.zeros(()))
+    sums = sum(on_workers(record.data.variables[field.names[0]], jobs), np.zeros(()))
 
     count = len(PREDICTORS)
     sums = gaussian_filter(sums, 0.5, mode="constant", axes=(2, 3))

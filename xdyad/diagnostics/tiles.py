@@ -4,13 +4,15 @@ from __future__ import annotations
 
 import math
 from collections.abc import Callable, Iterator
+from functools import partial
 from typing import Any, NamedTuple
 
 import numpy as np
 import xarray as xr
 
-from xdyad._threads import Result, map_ahead
+from xdyad._threads import Result
 from xdyad.errors import InputError
+from xdyad.record.lazy import on_workers
 from xdyad.record.record import Field, Grid, Record, row_pieces, time_pieces
 from xdyad.record.standardize import as_record
 
@@ -175,7 +177,8 @@ def map_bands(
 ) -> Iterator[tuple[Band, Result]]:
     """Each band of the positions in `span`, and `reduce` of it and its frames.
 
-    The frames are (task, time, component, y, x). A few bands are read and reduced at once.
+    The frames are (task, time, component, y, x). A few bands are read and reduced at once, on
+    the workers of a Dask cluster if there is one.
     """
     groups = np.searchsorted(
         [rows.stop for rows in row_pieces(record, field)], corners[:, 1], "right"
@@ -187,10 +190,16 @@ def map_bands(
         shared, above = max(above - top, 0), bottom
         pieces += [(Band(tiles, top, shared, first), last, bottom) for first, last in times]
 
-    def reduced(piece: tuple[Band, int, int]) -> tuple[Band, Result]:
-        band, last, bottom = piece
-        return band, reduce(
-            band, record.read(field, band.first, last, rows=slice(band.top, bottom))
-        )
+    jobs = [partial(_reduced, reduce, record, field, *piece) for piece in pieces]
+    return on_workers(record.data.variables[field.names[0]], jobs, _THREADS)
 
-    return map_ahead(reduced, pieces, _THREADS)
+
+def _reduced(
+    reduce: Callable[[Band, np.ndarray], Result],
+    record: Record,
+    field: Field,
+    band: Band,
+    last: int,
+    bottom: int,
+) -> tuple[Band, Result]:
+    return band, reduce(band, record.read(field, band.first, last, rows=slice(band.top, bottom)))

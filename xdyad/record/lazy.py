@@ -1,8 +1,10 @@
 """Apply a NumPy function to a record without loading it, whatever holds the record."""
 
 import sys
-from collections.abc import Callable, Hashable, Mapping, Sequence
+from collections.abc import Callable, Hashable, Iterator, Mapping, Sequence
+from contextlib import suppress
 from importlib import import_module
+from operator import call
 from typing import Any
 
 import numpy as np
@@ -10,6 +12,7 @@ import xarray as xr
 from xarray.backends import BackendArray
 from xarray.core import indexing
 
+from xdyad._threads import Result, map_ahead
 from xdyad.cf.grid import as_slice
 
 _BLOCK = 2**23
@@ -76,14 +79,39 @@ def loaded(variables: Sequence[xr.Variable]) -> list[np.ndarray]:
     import dask
 
     arrays = [item.data for item in variables]
-    # A task that waits on the cluster it runs in can deadlock, so a worker reads for itself,
-    # unless the data was persisted and only the cluster has it.
-    cluster: Any = "distributed" in sys.modules and import_module("distributed")  # waits for it
-    alone = (
-        cluster and hasattr(cluster.worker.thread_state, "key") and not cluster.futures_of(arrays)
-    )
+    # A worker reads for itself, unless the data was persisted and only the cluster has it.
+    alone = _on_worker() and not import_module("distributed").futures_of(arrays)
     values = dask.compute(*arrays, scheduler="synchronous" if alone else None)
     return [np.asarray(each) for each in values]
+
+
+def on_workers(
+    variable: xr.Variable, jobs: Sequence[Callable[[], Result]], threads: int = 0
+) -> Iterator[Result]:
+    """The results, in order, of jobs that each read and reduce a piece of a variable.
+
+    They run on the Dask cluster if there is one and the variable is Dask's. Otherwise they run
+    here, on as many `threads` as are given.
+    """
+    client = None
+    if "distributed" in sys.modules and len(jobs) > 1 and variable.chunks and not _on_worker():
+        with suppress(ValueError):
+            client = import_module("distributed").default_client()
+    if client is None:
+        yield from map_ahead(call, jobs, threads) if threads else map(call, jobs)
+        return
+    ahead = 2 * max(sum(client.nthreads().values()), 1)
+    coming = [client.submit(job, pure=False) for job in jobs[:ahead]]
+    for index in range(ahead, ahead + len(jobs)):
+        coming += [client.submit(job, pure=False) for job in jobs[index : index + 1]]
+        yield coming.pop(0).result()
+
+
+def _on_worker() -> bool:
+    """Whether this is a cluster's task, which could deadlock if it waited on the cluster."""
+    # Importing waits for a thread that is in the middle of it.
+    cluster: Any = "distributed" in sys.modules and import_module("distributed")
+    return bool(cluster) and hasattr(cluster.worker.thread_state, "key")
 
 
 class _Derived(BackendArray):

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Hashable, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from itertools import pairwise
 from typing import Any
@@ -162,6 +162,19 @@ class Record:
         """`data` as `read` gives it, lazily."""
         variables = self.data.variables
         return self.data.assign({n: screened(variables[n], self._screens[n]) for n in self.names})
+
+    def shard(self, data: xr.Dataset, screened: bool = False) -> Record:
+        """The record with only these frames of its `data`, at positions from 0, for a worker.
+
+        Its `read` raises `EarlierFramesNeededError` where a frame looks bad. Then take the frames
+        from `screened()`, and say so here.
+        """
+        expected = {
+            name: each._replace(shard=True, usual=None if screened else each.usual)
+            for name, each in self.origin.expected.items()
+        }
+        clock = Clock.of(np.arange(data.sizes["time"]))
+        return replace(self, data=data, clock=clock, origin=replace(self.origin, expected=expected))
 
     def mask(self, field: Field) -> np.ndarray:
         """(task, y, x): cells with a value in any of up to 20 of the last frames that hold data."""

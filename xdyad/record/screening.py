@@ -58,6 +58,12 @@ class Expected(NamedTuple):
     """Of the first sound frame; None on a plain grid, whose frames are not judged."""
     early: bool
     """Whether that frame is early enough to judge those before it."""
+    shard: bool = False
+    """Whether the frames are a few from the middle of a record."""
+
+
+class EarlierFramesNeededError(Exception):
+    """A shard holds a frame that looks bad, and only the whole record can tell."""
 
 
 class _Frame(NamedTuple):
@@ -75,7 +81,7 @@ class Screen:
         self._variable, self._days = variable, days
         self._kind, self._limits = KINDS[expected.kind], expected.limits
         self._usual = expected.usual
-        self._early = expected.early
+        self._early, self._shard = expected.early, expected.shard
         # Of values a hundred times too large, those within the limits fill the whole range.
         self._crowded = np.inf if self._kind.bounds else self._limits[1] / 3
         self._frames: dict[int, _Frame] = {}
@@ -101,6 +107,8 @@ class Screen:
         result = block
         for at in doubted:
             bad, zeros = self._is_bad(int(times[at])), self._frame(int(times[at])).zeros
+            if bad and self._shard:
+                raise EarlierFramesNeededError
             if bad or zeros is not None:
                 result = result.copy() if result is block else result
                 result[at, ... if bad else self._unpacked(zeros)[rows][:, cols]] = np.nan
@@ -136,7 +144,7 @@ class Screen:
             return self._jumped(time)
         sound = self._last_sound(time)
         if sound is None:
-            return self._early and self._sudden_start(time)
+            return self._shard or (self._early and self._sudden_start(time))
         first = next(at for at in range(sound + 1, time + 1) if self._frame(at).statistics.cells)
         return self._sudden(sound, first)
 

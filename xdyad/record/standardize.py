@@ -17,6 +17,7 @@ from xdyad.cf.grid import AXIS_ATTRS, Grid, as_slice
 from xdyad.cf.names import (
     ALONG_COMPASS,
     ALONG_GRID,
+    DATUMS,
     LEAD,
     PROVENANCE,
     QUANTITIES,
@@ -26,6 +27,7 @@ from xdyad.cf.names import (
     Names,
     given_roles,
     quantity,
+    sea_level_datum,
 )
 from xdyad.cf.time import LAST_ANALYSIS, Clock, last_analysed, record_end
 from xdyad.cf.units import Conversion, Units, cf_spelling, stated_units
@@ -134,6 +136,7 @@ def as_record(
         for name, role in zip(field.names, field.roles, strict=True):
             source, conversion = sources[name], found[name].conversion
             attrs[name] = _user_attrs(
+                name,
                 ds.variables[name].attrs,
                 role,
                 source,
@@ -228,6 +231,7 @@ def _zero_at_sea(ice: np.ndarray, water: np.ndarray) -> np.ndarray:
 
 
 def _user_attrs(
+    name: str,
     attrs: Mapping[Any, Any],
     role: str,
     source: Surface,
@@ -246,6 +250,10 @@ def _user_attrs(
         along_grid = role in ("u", "v") and not re.search(ALONG_COMPASS, stated)
         if along_grid or quantity("", {"standard_name": stated}) != role:
             result["standard_name"] = QUANTITIES[role].default
+            if role == "sea_level":  # one whose datum is unknown must not be given one
+                del result["standard_name"]
+                datum = sea_level_datum(name, attrs)
+                result |= {"standard_name": DATUMS[datum].standard_name} if datum else {}
         if along_grid and re.search(ALONG_GRID, str(attrs.get("long_name"))):
             del result["long_name"]
     if conversion.units:
