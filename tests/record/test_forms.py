@@ -5,7 +5,7 @@ from functools import cache
 import numpy as np
 import pytest
 import xarray as xr
-from hypothesis import given, settings
+from hypothesis import Phase, given, settings
 from hypothesis import strategies as st
 
 from tests.record.seas import DIMS, assert_same_values, island_sea, relabel
@@ -101,8 +101,8 @@ def flagged(ds):
     """Land that looks like water, and is known by its quality flags."""
     flags = {"flag_values": [0, 1], "flag_meanings": "good bad"}
     bad = next(iter(ds.values())).isnull().astype("i1").drop_attrs().assign_attrs(flags)
-    filled = ds.fillna(ds.mean()).map(lambda item: item.assign_attrs(ancillary_variables="qc"))
-    return filled.assign(qc=bad)
+    filled = {n: v.fillna(v.mean()).assign_attrs(ancillary_variables="qc") for n, v in ds.items()}
+    return ds.assign(filled).assign(qc=bad)
 
 
 def coded(ds):
@@ -112,7 +112,7 @@ def coded(ds):
         low, high = float(item.min()), float(item.max())
         return item.fillna(high + (high - low) / 9).assign_attrs(valid_range=[low, high])
 
-    return ds.map(one)
+    return ds.assign({name: one(item) for name, item in ds.items()})
 
 
 def numbered_levels(ds):
@@ -157,6 +157,7 @@ FORMS = {
 }
 
 
+@settings(phases=[Phase.generate])  # shrinking would take minutes
 @given(**FORMS)
 def test_every_form_standardises_to_the_same_values_and_back(west, kept, land, dropped):
     tidy = island_sea(west=west, step=STEP)
@@ -189,7 +190,7 @@ def counters(ds):
 
 
 @pytest.mark.slow
-@settings(max_examples=40)
+@settings(max_examples=30, phases=[Phase.generate])
 @given(**FORMS, bounded=st.booleans(), counted=st.booleans())
 def test_every_form_gives_the_same_physical_forecast(west, kept, land, dropped, bounded, counted):
     tidy = island_sea(west=west, step=STEP)

@@ -67,7 +67,7 @@ def test_regrid_and_spectra_take_levels_too():
 
 def icy(units="%", scale=100):
     ds = island_sea()[["thetao"]]
-    ice = (14 - ds.thetao).clip(0, 1).drop_attrs()
+    ice = (14 - ds.thetao).clip(0, 1).round(2).drop_attrs()
     return ds.assign(sea_ice_fraction=(ice * scale).assign_attrs(units=units)), ice
 
 

@@ -142,7 +142,7 @@ def checked_conversion(kind: str, units: str | None, name: str, sample: np.ndarr
     found = conversion(kind, units or likely, name)
     if not sample.size:
         return found
-    if traits.units == "1" and 0.5 < sample.max() <= 1 and (sample > 0.5).sum() > 20:
+    if traits.units == "1" and _are_hundredths(sample):
         return Conversion(found.units)  # OISST labels its fractions "percent"
     size = np.quantile(np.abs(found.to_standard(sample)), 0.9)
     too_large = size > traits.plausible
@@ -160,3 +160,9 @@ def checked_conversion(kind: str, units: str | None, name: str, sample: np.ndarr
             f"labels. {mend}."
         )
     return found
+
+
+def _are_hundredths(sample: np.ndarray) -> bool:
+    """Whether values are whole percentages, written as fractions."""
+    whole = np.allclose(100 * sample, np.rint(100 * sample), atol=1e-3)
+    return bool(whole and sample.max() <= 1 and len(np.unique(sample)) > 5)

@@ -3,7 +3,7 @@
 import math
 import re
 from collections.abc import Hashable, Iterable, Mapping
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -332,20 +332,3 @@ def _handed_back(ds: xr.Dataset, record: Record) -> xr.Dataset:
 
 def _in_memory(ds: xr.Dataset, names: Iterable[str]) -> bool:
     return all(ds.variables[name]._in_memory for name in names)
-
-
-@dataclass(frozen=True)
-class Hints:
-    """What the user said about the data."""
-
-    variables: str | Iterable[str] | None = None
-    names: Names | None = None
-    units: Units | None = None
-    depth: float | None = None
-
-
-def admit(
-    ds: xr.Dataset, hints: Hints, like: Mesh | None = None, centre_globe: bool = True
-) -> Record:
-    """`as_record`, with its keywords together."""
-    return as_record(ds, **vars(hints), like=like)
