@@ -109,8 +109,9 @@ def coded(ds):
     """Land as a code just outside each variable's valid range."""
 
     def one(item):
-        low, high = float(item.min()), float(item.max())
-        return item.fillna(high + (high - low) / 9).assign_attrs(valid_range=[low, high])
+        middle, span = float(item.mean()), float(item.max() - item.min())
+        ends = [middle - span, middle + span]
+        return item.fillna(middle + 1.1 * span).assign_attrs(valid_range=ends)
 
     return ds.assign({name: one(item) for name, item in ds.items()})
 

@@ -98,6 +98,13 @@ def test_a_shard_asks_for_the_whole_record_only_if_it_must():
     np.testing.assert_array_equal(again[0, :, 0], expected.thetao[bad])
 
 
+def test_a_truncated_file_that_xarray_opened_is_refused(tmp_path):
+    sea().to_netcdf(path := tmp_path / "cut.nc", format="NETCDF3_64BIT")
+    path.write_bytes(path.read_bytes()[:-500])
+    with xr.open_dataset(path, decode_times=False) as ds, pytest.raises(InputError, match="trunc"):
+        ds.assign_coords(sea().coords).dyad.standardize()
+
+
 def test_a_climatology_is_fitted_without_them():
     ds, expected, _ = spoilt("zeros")
     normals = (each.dyad.climatology(variables="thetao").thetao for each in (ds, expected))

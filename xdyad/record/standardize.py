@@ -4,6 +4,7 @@ import math
 import re
 from collections.abc import Hashable, Iterable, Mapping
 from dataclasses import replace
+from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -109,6 +110,7 @@ def as_record(
     """
     fields = find_fields(ds, variables, names)
     sources = surfaces(ds, fields, names, depth)
+    _refuse_truncated(ds, sources)
     first = next(iter(sources.values()))
     axes = {name: source.axes for name, source in sources.items()}
     regridder = Regridder(ds, fields, axes, names, centre_globe=not whole)
@@ -170,6 +172,15 @@ def as_record(
     clock = Clock.of(labels, end if cut else None, closing_second(stamps) if averaged else 0)
     clock = replace(clock, forecast_follows=analysed is not None and end is analysed)
     return Record(data, fields, Grid.of(mesh.y, mesh.x, mesh.geographic), clock, origin)
+
+
+def _refuse_truncated(ds: xr.Dataset, names: Iterable[str]) -> None:
+    """xarray opens a NetCDF-3 file that was cut short, and reads zeros past its end."""
+    for path in {str(ds.variables[name].encoding.get("source")) for name in names}:
+        if Path(path).is_file():
+            from xdyad.sources.files import refuse_truncated
+
+            refuse_truncated(path)
 
 
 def _cleaned(
