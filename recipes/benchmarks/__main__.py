@@ -30,6 +30,7 @@ from xdyad._files import whole_file
 
 AREAS = (
     "forecast",
+    "weather",
     "growth",
     "training",
     "inputs",

@@ -312,6 +312,32 @@ def test_a_hindcast_gives_each_forecast(weather, tiny_model, lazy):
         assert run[1].input_hash.item() == one.input_hash.item()
 
 
+@pytest.mark.slow
+def test_one_worker_reads_lazy_weather_for_itself(weather):
+    from distributed import Client
+
+    sea, runs = slab(weather), runs_of(weather)
+    with Client(n_workers=1, threads_per_worker=1, host="127.0.0.1", dashboard_address=None):
+        lazy = sea.chunk(time=40).dyad.hindcast(sea.time[[50, 75]], weather=runs.chunk(), **SIMPLE)
+        remote = lazy.compute()
+    local = sea.dyad.hindcast(sea.time[[50, 75]], weather=runs, **SIMPLE)
+    xr.testing.assert_allclose(remote, local, atol=1e-4)
+
+
+@pytest.mark.parametrize(
+    ("name", "value", "units"),
+    [("rh", 80, "percent"), ("rh", 0.8, "1"), ("q", 11.45, "g kg**-1"), ("d2m", 289.6, "K")],
+)
+def test_each_measure_of_humidity_gives_the_same_heat(sea, weather, name, value, units):
+    from xdyad.record.standardize import as_record
+    from xdyad.weather.series import Weather
+
+    dry = weather.assign(t2m=xr.full_like(weather.u10, 20).assign_attrs(units="degree_Celsius"))
+    humid = dry.assign({name: xr.full_like(weather.u10, value).assign_attrs(units=units)})
+    assumed, given = (Weather(each, as_record(sea)).past(np.array([3])) for each in (dry, humid))
+    np.testing.assert_allclose(given, assumed, rtol=0.005)
+
+
 @pytest.mark.parametrize("day", [10, START - 1, START + 3])
 def test_the_input_hash_covers_the_weather(sea, weather, day):
     other = weather.copy(deep=True)
@@ -345,6 +371,7 @@ def test_only_the_region_and_days_that_are_needed_are_read(sea):
         (lambda w: w.isel(time=slice(START + 1)), "misses the days after"),
         (lambda w: w.assign_coords(time=w.time + np.timedelta64(365, "D")), "misses the days"),
         (lambda w: runs_of(w).isel(init_time=slice(START + 1, None)), "issued by"),
+        (lambda w: w.where(w.time <= w.time[START]), "holds no values"),
         (lambda w: w.isel(time=slice(None, None, 5)), "steps of 5 days"),
         (lambda w: w[["qnet", "u10"]], "no wind"),
         (lambda w: w.assign(u10=w.u10.assign_attrs(units="Beaufort")), "'u10' is in 'Beaufort'"),

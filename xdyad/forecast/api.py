@@ -18,7 +18,7 @@ from xdyad.cf.time import show_time
 from xdyad.cf.units import Units
 from xdyad.diagnostics.baselines import BASELINES
 from xdyad.diagnostics.climatology import refuse_leak
-from xdyad.errors import InputError, ModelError
+from xdyad.errors import InputError, LateDataError, ModelError
 from xdyad.forecast.execute import GAP_COUNTS, Arrays, Job, computed, deferred
 from xdyad.forecast.inputs import Starts, named_starts
 from xdyad.forecast.output import hindcast_dataset
@@ -130,6 +130,11 @@ def _job(
 def _run(job: Job, named: Starts, lazy: bool) -> xr.Dataset:
     starts = named.usable(list(job.readers.values()))
     arrays, notes = (deferred if lazy else computed)(job, starts)
+    if job.weather and not lazy and not notes["weather_reach"].any():
+        raise LateDataError(
+            "The weather holds no values for the days after the start, "
+            f"{show_time(job.record.times(starts)[-1])}. Give weather that does, or another init=."
+        )
     if named.period and not lazy and not (kept := _observed(job, starts, arrays)).all():
         starts, notes = starts[kept], {name: values[kept] for name, values in notes.items()}
         arrays = {key: values[kept] for key, values in arrays.items()}

@@ -33,6 +33,10 @@ class Window(NamedTuple):
     year: Tensor
     """(batch,) fraction of the year gone at the last frame."""
 
+    def pin_memory(self) -> "Window":
+        """For torch's `DataLoader`, which cannot pin a `normal` that is one NaN, expanded."""
+        return Window(*(part.contiguous().pin_memory() for part in self))
+
 
 class Batch(NamedTuple):
     """Windows with what followed them and their weak labels."""

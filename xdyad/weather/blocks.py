@@ -1,15 +1,20 @@
-"""The coarse grid on which the weather drives a sea."""
+"""The coarse grid on which the weather drives a sea, and the sea's daily changes on it."""
 
 from __future__ import annotations
+
+import threading
+from collections.abc import Callable
+from itertools import product
 
 import numpy as np
 
 from xdyad.cf.grid import spacing, wrap_longitude
 from xdyad.record.interpolation import along_axis
 from xdyad.record.mesh import regular_mesh
-from xdyad.record.record import Record
+from xdyad.record.record import Field, Record, row_pieces, time_pieces
 
 _BLOCK_DEGREES, _LARGEST_BLOCK_DEGREES, _USUAL_BLOCKS = 0.5, 1.25, 1024
+_LEAST_SEA = 0.1
 
 
 class Blocks:
@@ -63,3 +68,58 @@ class Blocks:
         """(block row, 1): each block's area, in squares of a degree of latitude."""
         width = spacing(self.longitude) * np.cos(np.radians(self.latitude))
         return (spacing(self.latitude) * width)[:, None].astype(np.float32)
+
+
+class DailyCache:
+    """Arrays by day, read in runs when first asked for, of which about `most` are kept."""
+
+    def __init__(self, read: Callable[[np.ndarray], np.ndarray], most: int) -> None:
+        self._read, self._most = read, most
+        self._held: dict[int, np.ndarray] = {}
+        self._lock = threading.Lock()
+
+    def __call__(self, days: np.ndarray) -> np.ndarray:
+        """(day, ...) for ascending `days`."""
+        wanted = days.tolist()
+        with self._lock:
+            if absent := [day for day in wanted if day not in self._held]:
+                if len(self._held) > self._most:
+                    self._held = {day: self._held[day] for day in wanted if day in self._held}
+                read = self._read(np.array(absent))
+                self._held |= {day: each.copy() for day, each in zip(absent, read, strict=True)}
+            return np.stack([self._held[day] for day in wanted])
+
+
+class Changes(DailyCache):
+    """At some positions, (day, task, 1 + component, block): the share of each block that was seen
+    on that day and the one before, and then its mean change, NaN where too little was seen."""
+
+    def __init__(self, record: Record, field: Field, blocks: Blocks, most: int) -> None:
+        super().__init__(self._read_days, most)
+        self.record, self.field, self.blocks = record, field, blocks
+        self._checksums: dict[int, int] = {}
+
+    def checksums(self, positions: np.ndarray) -> np.ndarray:
+        """Of the cells' changes on each day; the same however the reading is cut."""
+        self(positions)
+        return np.array([self._checksums[position] for position in positions.tolist()], np.uint64)
+
+    def _read_days(self, positions: np.ndarray) -> np.ndarray:
+        record, field = self.record, self.field
+        shape = len(positions), record.tasks, 1 + len(field.names)
+        sums = np.zeros((*shape, *self.blocks.shape), np.float32)
+        checksums = np.zeros(len(positions), np.uint64)
+        runs = np.split(positions, np.flatnonzero(np.diff(positions) > 1) + 1)
+        spans = [span for run in runs for span in time_pieces(record, field, run[0], run[-1] + 1)]
+        for (first, last), rows in product(spans, row_pieces(record, field)):
+            frames = record.read(field, int(first) - 1, int(last), rows).swapaxes(0, 1)
+            changes, these = np.diff(frames, axis=0), slice(*positions.searchsorted((first, last)))
+            unknown = np.asarray(np.isnan(changes).any(2, keepdims=True))
+            np.copyto(changes, 0, where=unknown)
+            seen = ~(unknown[:1] if (unknown == unknown[:1]).all() else unknown)
+            sums[these, :, :1] += self.blocks.sums(seen.astype(np.float32), rows)
+            sums[these, :, 1:] += self.blocks.sums(changes, rows)
+            checksums[these] += changes.view(np.uint32).sum((1, 2, 3, 4), np.uint64)
+        self._checksums |= zip(positions.tolist(), checksums.tolist(), strict=True)
+        sums[:, :, 1:] /= np.where(sums[:, :, :1] < _LEAST_SEA, np.float32(np.nan), sums[:, :, :1])
+        return sums.reshape(*shape, -1)

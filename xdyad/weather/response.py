@@ -4,17 +4,18 @@ from __future__ import annotations
 
 import dataclasses
 import threading
-from functools import lru_cache
+from functools import cache, lru_cache
 from typing import NamedTuple
 
 import numpy as np
 import xarray as xr
 
 from xdyad._files import PathLike
-from xdyad.cf.forcings import DRIVERS
+from xdyad.cf.forcings import DRIVERS, USUAL_WIND
 from xdyad.errors import InputError
 from xdyad.record.lazy import lazily, per_frame
-from xdyad.record.record import Field, Record, row_pieces, time_pieces
+from xdyad.record.record import Field, Record
+from xdyad.weather.blocks import Changes
 from xdyad.weather.regression import (
     UPWELLING,
     Normal,
@@ -26,17 +27,31 @@ from xdyad.weather.regression import (
     run_filters,
     summer,
 )
-from xdyad.weather.series import DailyCache, Outlook, Weather, checksum
+from xdyad.weather.series import Outlook, Weather, checksum
 
 _RECENT_DAYS = 60
 _SPIN_UP_DAYS = 45
 _DAYS_AHEAD_IN_THE_NORMAL = 10
 _LONGEST_REFIT = 32
 _SEASON_SHARPNESS, _FAINTEST_DAY = 3.0, 0.05
-_LEAST_SEA, _LEAST_COVER = 0.1, 0.9
+_LEAST_COVER = 0.9
 _LAST_ECHO = 150  # days after the weather's end by which its response has died away
-
 _SURROGATES = 6
+
+
+class Days(NamedTuple):
+    """What a fit rests on."""
+
+    positions: np.ndarray
+    drivers: np.ndarray
+    """(day, driver, block), in their usual sizes."""
+    years: np.ndarray
+    used: np.ndarray
+    """The indices of the days whose changes are regressed."""
+    likeness: np.ndarray
+    """The weight of each of those."""
+    recent: np.ndarray
+    """The latest positions, with or without weather, which show how lively the sea is."""
 
 
 class Fit(NamedTuple):
@@ -55,8 +70,6 @@ class Fit(NamedTuple):
     """(component, driver, block): the mean of the seasonal factor over the days fitted on."""
     wind: float
     """The mean wind speed in m/s, if it is a driver."""
-    digest: str
-    """A hash of the data behind it."""
 
 
 class Effect(NamedTuple):
@@ -81,17 +94,16 @@ class Responder:
         self.drivers = list(self.priors[0])
         self._read = [weather.drivers.index(name) for name in self.drivers if name != UPWELLING]
         self._rows = [DRIVERS[name] for name in self.drivers if name != UPWELLING]
-        self._changes = DailyCache(self._read_changes, 2 * weather.most_days)
-        self._fit, self._lock = lru_cache(4)(self._fitted), threading.Lock()
+        self._changes = Changes(record, field, self.blocks, 2 * weather.most_days)
+        self._fit, self._digest = lru_cache(4)(self._fitted), cache(self._digest_of_fit)
+        self._lock = threading.Lock()
 
     def fit(self, start: int) -> Fit:
-        """The fit that serves `start`. It is renewed daily at first, and monthly at the least."""
-        days = max(start - max(self.weather.first, 0), 0)
-        every = min(2 ** max(days.bit_length() - 5, 0), _LONGEST_REFIT)
+        """The response as it was known at `start`."""
         with self._lock:
-            return self._fit(start - days % every)
+            return self._fit(self._stop(start))
 
-    def days_behind(self, start: int) -> np.ndarray:
+    def _days_behind(self, start: int) -> np.ndarray:
         """The positions of all the past weather that can shape the forecast from `start`."""
         first = max(
             start - _LONGEST_REFIT - self.weather.most_days, -_RECENT_DAYS, self.weather.first
@@ -131,92 +143,67 @@ class Responder:
         rows = np.exp(strengths * summer(years, self.blocks.latitude)[:, None])
         return rows.repeat(self.blocks.shape[1], -1)
 
-    def _read_changes(self, positions: np.ndarray) -> np.ndarray:
-        """(day, task, 1 + component, block): the share of each block that was seen on that day and
-        the one before, and its mean change."""
-        record, field = self.record, self.field
-        sums = np.zeros(
-            (len(positions), record.tasks, 1 + len(field.names), *self.blocks.shape), np.float32
-        )
-        for run in np.split(positions, np.flatnonzero(np.diff(positions) > 1) + 1):
-            for first, last in time_pieces(record, field, int(run[0]), int(run[-1]) + 1):
-                these = slice(*positions.searchsorted((first, last)))
-                for rows in row_pieces(record, field):
-                    changes = np.diff(record.read(field, first - 1, last, rows), axis=1).swapaxes(
-                        0, 1
-                    )
-                    unknown = np.asarray(np.isnan(changes).any(2, keepdims=True))
-                    np.copyto(changes, 0, where=unknown)
-                    seen = ~(unknown[:1] if (unknown == unknown[:1]).all() else unknown)
-                    sums[these, :, :1] += self.blocks.sums(seen.astype(np.float32), rows)
-                    sums[these, :, 1:] += self.blocks.sums(changes, rows)
-        sums[:, :, 1:] /= np.where(sums[:, :, :1] < _LEAST_SEA, np.float32(np.nan), sums[:, :, :1])
-        return sums.reshape(*sums.shape[:3], -1)
+    def _stop(self, start: int) -> int:
+        """The last day of the fit for `start`: renewed daily at first, and monthly at least."""
+        days = max(start - max(self.weather.first, 0), 0)
+        return start - days % min(2 ** max(days.bit_length() - 5, 0), _LONGEST_REFIT)
 
-    def _fitted(self, stop: int) -> Fit:
-        days = self.days_behind(stop)[-self.weather.most_days :]
+    def _days(self, stop: int) -> Days:
+        days = self._days_behind(stop)[-self.weather.most_days :]
         values, years = self._past(days), self.record.years(days)
-        normal = Normal.of(values, years)
-        anomalies = self._anomalies(normal, values, years)
         # Days count as much as their season is like that of the coming days.
         likeness = np.exp(_SEASON_SHARPNESS * (np.cos(2 * np.pi * (years - years[-1] - 0.04)) - 1))
-        with_weather = np.isfinite(values[:, 0, 0])
-        used = np.flatnonzero(
-            (likeness > _FAINTEST_DAY) & (days > 0) & with_weather & np.roll(with_weather, 1)
+        known = np.isfinite(values[:, 0, 0])
+        usable = (likeness > _FAINTEST_DAY) & (days > 0) & known
+        used = np.flatnonzero(usable[1:] & known[:-1]) + 1
+        recent = np.arange(max(stop + 1 - _RECENT_DAYS, 0), stop + 1)
+        return Days(days, values, years, used, likeness[used], recent)
+
+    def _fitted(self, stop: int) -> Fit:
+        days = self._days(stop)
+        normal, used = Normal.of(days.drivers, days.years), days.used
+        anomalies, recent = (
+            self._anomalies(normal, days.drivers, days.years),
+            self._changes(days.recent),
         )
-        used = used[used > 0]
-        recent = self._changes(
-            np.arange(max(stop - _RECENT_DAYS, 0), stop) + 1 if stop else days[-1:]
-        )
-        changes = self._changes(days[used]) if len(used) > 1 else None
         sea = recent[:, :, 0].max(0)
         coasts = self._coasts(sea)
         depth = abs(float(self.record.data.coords.get("depth", 0))) * self.field.traits.has_depth
+        seasons = [self._season(component, days.years) for component in range(len(self.priors))]
 
-        responses: list[list[Response]] = [[] for _ in coasts]
-        seasons = []
-        for component, role in enumerate(self.field.roles):
-            season = self._season(component, years)
-            seasons.append(np.average(season[used], 0, likeness[used]) if len(used) else season[-1])
-            for task, coast in enumerate(coasts):
-                priors = list(self.priors[component].values())
-                regression = Regression(
-                    self.blocks, role, priors, recent[:, task, 1 + component], depth
-                )
-                if changes is None:
-                    responses[task].append(regression.prior())
-                    continue
-                drivers = filtered(self._forcing(anomalies, coast) * season)
-                sample = _sample(
-                    drivers[used] - drivers[used - 1],
-                    changes[:, task, 1 + component],
-                    years[used],
-                    likeness[used],
-                )
-                responses[task].append(regression.fit(*sample))
-        wind = (
-            float(values[with_weather, 0].sum() / max(values[with_weather, 0].size, 1))
-            * self._rows[0].usual
-        )
-        digest = checksum(values, recent, *([] if changes is None else [changes]))
-        return Fit(stop, responses, normal, sea, coasts, np.array(seasons), wind, digest)
+        def response(task: int, component: int) -> Response:
+            role, priors = self.field.roles[component], list(self.priors[component].values())
+            regression = Regression(
+                self.blocks, role, priors, recent[:, task, 1 + component], depth
+            )
+            if len(used) < 2:
+                return regression.prior()
+            drivers = filtered(self._forcing(anomalies, coasts[task]) * seasons[component])
+            changes = self._changes(days.positions[used])[:, task, 1 + component]
+            return regression.fit(*_sample(drivers[used] - drivers[used - 1], changes, days))
+
+        responses = [[response(task, at) for at in range(len(seasons))] for task in range(len(sea))]
+        means = [np.average(s[used], 0, days.likeness) if len(used) else s[-1] for s in seasons]
+        wind = days.drivers[used, 0].mean() * self._rows[0].usual if len(used) else USUAL_WIND
+        return Fit(stop, responses, normal, sea, coasts, np.array(means), float(wind))
 
     def digest(self, start: int) -> str:
         """A hash of the past weather and the past sea that shape the response at `start`."""
-        stop = self.fit(start).stop
-        return (
-            checksum(self.weather.past(self.days_behind(start)[-_RECENT_DAYS - _SPIN_UP_DAYS :]))
-            + self._fit(stop).digest
-        )
+        since = self._days_behind(start)[-_LONGEST_REFIT:]
+        return f"{self._digest(self._stop(start))} {checksum(self.weather.past(since))}"
+
+    def _digest_of_fit(self, stop: int) -> str:
+        days = self._days(stop)
+        seen = np.union1d(days.positions[days.used], days.recent)
+        return checksum(days.drivers, self._changes.checksums(seen))
 
     def hindsight(self, first: int, stop: int) -> np.ndarray:
         """The part (task, day, component, row, column) of past days, by the fit at the first."""
         fit, days = self.fit(first), np.arange(first - _RECENT_DAYS, stop + 1)
         values, years = self._past(days), self.record.years(days)
         normal = fit.normal.joined(Normal.of(values[days > fit.stop], years[days > fit.stop]))
-        return self.respond(fit, self._anomalies(normal, values, years)[:, None], years)[
-            0, :, _RECENT_DAYS:-1
-        ]
+        part = self.respond(fit, self._anomalies(normal, values, years)[:, None], years)
+        return part[0, :, _RECENT_DAYS:-1]
 
     def _coasts(self, sea: np.ndarray) -> np.ndarray:
         """From each block's share of sea, (task, block)."""
@@ -245,7 +232,7 @@ class Responder:
     def effect(self, start: int, behind: int, steps: int) -> Effect:
         """The weather's part of the `behind` days up to `start`, and of the `steps` after it."""
         fit, outlook = self.fit(start), self.weather.outlook(start, days_ahead(steps))
-        past = self.days_behind(start)[-(behind + _SPIN_UP_DAYS) :]
+        past = self._days_behind(start)[-(behind + _SPIN_UP_DAYS) :]
         ahead = min(steps, len(outlook.skill) + _LAST_ECHO) + 1
         years = self.record.years(np.arange(past[0], start + 1 + ahead))
         known, members = self._departures(fit, past, outlook, ahead)
@@ -314,11 +301,11 @@ def _padded(values: np.ndarray, axis: int, length: int) -> np.ndarray:
 
 
 def _sample(
-    drivers: np.ndarray, changes: np.ndarray, years: np.ndarray, likeness: np.ndarray
+    drivers: np.ndarray, changes: np.ndarray, days: Days
 ) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
     """The arguments of `Regression.fit`, from (day, filter, driver, block) and (day, block)."""
-    seen = np.isfinite(changes)
-    weights = (likeness[:, None] * seen).astype(np.float32)
+    seen, years = np.isfinite(changes), days.years[days.used]
+    weights = (days.likeness[:, None] * seen).astype(np.float32)
     changes = np.where(
         seen, changes, (np.nansum(changes, 0) / seen.sum(0).clip(1)).astype(np.float32)
     )[:, None]

@@ -3,7 +3,9 @@
 from __future__ import annotations
 
 import time
+from collections.abc import Iterator
 from functools import cached_property
+from itertools import islice
 
 import numpy as np
 import xarray as xr
@@ -41,6 +43,7 @@ class Runs:
         self.has_runs = all(name and ds[name].ndim == 1 for name in (labels.start, labels.lead))
         self.has_runs &= self.has_runs and ds[labels.start].dims != ds[labels.lead].dims
         self.forecast_from, self.stated = np.nan, False
+        self._covered: dict[int, bool] = {}
         if self.has_runs:
             ds = many_starts(ds)
             self.calendar, self.sample_dim = Calendar.of(ds[START].values), LEAD
@@ -172,15 +175,29 @@ class Runs:
         shape = len(days), len(self.seconds)
         return sparse.csr_array(((shares / DAY).astype(np.float32), samples, edges), shape)
 
-    def covering(self, day: int, known_by: int) -> list[int]:
-        """The runs that were issued by the end of `known_by` and cover `day`, newest first."""
+    def choices(self, days: np.ndarray, known_by: np.ndarray) -> list[list[int]]:
+        """For each day, the runs that cover it and were issued by the end of the day beside it.
+
+        They are the few newest, and the newest comes first.
+        """
+        cutoffs = (known_by + 1) * DAY
         if not self.has_runs:
-            early = self.stated and day > known_by and self.forecast_from >= (known_by + 1) * DAY
-            return [0] if not early and self._covers(0, np.array([day]))[0] else []
-        reach = self.issued + self._spans[1, -1] > day * DAY
-        runs = np.flatnonzero((self.issued < (known_by + 1) * DAY) & reach)
-        newest = runs[np.argsort(-self.issued[runs], kind="stable")][: 4 * _OLDER_RUNS]
-        return [run for run in newest.tolist() if self._covers(run, np.array([day]))[0]]
+            too_new = self.stated & (days > known_by) & (self.forecast_from >= cutoffs)
+            return [[0] if usable else [] for usable in self._covers(0, days) & ~too_new]
+        return [
+            list(islice(self._covering(day, cutoff), _OLDER_RUNS))
+            for day, cutoff in zip(days.tolist(), cutoffs.tolist(), strict=True)
+        ]
+
+    def _covering(self, day: int, cutoff: int) -> Iterator[int]:
+        reaches = self.issued + self._spans[1, -1] > day * DAY
+        runs = np.flatnonzero((self.issued < cutoff) & reaches)
+        for run in runs[np.argsort(-self.issued[runs], kind="stable")].tolist():
+            # All runs have the same leads, so only the time from the issue matters.
+            if (ahead := day * DAY - int(self.issued[run])) not in self._covered:
+                self._covered[ahead] = bool(self._covers(run, np.array([day]))[0])
+            if self._covered[ahead]:
+                yield run
 
     def _covers(self, run: int, days: np.ndarray) -> np.ndarray:
         return self._shares(run, days).sum(1) >= _ENOUGH_OF_A_DAY
@@ -189,13 +206,15 @@ class Runs:
         """Drivers (member, day, driver, block row, block column), and each day's time of issue."""
         shape = self.members, len(days), len(self.drivers), *self.blocks.shape
         drivers, issued = np.full(shape, np.nan, np.float32), np.full(len(days), np.nan)
-        if self.has_runs:
-            choices = list(map(self.covering, days.tolist(), known_by.tolist()))
-        else:
-            early = self.stated & (days > known_by) & (self.forecast_from >= (known_by + 1) * DAY)
-            choices = [[0] if usable else [] for usable in self._covers(0, days) & ~early]
+        choices = self.choices(days, known_by)
+        # Threads hide a remote store's delays. Dask has its own, and a worker must not wait for it.
+        threads = 0 if any(item.chunks for item in self.variables.values()) else 4
         samples_a_day = DAY // min(self.step, DAY) * self.members * self.weights.shape[1]
         at_once = max(_VALUES_AT_ONCE // samples_a_day, 1)
+
+        def daily(piece: tuple[int, np.ndarray]) -> np.ndarray:
+            return self._daily(piece[0], days[piece[1]])
+
         # A run that is still being written holds NaN, and the one before it then serves.
         for age in range(_OLDER_RUNS):
             absent = np.isnan(drivers[0, :, 0]).all((1, 2))
@@ -206,7 +225,9 @@ class Runs:
                 for own in [np.flatnonzero(absent & (runs == run))]
                 for first in range(0, len(own), at_once)
             ]
-            results = map_ahead(lambda piece: self._daily(piece[0], days[piece[1]]), pieces, 4)
+            results = (
+                map_ahead(daily, pieces, threads) if threads and pieces[1:] else map(daily, pieces)
+            )
             for (run, some), values in zip(pieces, results, strict=True):
                 drivers[:, some] = values
                 issued[some] = self.issued[run] if self.has_runs else self.forecast_from

@@ -2,9 +2,8 @@
 
 from __future__ import annotations
 
-import threading
 import zlib
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -15,7 +14,7 @@ from xdyad.cf.forcings import DRIVERS, find_forcings
 from xdyad.cf.time import DAY, show_time
 from xdyad.errors import InputError, LateDataError
 from xdyad.record.record import Record
-from xdyad.weather.blocks import Blocks
+from xdyad.weather.blocks import Blocks, DailyCache
 from xdyad.weather.runs import Runs
 
 SKILL = (
@@ -37,26 +36,6 @@ SKILL = (
     0.17,
 )
 """The correlation of a weather forecast's daily anomalies with the truth, by day from its issue."""
-
-
-class DailyCache:
-    """Arrays by day, read in runs when first asked for, of which about `most` are kept."""
-
-    def __init__(self, read: Callable[[np.ndarray], np.ndarray], most: int) -> None:
-        self._read, self._most = read, most
-        self._held: dict[int, np.ndarray] = {}
-        self._lock = threading.Lock()
-
-    def __call__(self, days: np.ndarray) -> np.ndarray:
-        """(day, ...) for ascending `days`."""
-        wanted = days.tolist()
-        with self._lock:
-            if absent := [day for day in wanted if day not in self._held]:
-                if len(self._held) > self._most:
-                    self._held = {day: self._held[day] for day in wanted if day in self._held}
-                read = self._read(np.array(absent))
-                self._held |= {day: each.copy() for day, each in zip(absent, read, strict=True)}
-            return np.stack([self._held[day] for day in wanted])
 
 
 class Outlook(NamedTuple):
@@ -154,7 +133,7 @@ class Weather:
     def refuse_uncovered(self, starts: np.ndarray) -> None:
         """Raise unless the dates reach the day after some start. Nothing is read."""
         days, runs = self._first_day + starts, self._runs
-        if any(runs.covering(day + 1, day) for day in days[::-1].tolist()):
+        if any(runs.choices(day + 1, day)[0] for day in days[::-1, None]):
             return
         first, last, start = (
             show_time(self.record.times([day - self._first_day])[0])
