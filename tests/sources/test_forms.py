@@ -172,7 +172,16 @@ def test_means_stamped_at_their_end_keep_their_bounds_through_a_join_and_a_cut(s
     ends = DAYS + 2 * NOON
     ds = sea.assign_coords(time=("time", ends, {"bounds": "span"}))
     save(ds.assign(span=(("time", "nv"), np.stack([DAYS, ends], 1))), encoding={"time": EPOCH})
-    assert_read_as("zos", sea.isel(time=[2, 3]), time="2020-02")
+    xdyad.open_dataset("?.nc").to_netcdf("joined.nc")
+    for source in ("?.nc", "joined.nc"):
+        assert_read_as("zos", sea.isel(time=[2, 3]), source, time="2020-02")
+
+
+def test_a_file_without_frames_is_named(sea):
+    save(sea)
+    sea.isel(time=[]).to_netcdf("empty.nc", unlimited_dims=["time"])
+    with pytest.warns(UserWarning, match=r"No frame is held by .*empty\.nc"):
+        assert_read_as("zos", sea)
 
 
 def test_daily_fields_stamped_at_different_hours_share_their_days(sea):

@@ -18,7 +18,7 @@ from xdyad.cf.kinds import KINDS
 from xdyad.cf.time import DAY, Calendar, as_durations
 from xdyad.cf.units import usual_conversion
 from xdyad.errors import InputError
-from xdyad.sources.files import FileError, Stored, open_file, stored
+from xdyad.sources.files import FileError, Stored, open_file, some, stored
 from xdyad.sources.headers import BOUNDS, LEAD, MEMBER, PACKING, START, TIME, Header, read_headers
 from xdyad.sources.stack import ABSENT, merge, stacked, tabulate, taken
 from xdyad.sources.subset import is_dated
@@ -72,7 +72,11 @@ def join(paths: list[str], names: cf.Names | None, date_format: str | None) -> x
 
 def _dated(every: list[Header], date_format: str | None) -> list[Header]:
     """Less the static files, such as a grid or a mask, which may have one stray time."""
-    timed = [header for header in every if TIME in header.labels and header.fields]
+    if empty := [header.path for header in every if header.layout.measured and not header.frames]:
+        warnings.warn(f"No frame is held by {some(empty)}.", stacklevel=2)
+    timed = [
+        header for header in every if TIME in header.labels and header.fields and header.frames
+    ]
     times = defaultdict(set)
     for header in timed:
         for name in header.fields:
@@ -119,6 +123,7 @@ def _static(header: Header, joined: xr.Dataset) -> xr.Dataset:
     with open_file(header.path) as ds:
         stray = [dim for dim, size in header.sizes.items() if size == 1]
         ds = ds.drop_vars(header.layout.labels.values()).squeeze(stray, drop=True)
+        ds = ds.drop_dims([dim for dim, size in ds.sizes.items() if not size])
     ours, theirs = _plane(joined), _plane(ds)
     alike = [joined.sizes[dim] for dim in ours] == [ds.sizes[dim] for dim in theirs]
     if alike and not ({*ours} & {*ds.dims} or {*theirs} & {*joined.dims, *ds.variables}):
@@ -212,7 +217,7 @@ class _Frames:
         dim = layout.labels.get(TIME, cf.VALID if START in self.labels else "time")
         if len(layout.outer) == 1 and layout.outer[0] not in map(layout.labels.get, (START, LEAD)):
             dim = layout.outer[0]
-        latest = self.headers[self.file[labelled[-1]] if labelled.size else 0]
+        latest = self.headers[self.file[labelled[-1]]]
         coords = {}
         for role, values in self.labels.items():
             name = dim if role == TIME else layout.labels[role]
@@ -224,8 +229,9 @@ class _Frames:
         if BOUNDS in self.labels:
             coords[dim].attrs["bounds"] = layout.labels[BOUNDS]
             coding = layout.ds[layout.labels[TIME]].encoding  # time and its bounds must share it
-            coords[dim].encoding = {k: coding[k] for k in ("units", "calendar") if k in coding}
-            coords[dim].encoding["dtype"] = "float64"
+            coding = {key: coding[key] for key in ("units", "calendar") if key in coding}
+            for name in (dim, layout.labels[BOUNDS]) if coding else ():
+                coords[name].encoding = coding | {"dtype": "float64"}
         return xr.Dataset(coords=coords), {n: xr.Variable(dim, at) for n, at in frames.items()}
 
     def as_runs(self) -> tuple[xr.Dataset, Tables]:
@@ -299,10 +305,9 @@ def _same_units(one: str, other: str) -> bool:
 def _check_clocks(headers: list[Header]) -> None:
     clocks = {}
     for header in headers:
-        if (times := header.labels[TIME]).size:
-            numbers = header.attrs[TIME].get("units", "numbers")
-            calendar = getattr(times[0], "calendar", "standard")
-            clocks[f"the {calendar} calendar" if is_dated(times) else numbers] = header.path
+        times, numbers = header.labels[TIME], header.attrs[TIME].get("units", "numbers")
+        calendar = getattr(times[0], "calendar", "standard")
+        clocks[f"the {calendar} calendar" if is_dated(times) else numbers] = header.path
     if len(clocks) > 1:
         found = "; ".join(f"{path} has {clock}" for clock, path in clocks.items())
         raise FileError(f"The files keep time in different ways ({found}). Open them apart.")
