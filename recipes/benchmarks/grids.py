@@ -63,4 +63,6 @@ def cases(folder: Path) -> Iterator[Case]:
         )
         name = f"batches, an epoch of {batches.windows} windows from a prepared store"
         yield beside(name, partial(deque, batches, 0), target="30 times faster")
-        yield beside("the same, with the survey before it", partial(first_epoch, ds))
+        yield beside(
+            "the first epoch, with the pass for gaps and labels before it", partial(first_epoch, ds)
+        )

@@ -73,8 +73,10 @@ def test_the_carried_dyad_begins_as_pure_carrying_and_stays_incompressible(flows
 
 def test_told_of_buoyancy_it_follows_the_flow_for_twenty_steps(flows):
     past, truth = flows[:, 30:50], flows[:, 50:]
-    told, untold = (small.step(small.network(name, 2), past) for name in ("smoke-buoyant", "smoke"))
-    assert (told - truth).std() < 0.4 * (untold - truth).std()
+    buoyant, plain = (
+        small.step(small.network(name, 2), past) for name in ("smoke-buoyant", "smoke")
+    )
+    assert (buoyant - truth).std() < 0.4 * (plain - truth).std()
 
 
 def test_the_carried_dyad_refuses_a_sea():

@@ -102,3 +102,9 @@ def test_a_record_too_short_to_confirm_a_gain_keeps_the_starting_weights(persist
     model = swell(10).dyad.fit(start_from=persistence, **QUICK)
     assert model.id == persistence.id and "too short" in model.summary()
     assert swell(10).dyad.fit(start_from=persistence, confirm=False, **QUICK).id != model.id
+
+
+def test_a_blank_day_among_the_validation_dates_does_not_stop_tuning(persistence):
+    ds = swell(40)
+    ds.thetao[31] = float("nan")
+    assert ds.dyad.fit(start_from=persistence, **QUICK).id == persistence.id

@@ -195,6 +195,10 @@ class _Run:
         )
         self.training = self._batches(span=self.split.training)
         validation = self._batches(span=self.split.validation)
+        if self.split.holdout and not validation.windows:  # blank frames leave no room for both
+            later = self.split.validation[0], self.split.holdout[1]
+            self.split = self.split._replace(validation=later, holdout=None)
+            validation = self._batches(span=later)
         for purpose, batches in {"learn from": self.training, "validate on": validation}.items():
             if not batches.windows:
                 raise InputError(
@@ -351,7 +355,7 @@ def _identity(request: _Request, runs: list[_Run], parent: Model | None) -> dict
         ],
     }
     options = {
-        "preset": runs[0].architecture.preset,
+        "preset": [runs[0].architecture.preset, _checksum([w.numel() for w in weights])],
         "options": [run.architecture.options for run in runs],
         "start_from": parent and [parent.id, _checksum([w.requires_grad for w in weights])],
         "labels": [[name, _checksum(values)] for name, values in (request.labels or {}).items()],

@@ -121,7 +121,7 @@ def train(
 ) -> History:
     """Train the weights of `module` that require gradients, and leave it with its best ones.
 
-    SIGTERM or Ctrl-C ends the step in hand, saves the checkpoint, and then takes its usual course.
+    SIGTERM or Ctrl-C ends the step in hand, saves the checkpoint, and then stops the program.
 
     Args:
         module: Trained in place, and left on the CPU in evaluation mode. Parts whose weights are
