@@ -87,6 +87,7 @@ FORMS = {
     "fahrenheit": lambda t: t.assign(sst=t.sst * 1.8 + 32).rename(columns={"sst": "Temp (°F)"}),
     "0..360": lambda t: t.assign(longitude=t.longitude % 360),
     "fills": lambda t: pd.concat([t, t.assign(sst=-999), t.assign(sst=99.0)]),
+    "capitals": lambda t: t.assign(station=t.station.mask(t.index % 7 == 0, t.station.str.upper())),
     "deeper too": lambda t: pd.concat([t.assign(depth=1), t.assign(depth=80, sst=4)]),
     "orthogonal": orthogonal,
     "contiguous": lambda t: ragged(t, True),
@@ -102,7 +103,8 @@ def test_forms_of_the_observations(sea, buoys, form, tmp_path):
         given.to_netcdf(path := tmp_path / "buoys.nc")
     else:
         given.to_csv(path := tmp_path / "buoys.csv", sep=";", decimal=",", index=False)
-    bias = scored(sea, path).bias_by_station.sel(system="forecast", station=["Mooring", "Drifter"])
+    bias = scored(sea, path).bias_by_station.sel(system="forecast").sortby("station")[::-1]
+    assert bias.station.values.tolist() == ["Mooring", "Drifter"]
     assert_allclose(bias, [0.7, 1], atol=1e-4)
 
 

@@ -212,6 +212,9 @@ class Observations:
         self.left_out["outside the region"] = located.outside.sum()
         # Observations without a name are grouped by the cell that holds them.
         names = table["station"] if "station" in table else pd.Series("", table.index)
+        # A name that is typed now and then in another case is the same station.
+        typed = names.astype(str).str.normalize("NFKC").str.casefold().str.rstrip(".")
+        names = names.groupby(typed.to_numpy()).transform(lambda same: same.mode().iloc[0])
         cells = np.where(names == "", np.ravel(located.weights.argmax(axis=1)), -1)
         table = table.assign(station=names, _cell=cells)[~located.outside]
         table = table.assign(longitude=wrap_longitude(table["longitude"].to_numpy(), mesh.x[0] - 1))
