@@ -138,6 +138,24 @@ def test_currents_at_depths(truth):
     assert still[1] == pytest.approx(still[0].item() / 2, 1e-4)
 
 
+def test_a_moorings_wind_is_no_current(truth):
+    currents = truth[["uo", "vo"]].rename(uo="u", vo="v")
+    mooring = currents.isel(latitude=9, longitude=9)
+    mooring = mooring.assign(u=mooring.u.assign_attrs(standard_name="eastward_wind"))
+    with pytest.raises(InputError, match="no counterpart"):
+        perfect(currents).dyad.verify(mooring, record=currents)
+
+
+def test_a_drifter_crosses_180_degrees(sea, buoys):
+    def moved(longitude):
+        return (longitude + 187 + 180) % 360 - 180
+
+    there = sea.assign_coords(longitude=moved(sea.longitude))
+    scores = scored(there, buoys.assign(longitude=moved(buoys.longitude)))
+    assert_allclose(scores.bias_by_station.sel(system="forecast"), [0.7, 1], atol=1e-4)
+    assert abs(scores.longitude).min() > 175
+
+
 REFUSED = {
     "not swapped": lambda t: t.rename(columns={"latitude": "longitude", "longitude": "latitude"}),
     "No observation falls": lambda t: t.assign(time=t.time + pd.Timedelta(days=400)),

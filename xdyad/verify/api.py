@@ -162,7 +162,8 @@ class _Request:
         # What the user did not name may lack truth.
         named = several(self.depth) and not isinstance(self.depth, str)
         every_field = self.variables is not None and (named or not levels)
-        parts, faults, wanted = [], [], []
+        parts: list[Scored] = []
+        faults, wanted = [], []
         for depth, each in self._levels(runs, levels):
             metres = depth if levels else None
             wanted += [section_title(each[0].label(field), metres) for field in each[0].fields]

@@ -7,7 +7,7 @@ is that of a normal distribution about it, as wide as its own earlier errors.
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from threading import Lock
-from typing import Any, Protocol
+from typing import Any, NamedTuple, Protocol
 
 import numpy as np
 import xarray as xr
@@ -34,10 +34,27 @@ from xdyad.verify.metrics import Outcome, Target
 
 Chance = Callable[[np.ndarray, np.ndarray | None, int], np.ndarray]
 """From members, their predicted spread and `Pairs`' `centred` to the event's probability."""
-Sample = Callable[[np.ndarray], np.ndarray]
 
 MIN_DAYS, MAX_GAP, PERCENTILE = 5, 2, 90
 """Hobday's."""
+
+
+class Batch(NamedTuple):
+    """What is known about some starts."""
+
+    frames: np.ndarray
+    """The record, (time, component, task, y, x), from position `first` on."""
+    first: int
+    starts: np.ndarray
+    """(start,) positions."""
+    days: np.ndarray
+    """(start, lead) positions."""
+    target: Target
+    """The truth on those days."""
+    last: np.ndarray
+    """The record at the starts, at the same places."""
+    sample: Callable[[np.ndarray], np.ndarray]
+    """From the grid to those places."""
 
 
 class Event(Protocol):
@@ -47,27 +64,8 @@ class Event(Protocol):
     reach: int
     """The days before and after a day that decide it."""
 
-    def judge(
-        self,
-        frames: np.ndarray,
-        first: int,
-        starts: np.ndarray,
-        days: np.ndarray,
-        target: Target,
-        last: np.ndarray,
-        sample: Sample,
-    ) -> tuple[Outcome, Chance]:
-        """What happened after a batch of starts, and how a system's chance of it is found.
-
-        Args:
-            frames: The record, (time, component, task, y, x), from position `first`.
-            first: See `frames`.
-            starts: (start,) positions.
-            days: (start, lead) positions.
-            target: The truth on those days.
-            last: The record at the starts, at the same places.
-            sample: From the grid to those places.
-        """
+    def judge(self, batch: Batch) -> tuple[Outcome, Chance]:
+        """What happened, and how a system's chance of it is found."""
 
 
 class Events:
@@ -146,16 +144,8 @@ class Exceedance:
                 raise InputError(f"{side}={limit!r} is neither a number nor a DataArray.")
         self.words = f"{pairing.label} {' and '.join(words)}"
 
-    def judge(
-        self,
-        frames: np.ndarray,
-        first: int,
-        starts: np.ndarray,
-        days: np.ndarray,
-        target: Target,
-        last: np.ndarray,
-        sample: Sample,
-    ) -> tuple[Outcome, Chance]:
+    def judge(self, batch: Batch) -> tuple[Outcome, Chance]:
+        *_, target, last, sample = batch
         # With its sign changed, below is above.
         signs = {"above": 1, "below": -1}
         limits = [
@@ -204,16 +194,8 @@ class Heatwave:
         what = "cold spell" if cold else "heatwave"
         self.words = f"a {what} in {pairing.label}, against {table.attrs['baseline']}"
 
-    def judge(
-        self,
-        frames: np.ndarray,
-        first: int,
-        starts: np.ndarray,
-        days: np.ndarray,
-        target: Target,
-        last: np.ndarray,
-        sample: Sample,
-    ) -> tuple[Outcome, Chance]:
+    def judge(self, batch: Batch) -> tuple[Outcome, Chance]:
+        frames, first, starts, days, target, *_ = batch
         span = np.arange(starts.min() - self.reach, days.max() + self.reach + 1)
         dates = days_of_year(xr.Variable("time", self._clock.times(span))).values
         threshold = self._threshold[dates]

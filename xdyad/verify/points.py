@@ -12,6 +12,7 @@ from scipy import sparse
 
 from xdyad._dask import refuse_too_large
 from xdyad._files import PathLike
+from xdyad.cf.bounds import bad_flags
 from xdyad.cf.detect import find_within, quality_flags
 from xdyad.cf.frames import decode_times
 from xdyad.cf.grid import wrap_longitude
@@ -124,24 +125,19 @@ class Observations:
     def _columns_of(self, alignment: Alignment, pairing: Pairing) -> list[str]:
         """The column of each of a field's components; none if one is lacking."""
         own, found = pairing.forecasts[0].field, []
+        words = {c: c.strip().lower().replace(" ", "_") for c in self._columns}
         for name, other, role in zip(
             own.names, pairing.truth.names, pairing.truth.roles, strict=True
         ):
             attrs = alignment.runs[0].variables[name].attrs
-            words = {c: c.strip().lower().replace(" ", "_") for c in self._columns}
+            roles = {c: quantity(word, self._attrs[c]) for c, word in words.items()}
+            # A standard name outranks a column's own: `u` may be the wind.
+            stated = {c for c in words if "standard_name" in self._attrs[c] and role != "scalar"}
+            usual = (name.lower(), other.lower(), *_ANY_VALUE * (len(alignment.pairings) == 1))
             options = (
-                [c for c in self._columns if self._roles.get(c) == role]
-                or [c for c in self._columns if words[c] in (name.lower(), other.lower())]
-                or [
-                    c
-                    for c in self._columns
-                    if quantity(words[c], self._attrs[c]) == role != "scalar"
-                ]
-                or [
-                    c
-                    for c in self._columns
-                    if words[c] in _ANY_VALUE and len(alignment.pairings) == 1
-                ]
+                [c for c in words if self._roles.get(c) == role]
+                or [c for c in words if words[c] in usual and (c not in stated or roles[c] == role)]
+                or [c for c in words if roles[c] == role != "scalar"]
             )
             if len(options) > 1:
                 raise InputError(
@@ -397,11 +393,6 @@ def _unragged(ds: xr.Dataset) -> xr.Dataset:
 def _trusted(ds: xr.Dataset, name: str) -> xr.Variable:
     """A variable less the values that its quality flags call bad."""
     values = unpacked(ds.variables[name].to_base_variable())
-    for flags in (ds[other] for other in quality_flags(ds, name)):
-        meanings = str(flags.attrs.get("flag_meanings", "")).lower().split()
-        graded = zip(np.ravel(flags.attrs.get("flag_values", [])), meanings, strict=False)
-        bad = [
-            value for value, word in graded if any(w in word for w in ("bad", "fail", "suspect"))
-        ]
-        values = values.where(~flags.variable.copy(data=np.isin(flags.values, bad)))
+    for flags in (ds.variables[other].to_base_variable() for other in quality_flags(ds, name)):
+        values = values.where(xr.Variable(flags.dims, ~bad_flags(flags)(flags.values)))
     return values

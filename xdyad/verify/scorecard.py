@@ -133,7 +133,8 @@ def assemble(parts: Sequence[Scored], keep_depth: bool, resamples: int, seed: in
 
 def _described(scores: xr.Dataset, parts: Sequence[Scored]) -> xr.Dataset:
     """With the starts that were scored, and the attributes."""
-    rows, models = {}, []
+    rows: dict[int, Any] = {}
+    models: list[str] = []
     for part in parts:
         own = part.alignment.only(np.isin(part.alignment.starts, part.starts))
         forecasts = range(len(own.runs))
@@ -142,7 +143,7 @@ def _described(scores: xr.Dataset, parts: Sequence[Scored]) -> xr.Dataset:
         analysed = np.any([analysed_weather(own, number) for number in forecasts], axis=0)
         rows.update(zip(own.starts, zip(labels, trained, analysed, strict=True), strict=True))
         models += [model for number in forecasts for model in own.note(number, "model_id").tolist()]
-    labels, trained, analysed = map(np.array, zip(*map(rows.get, sorted(rows)), strict=True))
+    labels, trained, analysed = map(np.array, zip(*(rows[at] for at in sorted(rows)), strict=True))
     scores = scores.assign_coords({START: labels}).assign(
         trained_on=(START, trained, {"long_name": "The model learned from these days"}),
         analysed_weather=(START, analysed, {"long_name": "The weather was known, not forecast"}),

@@ -20,7 +20,7 @@ from xdyad.diagnostics.spectra import Spectrometer
 from xdyad.record.gaps import LONGEST_BRIDGE
 from xdyad.record.record import Record
 from xdyad.verify.align import Alignment, Pairing, refuse_mislabel
-from xdyad.verify.events import Event, PastErrors
+from xdyad.verify.events import Batch, Event, PastErrors
 from xdyad.verify.metrics import ANALYSIS, Pairs, Systems, Target
 from xdyad.verify.runs import DIMS
 from xdyad.verify.statistics import Cells, Sums, scored_area, system_sums
@@ -179,7 +179,9 @@ class Scorer:
             normal = placed["climatology"][0]
             target = replace(target, normal=normal, seasonal=seasonal[:, None, None, None])
         if self.event:
-            outcome, chance = self.event.judge(frames, first, starts, days, target, last, sample)
+            outcome, chance = self.event.judge(
+                Batch(frames, first, starts, days, target, last, sample)
+            )
             target = replace(target, outcome=outcome)
 
         area = scored_area(starts, target.unscored, self.places)
