@@ -6,6 +6,7 @@ import xarray as xr
 from typer import Typer
 from typer.testing import CliRunner
 
+import xdyad
 from tests.record.seas import assert_same_values, island_sea, relabel
 from xdyad import InputError
 from xdyad.cli.inspect import inspect
@@ -103,6 +104,18 @@ def test_a_truncated_file_that_xarray_opened_is_refused(tmp_path):
     path.write_bytes(path.read_bytes()[:-500])
     with xr.open_dataset(path, decode_times=False) as ds, pytest.raises(InputError, match="trunc"):
         ds.assign_coords(sea().coords).dyad.standardize()
+
+
+@pytest.mark.slow
+def test_a_prepared_store_lacks_the_bad_frames_and_keeps_a_frozen_lake(tmp_path):
+    ds = island_sea(100)[["thetao"]]
+    days = xr.DataArray(np.arange(100), dims="time")
+    expected = relabel(ds, "thetao", (ds.thetao - 0.3 * days).clip(0).astype("f4"))
+    ds = expected.copy(deep=True)
+    ds.thetao[31:34] *= 0
+    expected.thetao[31:34] = np.nan
+    stored = xdyad.prepare(ds.chunk(time=8), tmp_path / "lake.zarr", progress=False)
+    np.testing.assert_array_equal(stored.thetao, expected.thetao)
 
 
 def test_a_climatology_is_fitted_without_them():

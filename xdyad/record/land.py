@@ -55,7 +55,7 @@ def stands_out(values: np.ndarray, block: np.ndarray, water: np.ndarray, kind: K
     for axis in (-1, -2):
         for way in (1, -1):
             v, b, w = (np.moveaxis(each, axis, 0)[::way] for each in (values, block, water))
-            edge = b[:-2] & w[1:-1] & w[2:]
+            edge = np.nonzero(b[:-2] & w[1:-1] & w[2:])
             cliffs.append(np.abs(v[1:-1][edge] - v[:-2][edge]))
             slopes.append(np.abs(v[2:][edge] - v[1:-1][edge]))
     cliff, slope = np.concatenate(cliffs), np.concatenate(slopes)
@@ -84,6 +84,8 @@ def flat_land(
     for values in (np.zeros(len(first), first.dtype), *common_values(first)):
         zero = bool((np.abs(values) <= slack).all())
         if (zero and not kind.flat_is_land) or not (still := holding(first, values)).any():
+            continue
+        if not zero and not _is_extensive(still):
             continue
         if kind.units == "degC" and _FREEZING[0] < values[0] < _FREEZING[1]:
             continue

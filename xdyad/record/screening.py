@@ -85,6 +85,7 @@ class Screen:
         # Of values a hundred times too large, those within the limits fill the whole range.
         self._crowded = np.inf if self._kind.bounds else self._limits[1] / 3
         self._frames: dict[int, _Frame] = {}
+        self._runs: dict[int, int | None] = {}
 
     def __call__(
         self, block: np.ndarray, times: np.ndarray, rows: Any, cols: Any, jumps: bool = True
@@ -160,15 +161,14 @@ class Screen:
         return bool(self._kind.roles) and (crowded or _rescaled(usual, own, _OTHER_UNITS / 4))
 
     def _last_sound(self, time: int) -> int | None:
-        """The frame before the run of odd ones that holds `time`, by doubling and halving."""
-        odd, step = time, 1
-        while self._is_odd(sound := max(time - step, 0)):
-            if not sound:
-                return None
-            odd, step = sound, 2 * step
-        while odd - sound > 1:
-            middle = (odd + sound) // 2
-            sound, odd = (sound, middle) if self._is_odd(middle) else (middle, odd)
+        """The frame before the run of odd ones that holds `time`."""
+        first = time
+        while first and first not in self._runs and self._is_odd(first - 1):
+            first -= 1
+            if first - 1 not in self._frames:
+                self._load(np.arange(max(2 * first - time, first - 128, 0), first))
+        sound = self._runs.get(first, first - 1 if first else None)
+        self._runs |= dict.fromkeys(range(first, time + 1), sound)
         return sound
 
     def _sudden(self, sound: int, odd: int) -> bool:

@@ -101,6 +101,17 @@ class LevelUpdate:
     def _sliced(self) -> Slicer:
         return Slicer(self.record.data[self.record.names])
 
+    @cached_property
+    def _screened(self) -> xr.Dataset:
+        return self.record.screened()[self.record.names]
+
+    def _frames(self, start: int, stop: int, screened: bool) -> xr.Dataset:
+        """A shard's frames; if `screened`, read here, where the frames before them are at hand."""
+        if not screened:
+            return self._sliced(start, stop)
+        frames = self._screened.isel(time=slice(start, stop))
+        return frames.compute().assign_attrs(screened=True)
+
     def refuse_other_values(self) -> None:
         """Refuse a source that is no revision of the store, as a few shared days show."""
         if not len(self.shared):
@@ -146,7 +157,7 @@ class LevelUpdate:
         def of_source(start: int, stop: int) -> Task:
             call = delayed_call(writer.source_checksums)
             keep = partial(ours.__setitem__, np.s_[:, start:stop])
-            return lambda: call(self._sliced(start, stop)), keep
+            return lambda screened=False: call(self._frames(start, stop, screened)), keep
 
         def of_store(block: int) -> Task:
             some = frames[stored[frames] // FRAMES == block]
@@ -206,7 +217,8 @@ class LevelUpdate:
         def fetching(shard: Shard) -> Task:
             call = delayed_call(writer.fetch, shard, self.old[shard.start : shard.stop])
             last = shard.first + shard.stop - shard.start
-            return lambda: call(self._sliced(shard.first, last)), lambda _: fetched(shard)
+            frames = partial(self._frames, shard.first, last)
+            return lambda screened=False: call(frames(screened)), lambda _: fetched(shard)
 
         def writing(block: Block) -> Task:
             call = delayed_call(writer.write, block, self.old[block.start : block.stop])

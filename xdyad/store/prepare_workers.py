@@ -8,7 +8,7 @@ import io
 import warnings
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from functools import partial
 from itertools import pairwise, product
 from typing import Any, NamedTuple
@@ -23,11 +23,11 @@ from dask.optimization import cull
 from distributed import Client, KilledWorker, as_completed
 
 from xdyad._dask import block_edges
-from xdyad.cf.time import Clock
 from xdyad.diagnostics.labels import label_sums, labelled_fields
 from xdyad.diagnostics.tiles import TILE
 from xdyad.errors import SourceError, StoreError
 from xdyad.record.record import Record
+from xdyad.record.screening import EarlierFramesNeededError
 from xdyad.store.backends import Backend
 from xdyad.store.prepare_format import JOURNAL, PLAN, STAGED, growing_array
 
@@ -36,8 +36,11 @@ LARGEST_SHARD_BYTES = 128 * 2**20
 """A shard grows to this, rather than read a chunk of the source more than once."""
 STRIP_TILES = 8
 
-Task = tuple[Callable[[], Any], Callable[[Any], object]]
-"""What makes a Dask delayed when its turn comes, and what takes its result."""
+Task = tuple[Callable[..., Any], Callable[[Any], object]]
+"""What makes a Dask delayed when its turn comes, and what takes its result.
+
+One that reads the source is made again with `screened=True` if its frames cannot be judged alone.
+"""
 
 
 class Shard(NamedTuple):
@@ -222,9 +225,8 @@ class LevelWriter:
 
     def _read(self, data: xr.Dataset) -> Iterator[np.ndarray]:
         """Each field as (task, time, component, y, x), screened."""
-        count = data.sizes["time"]
-        record = replace(self.record, data=data, clock=Clock.of(np.arange(count)))
-        return (record.read(field, 0, count) for field in record.fields)
+        record = self.record.shard(data, data.attrs.get("screened", False))
+        return (record.read(field, 0, data.sizes["time"]) for field in record.fields)
 
     def _strips(self) -> Iterator[tuple[int, int, slice, slice]]:
         """The variable, task, rows and columns of each few chunks that are handled together."""
@@ -258,7 +260,14 @@ def _checksums(values: np.ndarray, top: int, left: int) -> np.ndarray:
 
 def delayed_call(function: Callable[..., Any], *fixed: Any) -> Any:
     """A Dask delayed that computes only its later arguments, and sends the others as they are."""
-    return dask.delayed(partial(function, *fixed))
+    return dask.delayed(partial(_attempt, partial(function, *fixed)))
+
+
+def _attempt(function: Callable[..., Any], *arguments: Any) -> Any:
+    try:
+        return function(*arguments)
+    except EarlierFramesNeededError:  # if it were raised, the cluster would log a failure
+        return EarlierFramesNeededError
 
 
 def run_tasks(client: Client, queue: deque[Task]) -> None:
@@ -266,7 +275,7 @@ def run_tasks(client: Client, queue: deque[Task]) -> None:
 
     Few are in flight, so that memory, the task graph and the waiting shards stay bounded.
     """
-    flying: dict[Any, Callable[[Any], object]] = {}
+    flying: dict[Any, Task] = {}
     finished = as_completed(loop=client.loop)
     try:
         while queue or flying:
@@ -275,10 +284,14 @@ def run_tasks(client: Client, queue: deque[Task]) -> None:
                 with warnings.catch_warnings():
                     warnings.filterwarnings("ignore", "Sending large graph")
                     future = client.compute(make())
-                flying[future] = take
+                flying[future] = make, take
                 finished.add(future)
             future = next(finished)
-            flying.pop(future)(future.result())
+            make, take = flying.pop(future)
+            if (result := future.result()) is EarlierFramesNeededError:
+                queue.appendleft((partial(make, screened=True), take))
+            else:
+                take(result)
     except KilledWorker as error:
         raise SourceError(
             "Workers died repeatedly on the same shard, most likely out of memory. Give them more "
