@@ -14,7 +14,7 @@ import zlib
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from pathlib import Path
-from typing import Any, BinaryIO
+from typing import Any, BinaryIO, NamedTuple
 from urllib.parse import unquote, urlsplit
 
 import netCDF4
@@ -132,7 +132,7 @@ def _first_bytes(path: str) -> bytes:
 def is_zarr(path: str) -> bool:
     if "://" in path:
         return path.rstrip("/").endswith(".zarr")
-    return Path(path).is_dir() and is_zarr_folder(Path(path))
+    return os.path.isdir(path) and is_zarr_folder(Path(path))  # noqa: PTH112
 
 
 def is_grib(path: str) -> bool:
@@ -193,7 +193,7 @@ def _open(path: str, **decoding: Any) -> xr.Dataset:
         store = xr.backends.NetCDF4DataStore(
             xr.backends.CachingFileManager(_netcdf, path), mode="r"
         )
-        return xr.open_dataset(store, cache=False, **decoding)
+        return xr.open_dataset(store, engine="store", cache=False, **decoding)
     url = urlsplit(path)
     if url.scheme in ("http", "https") and url.password:
         # Out of the address, which libraries quote when a later read fails.
@@ -210,7 +210,8 @@ def _netcdf(path: str, **_: Any) -> netCDF4.Dataset:
     first = _first_bytes(path)
     unpack = next((opener for key, opener in _UNPACKERS.items() if first.startswith(key)), None)
     if unpack is None:
-        refuse_truncated(path)
+        if first.startswith(b"CDF"):
+            refuse_truncated(path)
         return netCDF4.Dataset(path)
     with unpack(path) as file:
         content = file.read()
@@ -271,15 +272,13 @@ def _check_length(file: BinaryIO) -> None:
         raise EOFError(f"it has {size:,} bytes of {max(ends):,}")
 
 
-class Stored:
+class Stored(NamedTuple):
     """A variable as its file holds it: still packed, and read by indexing `array`."""
 
-    def __init__(self, dims: tuple[Any, ...], array: Any, attrs: dict | None = None) -> None:
-        self.dims, self.shape, self.array, self._attrs = dims, array.shape, array, attrs
-
-    @property
-    def attrs(self) -> dict[str, Any]:
-        return self.array.__dict__ if self._attrs is None else self._attrs
+    dims: tuple[Any, ...]
+    shape: tuple[int, ...]
+    attrs: dict[str, Any]
+    array: Any
 
 
 @contextmanager
@@ -288,8 +287,14 @@ def stored(path: str) -> Iterator[dict[str, Stored]]:
     with _naming(path):
         if is_zarr(path):
             variables = _open(path, decode_cf=False).variables
-            yield {str(name): Stored(v.dims, v, v.attrs) for name, v in variables.items()}
+            yield {str(name): Stored(v.dims, v.shape, v.attrs, v) for name, v in variables.items()}
             return
         with NETCDF4_PYTHON_LOCK, _netcdf(path) as file:
             file.set_auto_maskandscale(False)
-            yield {name: Stored(v.dimensions, v) for name, v in file.variables.items()}
+            # Asked once a dimension: a variable's own shape asks the library anew for each.
+            sizes = {name: len(dim) for name, dim in file.dimensions.items()}
+            found = {}
+            for name, item in file.variables.items():
+                dims = item.dimensions
+                found[name] = Stored(dims, tuple(sizes[dim] for dim in dims), item.__dict__, item)
+            yield found

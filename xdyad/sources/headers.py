@@ -132,6 +132,8 @@ class Header:
 
     def by_frame(self, values: np.ndarray, dims: tuple[Any, ...]) -> np.ndarray:
         """Values over some of the outer dimensions and any others, as (frame, ...)."""
+        if len(self.sizes) == 1 and dims[:1] == (*self.sizes,):
+            return values
         own = [dims.index(dim) for dim in self.sizes if dim in dims]
         values = np.moveaxis(values, own, range(len(own)))
         rest = values.shape[len(own) :]

@@ -356,7 +356,7 @@ def _unclaimed(path: str, opening: str) -> dict[str, Stored]:
     """A small file's fields, from one opening. Each is handed out once, and then forgotten."""
     with stored(path) as variables:
         return {
-            name: Stored(variable.dims, np.asarray(variable.array[...]), variable.attrs)
+            name: variable._replace(array=np.asarray(variable.array[...]))
             for name, variable in variables.items()
             if len(variable.dims) > 1 and math.prod(variable.shape) <= _SMALL_FILE_VALUES
         }
