@@ -10,13 +10,16 @@ from xdyad.cli import app
 
 
 @pytest.mark.slow
-def test_the_demo_writes_a_forecast_and_a_picture_and_beats_persistence(tmp_path):
+def test_the_demo_writes_a_forecast_and_a_bulletin_and_beats_persistence(tmp_path):
     result = CliRunner().invoke(app, ["demo", "-o", str(tmp_path)], catch_exceptions=False)
-    rows = [line.split() for line in result.output.splitlines()[1:4]]
+    rows = [line.split() for line in result.output.splitlines()[2:5]]
     assert [row[0] for row in rows] == ["thetao", "uo", "vo"]
     assert all(float(row[1]) < float(row[2]) for row in rows)
     assert xr.load_dataset(tmp_path / "forecast.nc").sizes["time"] == 10
     assert (tmp_path / "forecast.png").read_bytes().startswith(b"\x89PNG")
+    assert result.output.endswith("bulletin.html in a browser.\n")
+    page = (tmp_path / "bulletin.html").read_text()
+    assert "Island farm" in page and "Probability of a heatwave" in page and "less error" in page
 
 
 def test_train_writes_a_model_and_never_over_its_input(ocean, tiny_model, tmp_path):

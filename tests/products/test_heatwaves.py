@@ -157,11 +157,11 @@ def test_days_after_the_start_change_nothing(sea):
 
 
 def test_probabilities_are_calibrated_up_to_the_horizon():
-    limits = climate(12, (6, 6), seed=2).dyad.heatwave_thresholds()
-    sea, starts = climate(8, (6, 6), seed=1), np.arange(20, 2880, 4)
+    limits = climate(12, (6, 6), seed=2, memory=0.95).dyad.heatwave_thresholds()
+    sea, starts = climate(8, (6, 6), seed=1, memory=0.95), np.arange(20, 2880, 4)
     true = as_runs(sea.dyad.heatwaves(thresholds=limits), starts, 6)
     seasons = climate(8, (6, 6), memory=0, size=0)
-    kept = xr.DataArray(0.9 ** np.arange(1, 7), dims=LEAD)
+    kept = xr.DataArray(0.95 ** np.arange(1, 7), dims=LEAD)
     initial = (sea - seasons).sst.isel(time=xr.DataArray(starts, dims=START)).drop_vars("time")
     runs = as_runs(seasons, starts, 6)
     runs["sst"] += kept * initial

@@ -9,8 +9,8 @@ from typing import Any
 import numpy as np
 from scipy import special
 
-MEMORY = 0.9
-"""The share of an anomaly, or of a forecast's error, that is left a day later."""
+_MEMORY = 0.95
+"""The share of an anomaly that is left a day later."""
 _PATHS = 256
 _BLOCK = 2**12
 
@@ -47,9 +47,9 @@ def event_probability(
 ) -> np.ndarray:
     """(lead, ...) the chance that each day of a forecast lies in an event.
 
-    It is the share of 256 paths that meet the rule. Their errors are normal and persist from day
-    to day. They run on past the last lead, as the anomaly fades and the spread grows to the
-    climate's, so that a spell which the horizon cuts off counts by its chance of lasting.
+    It is the share of 256 paths that meet the rule. Their errors accumulate from day to day, and
+    have heavy tails. They run on past the last lead, as the anomaly fades and the spread grows to
+    the climate's, so that a spell which the horizon cuts off counts by its chance of lasting.
 
     Args:
         past: (day, ...) whether each day before the first lead exceeded the threshold.
@@ -66,7 +66,7 @@ def event_probability(
     flat = [each.reshape(leads, -1) for each in (anomaly, spread, margin)]
     result = np.full(flat[0].shape, np.nan, np.float32)
     sea = np.flatnonzero(np.isfinite(flat[0] + flat[2]).any(0))
-    kept = MEMORY ** np.arange(1, more + 1)[:, None]
+    kept = _MEMORY ** np.arange(1, more + 1)[:, None]
     highest = _highest_paths(leads + more)
     for first in range(0, len(sea), _BLOCK):
         cells = sea[first : first + _BLOCK]
@@ -74,7 +74,7 @@ def event_probability(
         climate = limit[-1] / special.ndtri(percentile / 100)
         later = np.sqrt((kept * error[-1]) ** 2 + (1 - kept**2) * climate**2)
         excess = np.concatenate([mean - limit, kept * mean[-1] - limit[-1]])
-        chance = normal_exceedance(excess, np.concatenate([error, later]), 0)
+        chance = _student(excess, np.concatenate([error, later]))
         count = np.rint(np.nan_to_num(chance) * _PATHS).astype(np.intp)
         paths = highest[np.arange(leads + more)[:, None], count]
         before = np.where(past[:, cells, None], highest[0, -1], highest[0, 0])
@@ -89,6 +89,16 @@ def normal_exceedance(mean: np.ndarray, spread: Any, threshold: Any) -> np.ndarr
     excess = mean - threshold
     with np.errstate(divide="ignore", invalid="ignore"):
         return np.where((excess == 0) & (spread == 0), 0, special.ndtr(excess / spread))
+
+
+def _student(excess: np.ndarray, spread: np.ndarray) -> np.ndarray:
+    """The chance of a positive excess, by Student's t with 4 degrees of freedom.
+
+    Most days' errors are small and a few are storms. A normal of the same spread breaks running
+    events too often, and put their chance up to 0.1 too low in the Tasman Sea and off New England.
+    """
+    sine = excess / np.maximum(np.sqrt(excess**2 + 2 * spread**2), 1e-20)
+    return np.where(sine == 0, 0.5 * (spread > 0), 0.5 + 0.75 * sine - 0.25 * sine**3)
 
 
 def _long_runs(days: np.ndarray, length: int) -> np.ndarray:
@@ -110,9 +120,7 @@ def _highest_paths(days: int) -> np.ndarray:
     With the paths as bits, the rule runs on 64 of them in one operation.
     """
     shocks = np.random.default_rng(0).standard_normal((days, _PATHS // 2))
-    paths = np.concatenate([shocks, -shocks], axis=1)
-    for day in range(1, days):
-        paths[day] += MEMORY * paths[day - 1]
+    paths = np.concatenate([shocks, -shocks], axis=1).cumsum(0)
     ranks = (-paths).argsort(1).argsort(1)
     bits = ranks[:, None, :] < np.arange(_PATHS + 1)[:, None]
     return np.packbits(bits, axis=-1).view(np.uint64)

@@ -265,7 +265,7 @@ def _row(fan: Fan, chance: bool) -> dict[str, Any]:
         elif np.isfinite(value):
             cell["text"] = f"{value:.{digits}f}"
             if fan.ranges is not None:
-                cell["range"] = f"±{np.ptp(fan.ranges[:, index]) / 2:.{digits}f}"
+                cell["range"] = f"±{max(np.ptp(fan.ranges[:, index]) / 2, 0.1**digits):.{digits}f}"
         cells.append(cell)
     return {"name": fan.place, "cells": cells}
 
@@ -327,15 +327,15 @@ def _track_record(
     kinds = {name: field for field in find_any_fields(earlier, None, None) for name in field.names}
     for own in (scores.isel(field=index) for index in range(scores.sizes["field"])):
         name, errors = str(own.field.item()), own.rmse.transpose("system", ...)
-        lines = [Line(errors.lead.values, errors[0].values, "forecast")]
-        lines += [
-            Line(errors.lead.values, errors.sel(system=s).values, s)
-            for s in ("persistence", "damped-persistence")
-        ]
-        both = np.isfinite(errors[0].values)
-        gain = 1 - np.sqrt(
-            (lines[0].y[both] ** 2).sum() / max((lines[1].y[both] ** 2).sum(), 1e-30)
-        )
+        made, kept = errors[0].values, errors.sel(system="persistence").values
+        styles = {
+            "persistence": kept,
+            "baseline": errors[1:].min("system").values,
+            "forecast": made,
+        }
+        lines = [Line(errors.lead.values, values, style) for style, values in styles.items()]
+        scored = ~np.isnan(made + kept)
+        gain = 1 - np.linalg.norm(made[scored]) / max(np.linalg.norm(kept[scored]), 1e-30)
         fields.append(
             {
                 "name": caption(kinds[name], {}) if name in kinds else name.capitalize(),
@@ -348,7 +348,9 @@ def _track_record(
     starts = scores[START].values
     without = not issued and contents.weather is None and "Weather" in provenance(run)
     period = {"count": len(starts), "first": _day(starts.min()), "last": _day(starts.max())}
-    return {"fields": fields, "issued": issued, "without_weather": without, **period}
+    analysed = "weather_kind" in earlier.coords and "analysis" in earlier["weather_kind"].values
+    how = {"issued": issued, "without_weather": without, "analysed": analysed}
+    return {"fields": fields, **how, **period}
 
 
 def _made_again(

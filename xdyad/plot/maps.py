@@ -302,9 +302,9 @@ def _panels(
         1.3 if columns < 3 else 1 if columns < 4 else 0.8, 1.3 / chart.shape
     )
     height = max(width * chart.shape, 1.3) + 0.42
-    if below:
-        figure = picture(max(width + 0.55, 4.2), height + 0.55)
-        figure.set_dpi(170)
+    if below:  # small and fine, so that its lettering can be read on a phone
+        figure = picture(max(0.75 * width + 0.5, 3.4), 0.75 * height + 0.55)
+        figure.set_dpi(210)
     else:
         figure = picture(max(columns * width + 1.05 * bars + 0.8, 6), rows * height + 0.75)
     return figure, figure.subplots(rows, columns, sharex=True, sharey=True, squeeze=False)
@@ -320,7 +320,7 @@ def _bar(
 ) -> None:
     place = {"location": "bottom", "aspect": 36} if below else {"aspect": 24}
     bar = figure.colorbar(
-        image, ax=beside, label=fill(label, 70 if below else 34), pad=0.02, **place
+        image, ax=beside, label=fill(label, 50 if below else 34), pad=0.02, **place
     )
     if shading and shading.words:
         bar.set_ticks(range(len(shading.words)), labels=shading.words)
