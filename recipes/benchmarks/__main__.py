@@ -38,6 +38,7 @@ AREAS = (
     "sources",
     "archive",
     "verify",
+    "products",
     "smoke",
     "validyna",
 )

@@ -11,7 +11,8 @@ from matplotlib.text import Text
 from numpy.testing import assert_allclose
 from PIL import Image, ImageSequence
 
-from tests.products.seas import as_run, climate, slope
+import xdyad
+from tests.products.seas import as_run, as_runs, climate, slope
 from tests.verify.cases import LEAD, noisy, one_run, perfect, record
 from xdyad import InputError, LateDataError
 
@@ -257,3 +258,14 @@ def test_an_animation_has_a_frame_for_each_lead(tmp_path):
         assert len(set(frames)) == 4 and film.info["duration"] == 200
     with pytest.raises(InputError, match="gif"):
         slope().dyad.animate(tmp_path / "a.nc")
+
+
+def test_scores_of_levels_and_of_rivals():
+    ds = climate(1, (8, 8)).isel(time=slice(60)).expand_dims(depth=[0.5, 50], axis=1)
+    ds["depth"].attrs = {"units": "m"}
+    runs = as_runs(ds, range(30, 50, 2), 3)
+    off = runs.copy(data={"sst": runs.sst + runs.depth / 100})
+    figure = xdyad.compare({"off": off, "exact": runs}, ds, bootstrap=0).dyad.plot()
+    assert [axes.get_title("left") for axes in figure.axes] == ["sst at 0.5 m", "sst at 50 m"]
+    lines = {line.get_label(): line.get_ydata() for line in figure.axes[1].lines}
+    assert_allclose([lines["off"], lines["exact"]], [[0.5] * 3, [0] * 3], atol=1e-4)

@@ -218,7 +218,7 @@ def read_fields(
 
         def level(**which: Any) -> xr.Dataset:
             record = as_record(ds, names=names, units=units, **which)
-            return record.restore(record.data)
+            return record.restore(record.screened())
 
         layered = axes.depth is not None and ds.sizes[axes.depth] > 1
         data = over_levels(level, ds, "all" if depth is None and layered else depth, chosen, names)

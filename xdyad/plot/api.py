@@ -4,13 +4,11 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any, Literal, get_args
 
-import numpy as np
 import xarray as xr
 from matplotlib.figure import Figure
 
 from xdyad._files import PathLike, refuse_overwrite, whole_file
 from xdyad.cf.detect import gridded_variables
-from xdyad.cf.vertical import choose_level
 from xdyad.diagnostics.fields import has_grid
 from xdyad.diagnostics.heatwaves import CATEGORY, PROBABILITY
 from xdyad.diagnostics.spectra import spectra
@@ -128,19 +126,8 @@ def _usual_kind(ds: xr.Dataset, asked: Request) -> Kind:
 
 
 def _of_scores(scores: xr.Dataset, kind: Kind, metric: str, asked: Request, look: Look) -> Figure:
-    scores = curves.chosen_fields(scores, asked.variables)
+    scores = curves.flattened(curves.chosen_fields(scores, asked.variables), asked.depth)
     scores = scores if "system" in scores.dims else scores.expand_dims("system")
-    if "depth" in scores.dims:
-        every = asked.depth == "all" or (asked.depth is None and scores.sizes["depth"] <= 4)
-        wanted = scores["depth"].values if every else np.ravel(asked.depth or 0)
-        levels = [scores.isel(depth=choose_level(scores, "depth", at).number) for at in wanted]
-        levels = [
-            own.assign_coords(field=[f"{name} at {own.depth:.3g} m" for name in own.field.values])
-            for own in levels
-        ]
-        scores = xr.concat(
-            [own.drop_vars("depth") for own in levels], "field", "minimal", "minimal", "override"
-        )
     if kind == "spectra":
         return curves.scored_spectra(scores, asked.lead)
     if kind != "scores":

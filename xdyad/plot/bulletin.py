@@ -330,7 +330,7 @@ def _track_record(
         made, kept = errors[0].values, errors.sel(system="persistence").values
         styles = {
             "persistence": kept,
-            "baseline": errors[1:].min("system").values,
+            "baseline": errors[own.baseline.values].min("system").values,
             "forecast": made,
         }
         lines = [Line(errors.lead.values, values, style) for style, values in styles.items()]
@@ -348,7 +348,7 @@ def _track_record(
     starts = scores[START].values
     without = not issued and contents.weather is None and "Weather" in provenance(run)
     period = {"count": len(starts), "first": _day(starts.min()), "last": _day(starts.max())}
-    analysed = "weather_kind" in earlier.coords and "analysis" in earlier["weather_kind"].values
+    analysed = bool(np.any(scores.get("analysed_weather", False)))
     how = {"issued": issued, "without_weather": without, "analysed": analysed}
     return {"fields": fields, **how, **period}
 

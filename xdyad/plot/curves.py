@@ -10,8 +10,9 @@ from matplotlib.axes import Axes
 from matplotlib.ticker import LogLocator, MaxNLocator, NullFormatter
 
 from xdyad._arguments import listed
-from xdyad.cf.names import LEAD
+from xdyad.cf.names import LEAD, Depth
 from xdyad.cf.time import DAY
+from xdyad.cf.vertical import choose_level
 from xdyad.errors import InputError
 from xdyad.plot.series import Series
 from xdyad.plot.style import (
@@ -26,18 +27,21 @@ from xdyad.plot.style import (
     heading,
     lead_indices,
     picture,
+    short,
     spoken_time,
 )
 from xdyad.verify.metrics import FORECAST, METRICS
+from xdyad.verify.scorecard import section_title
 
 _COLUMNS = 3
 _MOST_FANS = 12
+_SYSTEM_COLOURS = ("#0b6fa4", "#c0392b", "#12a5b0", "#b0409c", "#8a6d1d")
 _OTHER_LINES: dict[str, dict[str, Any]] = {
     "observed": {"color": INK, "linewidth": 1.2, "marker": "o", "markersize": 2.5, "zorder": 5},
     "normal": SYSTEM_LINES["climatology"],
     "threshold": {"color": "#c0392b", "linewidth": 1.2, "linestyle": (0, (4, 2))},
 }
-_CURVES = [name for name in METRICS if "spectrum" not in name]
+_CURVES = [name for name in METRICS if METRICS[name].along is None]
 
 
 def chosen_fields(scores: xr.Dataset, variables: str | Iterable[str] | None) -> xr.Dataset:
@@ -60,6 +64,28 @@ def chosen_fields(scores: xr.Dataset, variables: str | Iterable[str] | None) -> 
     return scores.sel(field=wanted)
 
 
+def flattened(scores: xr.Dataset, depth: Depth) -> xr.Dataset:
+    """Scores with each level and model as a `field` of its own; of many levels, the top one."""
+    if "depth" in scores.dims and depth != "all" and (depth is not None or scores.depth.size > 4):
+        levels = [choose_level(scores, "depth", at).number for at in np.ravel(depth or 0)]
+        scores = scores.isel(depth=levels)
+    outer = [dim for dim in ("model", "depth") if dim in scores.dims]
+    parts = []
+    for index in np.ndindex(*(scores.sizes[dim] for dim in outer)) if outer else ():
+        own = scores.isel(dict(zip(outer, index, strict=True)))
+        own = own.isel(field=own.verdict.values != "") if "verdict" in own else own
+        metres = own.depth.item() if "depth" in outer else None
+        deep = own.get("has_depth", own.field != "").values
+        titles = [
+            section_title(
+                name, metres if has else None, own.model.item() if "model" in outer else ""
+            )
+            for name, has in zip(own.field.values, deep, strict=True)
+        ]
+        parts.append(own.drop_vars(outer).assign_coords(field=titles))
+    return xr.concat(parts, "field", "minimal", "minimal", "override") if parts else scores
+
+
 def against_lead(scores: xr.Dataset, metric: str) -> Picture:
     """One panel for each field, with the forecast's interval where there is one."""
     if metric not in _CURVES or metric not in scores or LEAD not in scores.dims:
@@ -71,18 +97,25 @@ def against_lead(scores: xr.Dataset, metric: str) -> Picture:
     figure, panels = _panels(scores.sizes["field"])
     for index, axes in enumerate(panels):
         own = scores.isel(field=index)
+        simple = (
+            own.get("baseline", own.system != FORECAST).values | (own.system == "analysis").values
+        )
         for place, system in enumerate(own.system.values):
-            line = SYSTEM_LINES.get(system, {"color": f"C{place}", "linewidth": 2.2, "zorder": 4})
-            values = _finite(own[metric].sel(system=system))
-            marks: dict[str, Any] = (
-                {"marker": "o", "markersize": 4} if system == FORECAST or len(values) < 2 else {}
+            line = SYSTEM_LINES.get(
+                system, {**SYSTEM_LINES[FORECAST], "color": _SYSTEM_COLOURS[place % 5]}
             )
-            axes.plot(own.lead, values, label=str(system).replace("-", " "), **line, **marks)
-        if f"{metric}_interval" in own and FORECAST in own.system:
-            low, high = _finite(own[f"{metric}_interval"].sel(system=FORECAST)).T
-            band = {"color": SYSTEM_LINES[FORECAST]["color"], "alpha": 0.14, "linewidth": 0}
-            if np.isfinite(low).any():
-                axes.fill_between(own.lead, low, high, label="95% interval", **band)
+            values = _finite(own[metric].sel(system=system))
+            marks: dict[str, Any] = {"marker": "o", "markersize": 4}
+            marks = {} if simple[place] and len(values) > 1 else marks
+            label = str(system).replace("-", " ") if simple[place] else short(system, 24)
+            axes.plot(own.lead, values, label=label, **line, **marks)
+            if f"{metric}_interval" in own and not simple[place]:
+                low, high = _finite(own[f"{metric}_interval"].sel(system=system)).T
+                band = {"color": line["color"], "alpha": 0.14, "linewidth": 0}
+                if np.isfinite(low).any():
+                    axes.fill_between(
+                        own.lead, low, high, label="95% interval" * (not place), **band
+                    )
         row = METRICS[metric]
         # A wide interval may run off the panel; it must not flatten the lines.
         if row.failed == np.inf and (top := np.nanmax(_finite(own[metric]), initial=0)):
@@ -107,8 +140,8 @@ def scored_spectra(scores: xr.Dataset, lead: Any) -> Picture:
         errors = own.error_spectrum
         lines = {
             "truth": (own.true_spectrum, {"color": INK, "linewidth": 1.6, "zorder": 5}),
-            "forecast": (own.spectrum.sel(system=FORECAST), SYSTEM_LINES[FORECAST]),
-            "error of the forecast": (errors.sel(system=FORECAST), {"color": "#c0392b"}),
+            "forecast": (own.spectrum.isel(system=0), SYSTEM_LINES[FORECAST]),
+            "error of the forecast": (errors.isel(system=0), {"color": "#c0392b"}),
             "error of persistence": (errors.sel(system="persistence"), SYSTEM_LINES["persistence"]),
         }
         for label, (values, line) in lines.items():
@@ -228,6 +261,8 @@ def _with_legend(figure: Picture, axes: Axes, title: str = "", footer: str = "")
     # A legend and a footer cannot share the lower margin, so the legend's title stands in for it.
     style |= {"title": fill(footer, int(17 * figure.get_figwidth())), "title_fontsize": 7.5}
     handles = axes.get_legend_handles_labels()
-    legend = figure.legend(*handles, loc="outside lower center", ncols=5, **style)
+    legend = figure.legend(
+        *handles, loc="outside lower center", ncols=min(len(handles[0]), 4) or 1, **style
+    )
     legend.get_title().set_color(MUTED)
     return finished(figure, title)

@@ -36,6 +36,8 @@ SYSTEM_LINES: dict[str, dict[str, Any]] = {
     "persistence": {"color": "#7b8794", "linewidth": 1.4, "linestyle": (0, (4, 2))},
     "climatology": {"color": "#3d9970", "linewidth": 1.4, "linestyle": (0, (1, 1.5))},
     "damped-persistence": {"color": "#d9730d", "linewidth": 1.4},
+    "local-regression": {"color": "#7d5ba6", "linewidth": 1.4, "linestyle": (0, (5, 1.5, 1, 1.5))},
+    "analysis": {"color": INK, "linewidth": 1.1, "linestyle": (0, (1, 2.5))},
 }
 _SPOKEN_UNITS = {"degC": "°C", "degrees_C": "°C", "degree_C": "°C", "kelvin": "K", "1": ""}
 _SPOKEN_UNITS |= {"m s-1": "m/s", "cm s-1": "cm/s", "mg m-3": "mg/m³", "1e-3": "", "degF": "°F"}
