@@ -9,6 +9,7 @@ nav:
       - weather.md
       - copernicus.md
       - archive.md
+      - products.md
       - training.md
       - own-model.md
       - verify.md

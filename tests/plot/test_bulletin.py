@@ -11,7 +11,7 @@ import numpy as np
 import pytest
 
 from tests.conftest import missing
-from tests.products.seas import as_run, as_runs, climate, slope
+from tests.products.seas import as_run, as_runs, climate, plane, slope
 from xdyad import InputError
 
 ODD = '<img src=x onerror="document.title=1"> {{7*7}} & 鮭'
@@ -125,3 +125,8 @@ def test_a_refusal_leaves_the_old_page(run, sea, tmp_path):
     with pytest.raises(InputError, match=r"ends in \.html"):
         run.dyad.bulletin(tmp_path / "sea.nc")
     assert old.read_text() == "yesterday"
+
+
+def test_the_headline_is_of_the_sea_that_is_mapped(tmp_path):
+    page = as_run(slope(), 11).dyad.bulletin(tmp_path / "a.html", extent=(-5, -4, 40, 41))
+    assert f"{plane(11, -4.5, 40.5):.1f} °C from 12 Mar" in text(page.read_text())

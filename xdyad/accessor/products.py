@@ -406,7 +406,7 @@ class ProductMethods(Accessor):
             weather: To make them again with, as for `hindcast`.
             title: The page's heading.
             issuer: Who sends it.
-            extent: The box (west, east, south, north) of the maps, or a catalog's named region.
+            extent: The box (west, east, south, north) to map and sum up, or a region's name.
             init: The start to show. By default, the latest.
             variables: The fields to show. By default, all.
             names: Roles that recognition would miss, as for `standardize`.

@@ -78,6 +78,7 @@ def bulletin(ds: xr.Dataset, path: PathLike, contents: Contents, request: Reques
     thresholds, no_outlook = _thresholds(top, run, contents, request)
     gridded = _products(top, thresholds, contents, request)
     scene = _scene(forecast, gridded, request)
+    scene = scene.within(maps.Look(extent=contents.extent).box(scene.chart))
     stations = None
     if places is not None:
         stations = _stations(
@@ -93,7 +94,7 @@ def bulletin(ds: xr.Dataset, path: PathLike, contents: Contents, request: Reques
         "provenance": provenance(run, history),
         "members": run.sizes.get(MEMBER),
         "glance": _glance(scene.chart, scene.layers[0]),
-        "maps": _maps(scene, maps.Look(extent=contents.extent), places),
+        "maps": _maps(scene, places),
         "stations": stations,
         "outlook": _outlook(scene, gridded.get("heatwaves")),
         "no_outlook": no_outlook,
@@ -168,12 +169,12 @@ def _scene(forecast: xr.Dataset, products: dict[str, xr.Dataset], request: Reque
     return replace(scene, layers=layers)
 
 
-def _maps(scene: Scene, look: maps.Look, places: xr.Dataset | None) -> list[dict[str, Any]]:
+def _maps(scene: Scene, places: xr.Dataset | None) -> list[dict[str, Any]]:
     marks = None if places is None else partial(_mark, places)
     found = []
     for layer in scene.layers:
         images = []
-        for image in maps.film(replace(scene, layers=[layer]), look, bare=True, marks=marks):
+        for image in maps.film(replace(scene, layers=[layer]), maps.Look(), bare=True, marks=marks):
             image.save(encoded := io.BytesIO(), "webp", quality=82, method=2)
             images.append(base64.b64encode(encoded.getvalue()).decode())
         name = "Uncertainty" if layer.kind == "spread" else layer.caption.split(" (")[0]
@@ -334,14 +335,13 @@ def _track_record(
             "forecast": made,
         }
         lines = [Line(errors.lead.values, values, style) for style, values in styles.items()]
-        scored = ~np.isnan(made + kept)
-        gain = 1 - np.linalg.norm(made[scored]) / max(np.linalg.norm(kept[scored]), 1e-30)
+        sizes = {style: np.sqrt(np.nansum(values**2)) + 1e-30 for style, values in styles.items()}
         fields.append(
             {
                 "name": caption(kinds[name], {}) if name in kinds else name.capitalize(),
                 "units": spoken_units(own["units"].item()),
                 "verdict": str(own.verdict.item()),
-                "gain": float(gain),
+                "gains": {style: 1 - sizes["forecast"] / size for style, size in sizes.items()},
                 "graph": Graph.of(lines, "day {:g}".format, floor=0),
             }
         )

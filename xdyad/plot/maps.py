@@ -124,12 +124,12 @@ def film(scene: Scene, look: Look, bare: bool = False, marks: Any = None) -> Ite
 
 
 def _framed(scene: Scene, look: Look) -> tuple[Scene, list[Shading]]:
-    chart, cells = scene.chart.within(look.box(scene.chart))
-    layers = [one._replace(frames=one.frames[cells], land=one.land[cells]) for one in scene.layers]
+    scene = scene.within(look.box(scene.chart))
+    layers = scene.layers
     shadings = [
         look.shading(Shading.of(one.kind, one.frames), one.names, layers[0].names) for one in layers
     ]
-    return replace(scene, chart=chart, layers=layers), shadings
+    return scene, shadings
 
 
 def _one_day(

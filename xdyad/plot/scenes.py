@@ -30,6 +30,7 @@ from xdyad.plot.style import caption, captioned, credit_line, lead_indices, spok
 from xdyad.record.mesh import find_mesh
 from xdyad.record.record import Record
 from xdyad.record.standardize import as_record, regrid
+from xdyad.sources.subset import Box
 
 _PANEL = "panel"
 _USUAL_LEVELS = 4
@@ -61,6 +62,11 @@ class Scene:
     """The lead, if it is a forecast, and the date of each frame, in words."""
     title: str
     credit: str
+
+    def within(self, box: Box | None) -> "Scene":
+        chart, at = self.chart.within(box)
+        layers = [one._replace(frames=one.frames[at], land=one.land[at]) for one in self.layers]
+        return replace(self, chart=chart, layers=layers)
 
 
 @dataclass(frozen=True)
