@@ -269,3 +269,10 @@ def test_scores_of_levels_and_of_rivals():
     assert [axes.get_title("left") for axes in figure.axes] == ["sst at 0.5 m", "sst at 50 m"]
     lines = {line.get_label(): line.get_ydata() for line in figure.axes[1].lines}
     assert_allclose([lines["off"], lines["exact"]], [[0.5] * 3, [0] * 3], atol=1e-4)
+
+
+def test_fan_charts_of_levels_beside_a_field_without_any():
+    ds = slope().expand_dims(depth=[0.5, 50], axis=1).assign(zos=slope().sst.drop_attrs() / 100)
+    figure = as_run(ds, 9).dyad.at({"a": (-4, 41)}).dyad.plot(history=ds)
+    captions = ["Temperature (°C)", "Temperature at 50 m (°C)", "Sea level"]
+    assert [axes.get_ylabel() for axes in figure.axes] == captions

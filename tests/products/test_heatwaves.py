@@ -3,12 +3,14 @@ import numpy as np
 import pandas as pd
 import pytest
 import xarray as xr
+from distributed import get_task_stream
 from hypothesis import given
 from hypothesis import strategies as st
 from numpy.testing import assert_allclose, assert_array_equal
 
 from tests.products.seas import LEAD, MEMBER, START, as_run, as_runs, climate, gridded
 from xdyad import InputError, LateDataError
+from xdyad._dask import connected
 from xdyad.diagnostics import spells, thresholds
 
 
@@ -243,3 +245,11 @@ def test_refusals(sea, stored):
     ]:
         with pytest.raises(error, match=message):
             call()
+
+
+@pytest.mark.slow
+def test_a_cluster_reduces_the_thresholds(sea, found):
+    with connected(None, None, None, 0) as client, get_task_stream(client) as stream:
+        made = client.compute(sea.chunk(time=400, lat=2).dyad.heatwaves()).result()
+    xr.testing.assert_allclose(made, found)
+    assert stream.data

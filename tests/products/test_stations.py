@@ -147,3 +147,9 @@ def test_series_survive_netcdf_and_zarr(tmp_path):
     series.to_zarr(tmp_path / "a.zarr", zarr_format=2)
     for stored in (xr.load_dataset(tmp_path / "a.nc"), xr.open_zarr(tmp_path / "a.zarr")):
         assert_allclose(stored.sst.sel(station="Cádiz"), EXACT[0, 8:], atol=1e-4)
+
+
+def test_levels_that_follow_the_floor_give_the_surface():
+    layers = xr.DataArray([-0.9, -0.1], dims="s_rho", name="s_rho")
+    ds = xr.concat([slope().copy(data={"sst": slope().sst - 5}), slope()], layers)
+    assert_allclose(ds.dyad.at(FARMS).sst, EXACT, atol=1e-4)

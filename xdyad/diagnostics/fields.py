@@ -12,6 +12,7 @@ import xarray as xr
 from scipy import sparse
 
 from xdyad._arguments import listed
+from xdyad._dask import refuse_too_large
 from xdyad._files import with_sources
 from xdyad.cf.detect import (
     Axes,
@@ -164,8 +165,11 @@ class Fields:
         attrs = {"Conventions": "CF-1.11", "title": title, "history": "Made by xdyad"}
         attrs |= credits(self.source)
         result = with_sources(xr.Dataset(variables, kept, attrs), self.source)
-        lazy = any(item.chunks for item in self.source.variables.values())
-        return result if lazy else result.compute()
+        if any(item.chunks for item in self.source.variables.values()):
+            return result
+        pending = sum(item.nbytes for item in result.variables.values() if item.chunks)
+        refuse_too_large(2 * pending, "Open the data with xdyad.open_dataset, for a lazy result.")
+        return result.compute()
 
     def on_own_cells(self, other: xr.Dataset, what: str) -> xr.Dataset:
         """Another Dataset's values at these cells and levels, under these dimensions' names."""
@@ -220,8 +224,10 @@ def read_fields(
             record = as_record(ds, names=names, units=units, **which)
             return record.restore(record.screened())
 
-        layered = axes.depth is not None and ds.sizes[axes.depth] > 1
-        data = over_levels(level, ds, "all" if depth is None and layered else depth, chosen, names)
+        # Levels that follow the sea floor have no depths to keep, so they give the surface.
+        layered = axes.depth and ds.sizes[axes.depth] > 1 and depth is None
+        layered = layered and choose_level(ds, str(axes.depth), None, names).metres is not None
+        data = over_levels(level, ds, "all" if layered else depth, chosen, names)
         data = data[chosen]
         if axes.time in data.coords:
             data[axes.time].attrs |= {"standard_name": "time"} if axes.geographic else {}

@@ -18,6 +18,7 @@ from xdyad.diagnostics.fields import (
     CLEAR_FRAMES,
     SPREAD,
     Fields,
+    find_any_fields,
     in_units,
     names_within,
     read_fields,
@@ -180,8 +181,9 @@ def same_places(
     if is_forecast(record):
         raise InputError("history= is a forecast. Pass the record that it was made from.")
     field = next(field for field in found.fields if name in field.names)
-    wanted = name if name in record else field.kind
-    past = read_fields(record, wanted, names_within(record, names), units, found.levels(record))
+    names = names_within(record, names)
+    wanted = find_any_fields(record, name if name in record else field.kind, names)[0].names
+    past = read_fields(record, wanted, names, units, found.levels(record[list(wanted)]))
     other, data = past.fields[0].names[field.names.index(name)], past.data
     if past.axes and not found.axes:
         data = at_stations(found, data, past.names)

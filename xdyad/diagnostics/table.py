@@ -65,7 +65,7 @@ def read_table(source: PathLike | pd.DataFrame, times: bool = True) -> pd.DataFr
     if table.columns.has_duplicates:
         repeated = table.columns[table.columns.duplicated()][0]
         raise InputError(f"The table has two columns called {repeated!r}. Rename one.")
-    if len(table) and str(table["latitude"].iloc[0]).lower().startswith("deg"):  # as ERDDAP's
+    if len(table) and _holds_units(table.iloc[0]):
         units |= {name: unit for name, unit in table.iloc[0].items() if unit}
         table = table.iloc[1:]
     if table.empty:
@@ -108,6 +108,13 @@ def _parsed(column: pd.Series) -> tuple[pd.Series, pd.Series]:
     text = text[~text.str.lower().isin(_MISSING)]
     values = values.fillna(pd.to_numeric(text.str.replace(",", "."), errors="coerce"))
     return values, text[values[text.index].isna()]
+
+
+def _holds_units(row: pd.Series) -> bool:
+    """Whether the first row gives the columns' units, as ERDDAP's does."""
+    latitude = str(row["latitude"]).lower().lstrip("([")
+    blank = not (latitude or row["longitude"] or row.get("station") or row.get("time"))
+    return blank or latitude.startswith(("deg", "°"))
 
 
 def _refuse_first(cells: pd.Series, fault: str) -> None:

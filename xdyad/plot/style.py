@@ -16,6 +16,7 @@ from matplotlib.text import Text
 
 from xdyad.cf.detect import Field
 from xdyad.cf.time import duration_days, show_time
+from xdyad.cf.units import usual_conversion
 from xdyad.diagnostics.fields import PRODUCT
 from xdyad.errors import InputError, redact
 
@@ -39,7 +40,7 @@ SYSTEM_LINES: dict[str, dict[str, Any]] = {
     "local-regression": {"color": "#7d5ba6", "linewidth": 1.4, "linestyle": (0, (5, 1.5, 1, 1.5))},
     "analysis": {"color": INK, "linewidth": 1.1, "linestyle": (0, (1, 2.5))},
 }
-_SPOKEN_UNITS = {"degC": "°C", "degrees_C": "°C", "degree_C": "°C", "kelvin": "K", "1": ""}
+_SPOKEN_UNITS = {"degC": "°C", "kelvin": "K", "1": ""}
 _SPOKEN_UNITS |= {"m s-1": "m/s", "cm s-1": "cm/s", "mg m-3": "mg/m³", "1e-3": "", "degF": "°F"}
 _SURFACE_METRES = 2
 
@@ -102,6 +103,9 @@ def short(text: object, width: int = 44) -> str:
 
 def spoken_units(units: object) -> str:
     """Units as a caption gives them; "" for none."""
+    for standard in ("degC", "m s-1", "m"):
+        if (usual := usual_conversion(standard, str(units))) and not usual.changes_values:
+            units = standard
     return short(_SPOKEN_UNITS.get(str(units), units or ""), 24)
 
 
