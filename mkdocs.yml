@@ -19,6 +19,7 @@ nav:
       - inputs.md
       - output.md
       - forecasting.md
+      - climatology.md
       - tasks.md
       - model-card.md
       - limits.md

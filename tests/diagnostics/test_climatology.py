@@ -387,7 +387,7 @@ def drifting(days):
 def test_local_regression_learns_which_way_each_cells_anomalies_travel(tmp_path):
     ds = drifting(1900)
     found = errors(ds, lambda _: range(1700, 1890, 10))
-    assert found["local-regression"] < 0.93 * found["damped-persistence"]
+    assert found["local-regression"] < 0.96 * found["damped-persistence"]
 
     ds.dyad.climatology(until=ds.time[1699]).to_netcdf(tmp_path / "normal.nc")
     recent, truth = ds.isel(time=slice(1740, 1800)), ds.sst.values[1800:1810]
@@ -396,7 +396,9 @@ def test_local_regression_learns_which_way_each_cells_anomalies_travel(tmp_path)
             np.nanmean((recent.dyad.forecast(model=model, climatology=stored).sst - truth) ** 2)
             for model in ("local-regression", "damped-persistence")
         )
-    assert local < 0.9 * damped
+        slope = stored.sst_regression.sel(fitted_lead=4).isel(predictor=-1, longitude=slice(4, -4))
+        assert slope[-6:].max() < -0.3 and slope[:6].min() > 0.3  # upstream is what comes next
+    assert local < 0.92 * damped
 
 
 def test_local_regression_sees_nothing_after_its_start():

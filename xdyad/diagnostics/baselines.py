@@ -52,8 +52,8 @@ def climatology(
     frames: np.ndarray | None = None,
 ) -> np.ndarray:
     """Every step is normal for its date."""
-    normal = running.covering(start).at(start, start + np.arange(1 + steps), *cells)
-    return relaxed(last, normal, np.zeros((1, steps), np.float32))
+    normal = running.covering(start).at(start, start + np.arange(1, 1 + steps), *cells)
+    return _persisting(normal, last, np.isnan(normal[:, 0] + last))
 
 
 def damped_persistence(
@@ -68,7 +68,11 @@ def damped_persistence(
     damping = running.damping(start, steps)[cells[2]]
     if (damping == 1).all() and not running.seasonal(start):
         return persistence(last, running, start, steps)
-    return relaxed(last, running.at(start, start + np.arange(1 + steps), *cells), damping)
+    normal = running.at(start, start + np.arange(1 + steps), *cells)
+    anomaly = last - normal[:, 0]
+    forecast = damping[:, :, None, None, None] * anomaly[:, None]
+    forecast += normal[:, 1:]
+    return _persisting(forecast, last, np.isnan(anomaly))
 
 
 def local_regression(
@@ -100,16 +104,13 @@ def local_regression(
         fading = damping[:, reach:] / np.maximum(damping[:, reach - 1 : reach], 1e-6)
         forecast[:, reach:] *= np.minimum(fading, 1)[:, :, None, None, None]
     forecast += running.at(start, start + leads, *cells)
-    np.copyto(forecast, last[:, None], where=np.isnan(anomaly[:, -1:]))
-    return forecast
+    return _persisting(forecast, last, np.isnan(anomaly[:, -1]))
 
 
-def relaxed(last: np.ndarray, normal: np.ndarray, damping: np.ndarray) -> np.ndarray:
-    """`normal` (task, 1 + step, ...) plus the anomaly of `last` times `damping` (task, step)."""
-    forecast = damping[:, :, None, None, None] * (last - normal[:, 0])[:, None]
-    forecast += normal[:, 1:]
-    # A cell that has only lately come out from under ice or cloud has no normal, and persists.
-    np.copyto(forecast, last[:, None], where=np.isnan(normal[:, :1]))
+def _persisting(forecast: np.ndarray, last: np.ndarray, unknown: np.ndarray) -> np.ndarray:
+    """Land stays land, and a cell that has no normal, as one lately under ice, persists."""
+    task, *cell = np.nonzero(unknown)
+    forecast[task, :, *cell] = last[unknown][:, None]
     return forecast
 
 

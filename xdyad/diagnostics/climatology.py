@@ -92,7 +92,9 @@ class RunningClimatology:
 
         It is NaN on land, in cells not seen for long, and everywhere before the first fit.
         """
-        return self._fit(start).normal(self.record.years(np.asarray(positions)), rows, cols, tasks)
+        fit, positions = self._fit(start), np.asarray(positions)
+        years = self.record.years(positions) if fit.seasonal else positions
+        return fit.normal(years, rows, cols, tasks)
 
     def std(
         self, start: int, positions: Any, rows: slice = ALL, cols: slice = ALL, tasks: slice = ALL

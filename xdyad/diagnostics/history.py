@@ -80,7 +80,8 @@ class History:
         self.stops = [origin + length for length in lengths]
         self.resumed = math.inf
         """The position of the first frame after a long gap, once one has been read."""
-        self._epoch = float(record.years(np.array([origin]))[0])
+        self._epoch, *ends = record.years(np.array([origin, *self.stops])).tolist()
+        self._years = {stop: end - self._epoch for stop, end in zip(self.stops, ends, strict=True)}
         self._two_years = origin + steps_in_years(record, 2)
         self._bands = row_pieces(record, field)
         self._sums: list[Seasons] = [{} for _ in self._bands]
@@ -112,7 +113,7 @@ class History:
             maps[:, :terms],
             maps[:, terms:],
             self._epoch,
-            self._epoch + (1 + REACH) * self._years(stop),
+            self._epoch + (1 + REACH) * self._years[stop],
         )
 
     def days(self, stop: int) -> float:
@@ -129,20 +130,17 @@ class History:
         if len(self._series) > 1:
             self._series = [np.concatenate(self._series, 2)]
         fit, found = self.fit(stop), []
-        years = self.record.years(np.arange(self.origin, stop))
+        positions = np.arange(self.origin, stop)
         for task, cells in enumerate(self._cells):
             row, col = np.divmod(cells, self.record.grid.shape[1])
-            values = self._series[0][task, :, : len(years)].transpose(1, 2, 0)
+            values = self._series[0][task, :, : len(positions)].transpose(1, 2, 0)
             if fit.seasonal:
                 sampled = fit._replace(coefficients=fit.coefficients[task][None][..., row, col])
-                values = values - sampled.normal(years)[0]
+                values = values - sampled.normal(self.record.years(positions))[0]
             weighted = values * np.sqrt(self.record.grid.area[row], dtype=np.float32)
             measure = damping_about_cycle if fit.seasonal else damping_about_mean
-            found.append(measure(weighted.reshape(len(years), -1)))
+            found.append(measure(weighted.reshape(len(positions), -1)))
         return np.array(found, np.float32)
-
-    def _years(self, stop: int) -> float:
-        return float(self.record.years(np.array([stop]))[0]) - self._epoch
 
     def _advance(self, stop: int) -> None:
         record, field, frames = self.record, self.field, stop - self.stop
@@ -188,7 +186,7 @@ class History:
             fit = self.fit(stop)
             assert fit.deviations is not None
             maps = [*fit.coefficients.swapaxes(0, 1), *fit.deviations.swapaxes(0, 1)]
-            solved = solve(sums, fit.seasonal, self._years(stop)) if sums else None
+            solved = solve(sums, fit.seasonal, self._years[stop]) if sums else None
             for index, whole in enumerate(maps):
                 part = whole[..., band, :]
                 part[:] = np.nan if solved is None else solved[index].reshape(part.shape)
