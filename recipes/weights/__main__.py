@@ -1,4 +1,4 @@
-"""Make the bundled weights from the simulator and the real series. It resumes after a kill.
+"""Train the first generation on the simulator and the real series. It resumes after a kill.
 
 python -m recipes.weights --max-time 8min
 """
@@ -21,14 +21,13 @@ from xdyad.models.base import CONDITIONING_KINDS
 from xdyad.models.card import Architecture, Card, Span, Variable
 from xdyad.models.device import choose_device
 from xdyad.models.file import Model, build_network
-from xdyad.models.registry import DEFAULT_PRESET
 from xdyad.record.standardize import as_record
 from xdyad.training.initial import OCEAN_LABELS
 from xdyad.training.loop import History, Schedule, to_seconds
 
 # Written out, so that a later change of defaults cannot change what the file means.
 ARCHITECTURE = Architecture(
-    preset=DEFAULT_PRESET,
+    preset="dyad",
     components=1,
     labels=OCEAN_LABELS,
     options={
@@ -38,10 +37,11 @@ ARCHITECTURE = Architecture(
         "ocean_labels": True,
     },
 )
+LEARNED = ("agulhas_currents", "tasman_sst", "azores_sst", "med_ssh")
 
 
 def card(histories: Sequence[History]) -> Card:
-    learned = [(series, series.open()) for series in SERIES.values() if series.learn_to]
+    learned = [(SERIES[name], SERIES[name].open()) for name in LEARNED]
     seas = [as_record(ds, until=series.learn_to) for series, ds in learned]
     return Card(
         name="bundled",
@@ -67,7 +67,7 @@ def main(
     batch_size: int | None = None,
     seed: int = 0,
 ) -> None:
-    """Writes bundled.safetensors in `folder`; copy it to xdyad/model/ to ship it."""
+    """Writes first.safetensors in `folder`, for `recipes.weights.correction --first`."""
     device = choose_device()
     default_seas, default_batch = (4096, 384) if device.type == "cuda" else (512, 32)
     torch.manual_seed(seed)
@@ -82,7 +82,7 @@ def main(
         )
         size = batch_size or default_batch
         histories.append(run_phase(phase, network, mixture, validate, size, budget))
-    Model(card(histories), [network]).save(folder / "bundled.safetensors", half=True)
+    Model(card(histories), [network]).save(folder / "first.safetensors", half=True)
     for check in histories[-1].checks:
         print(json.dumps({name: round(value, 4) for name, value in check.items()}))
 

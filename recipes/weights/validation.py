@@ -53,7 +53,7 @@ class Validation:
     def __init__(self, device: torch.device, most: int = _MOST_WINDOWS) -> None:
         self.held: dict[str, Held] = {}
         for series in SERIES.values():
-            if series.name == "celtic_sst":  # it has no dates before its test
+            if not series.validates:
                 continue
             name = series.name.rsplit("_", 1)[0]
             window, truth = self.held[name] = _held_out(series, device, most)
