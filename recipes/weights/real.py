@@ -40,11 +40,11 @@ class RealSea:
         ds = series.open().sel(time=slice(None, series.learn_to))
         record = as_record(ds)
         field, days = record.fields[0], len(record.positions)
-        given = ds.dyad.climatology()
+        stored = ds.dyad.climatology()
         values = np.stack(
             [
                 record.read(field, 0, days)[0],
-                RunningClimatology(record, field, given).at(days, record.positions)[0],
+                RunningClimatology(record, field, stored).at(days, record.positions)[0],
             ]
         )
         values = -values[:, ::-1] if backward else values

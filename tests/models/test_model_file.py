@@ -81,7 +81,8 @@ def test_the_bundled_model_says_when_cells_are_far_from_those_it_knows(ocean):
 def test_the_bundled_weights_fit_their_limit_and_learned_from_no_test_date():
     assert BUNDLED.stat().st_size <= 12e6
     lasts = sorted(span.last for span in xdyad.load_model().card.trained_spans)
-    assert lasts == ["2002-08-15", "2005-05-15", "2008-12-31", "2013-12-31"]
+    pacific = "2018-06-12"  # all of it may be learned
+    assert lasts == ["2002-08-15", "2005-05-15", "2008-12-31", "2010-12-31", "2013-12-31", pacific]
 
 
 def test_a_model_of_format_1_still_gives_its_forecast():

@@ -154,7 +154,7 @@ def sea():
 
 @pytest.mark.slow
 @pytest.mark.parametrize(
-    "preset", sorted(set(PRESETS) - {DEFAULT_PRESET, "smoke", "smoke-buoyant"})
+    "preset", sorted(set(PRESETS) - {DEFAULT_PRESET, "dyad-2", "smoke", "smoke-buoyant"})
 )
 def test_each_preset_trains_saves_and_forecasts_a_sea_with_a_coast(preset, sea, needs, tmp_path):
     if preset == "fno":

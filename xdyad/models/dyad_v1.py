@@ -140,8 +140,8 @@ def extract(window: Window) -> Features:
 
 
 @torch.no_grad()
-def facts(window: Window, features: Features) -> Tensor:
-    """(batch, FACTS): what the encoder is told and could not infer. Unknown facts are 0."""
+def conditioning(window: Window, features: Features) -> Tensor:
+    """(batch, FACTS): what the encoder is told and could not infer. What is unknown is 0."""
     usual = constant([_USUAL[kind] for kind in CONDITIONING_KINDS], window.kind)[window.kind]
     physical = window.kind != CONDITIONING_KINDS.index("scalar")
     size = (features.unit / usual[:, 1]).log().clamp(-4, 3) * physical
@@ -273,12 +273,17 @@ def mirror_window(window: Window) -> Window:
     )
 
 
+def growth(device: torch.device) -> Tensor:
+    """(BLOCK, 1, 1, 1): the size of a random walk at each lead, over that at the last."""
+    return (torch.arange(1, BLOCK + 1, device=device)[:, None, None, None] / BLOCK).sqrt()
+
+
 def _with_mirror(window: Window) -> Window:
     return Window(*map(torch.cat, zip(window, mirror_window(window), strict=True)))
 
 
 class EncoderV1(nn.Module):
-    """Infers a task from the scaled window, and only then is told the facts.
+    """Infers a task from the scaled window, and only then takes the conditioning.
 
     `stems`, `convolutions`, `inferred` and the label heads never see the date, the latitude, the
     cell size or the window's physical mean and scale. `told` does, and makes z.
@@ -369,19 +374,19 @@ class DyAdV1(Network):
         """The mean of the forecasts for the window and for its mirror image."""
         features = extract(both := _with_mirror(window))
         codes = self.encode_one(both, features).z if z is None else torch.cat(z.chunk(2, 1))
-        views = (part.chunk(2) for part in self.forecast_one(features, codes))
+        views = (part.chunk(2) for part in self.forecast_one(both, features, codes))
         mean, spread = ((own + mirrored(image)) / 2 for own, image in views)
         return Inference(mean, spread, torch.cat(codes.chunk(2), 1))
 
     def encode_one(self, window: Window, features: Features) -> Code:
-        z, labels, season = self.encoder(features, facts(window, features))
+        z, labels, season = self.encoder(features, conditioning(window, features))
         if self.ocean_labels:
             metres = (1e3 * window.cell.prod(1).sqrt()).where(window.latitude.isfinite(), 1)
             suggested = torch.stack([(features.unit / metres).log(), features.level], 1)
             labels = labels + suggested / constant(OCEAN_LABEL_STD, suggested)
         return Code(z, labels, season)
 
-    def forecast_one(self, features: Features, z: Tensor) -> tuple[Tensor, Tensor]:
+    def forecast_one(self, window: Window, features: Features, z: Tensor) -> tuple[Tensor, Tensor]:
         """The mean (batch, lead, component, y, x) and its expected error (batch, lead, 1, y, x)."""
         components = features.maps.shape[1]
         hidden = self.unet(_enter(self.stems, features), z)
@@ -389,9 +394,17 @@ class DyAdV1(Network):
             output = self.heads[components - 1](hidden.float()).unflatten(1, (BLOCK, -1))
             weights = self.filter(z).unflatten(1, (BLOCK, MAPS)) / 8
             change = output[:, :, 1:] + torch.einsum("blm,bcmyx->blcyx", weights, features.maps)
-        leads = torch.arange(1, BLOCK + 1, device=z.device)[:, None, None, None]
-        size = features.unit[:, None, None, None, None] * (leads / BLOCK).sqrt()
-        return features.base + size * change, size * output[:, :, :1].clamp(-6, 4).exp()
+            change, log_spread = self.corrected(
+                window, features, change, output[:, :, :1].clamp(-6, 4)
+            )
+        size = features.unit[:, None, None, None, None] * growth(z.device)
+        return features.base + size * change, size * log_spread.exp()
+
+    def corrected(
+        self, window: Window, features: Features, change: Tensor, log_spread: Tensor
+    ) -> tuple[Tensor, Tensor]:
+        """Where a later generation adjusts the output; its unit is the window's times `growth`."""
+        return change, log_spread
 
     def loss(self, batch: Batch) -> Tensor:
         """Each window counts in units of its own past changes, so that calm seas count too."""
@@ -401,10 +414,14 @@ class DyAdV1(Network):
             )
         features, steps = extract(batch.window), batch.targets.shape[1]
         code = self.encode_one(batch.window, features)
-        mean, spread = self.forecast_one(features, code.z)
+        mean, spread = self.forecast_one(batch.window, features, code.z)
 
         def advance(window: Window) -> Tensor:
-            return mean if window is batch.window else self.forecast_one(extract(window), code.z)[0]
+            return (
+                mean
+                if window is batch.window
+                else self.forecast_one(window, extract(window), code.z)[0]
+            )
 
         error, known = errors(rollout(advance, batch.window, steps, HISTORY + LOOKBACK), batch)
         unit = features.unit[:, None, None, None, None]

@@ -8,6 +8,7 @@ from xdyad._arguments import check_whole
 from xdyad.errors import InputError
 from xdyad.models.base import Network
 from xdyad.models.dyad_v1 import DyAdV1
+from xdyad.models.dyad_v2 import DyAdV2
 from xdyad.models.paper.advective import AdvectiveDyAd
 from xdyad.models.paper.baselines import FNO, Plain, PredRNN, VarSepNet
 from xdyad.models.paper.dyad import PaperDyAd
@@ -36,6 +37,7 @@ _UNET = {"backbone": "unet", "widths": (60, 120, 240, 480)}
 DEFAULT_PRESET = "dyad"
 PRESETS = {
     DEFAULT_PRESET: Preset(DyAdV1, steps=10, batch_size=8, weight_decay=0.01, average=0.98),
+    "dyad-2": Preset(DyAdV2, steps=10, batch_size=8, weight_decay=0.01, average=0.98),
     "paper": Preset(PaperDyAd),
     "paper-unet": Preset(PaperDyAd, {"backbone": "unet", "widths": (64, 128, 256, 512)}),
     "smoke": Preset(AdvectiveDyAd, steps=20, learning_rate=3e-3, weight_decay=0.01, muon=True),

@@ -1,0 +1,164 @@
+"""The second generation of the default DyAd: the first, with one view and a correction for tracers.
+
+Stored weights depend on every feature and layer here, so none of it may change.
+"""
+
+from collections.abc import Sequence
+
+import numpy as np
+import torch
+from torch import Tensor, nn
+from torch.nn import functional as F
+
+from xdyad.models.base import CONDITIONING_KINDS, Code, Inference, Window
+from xdyad.models.dyad_v1 import (
+    BLOCK,
+    STATISTICS,
+    DyAdV1,
+    Features,
+    conditioning,
+    extract,
+    mirror_window,
+    mirrored,
+)
+
+_KNOTS = (1, 3, BLOCK)  # the leads between which the correction's weights are linear
+# Columns of `conditioning`.
+_KINDS, _SEASON, _SEASONAL_NORMAL = slice(len(CONDITIONING_KINDS)), slice(13, 21), 25
+_SETTING = [5, 9, 11, 21, 23, 24, 25]  # the size of changes, latitude, cell size and history
+# Maps of `Features`: the last three changes, and every departure but the one from the tile's mean.
+_DEPARTURES = [16, 17, 18, 20, 21, 22, 23, 24, 25]
+_DETAIL, _LAST_CHANGES, _EARLIER_CHANGES = slice(20, 21), slice(14, 19), slice(10, 16)
+_PAST = len(_DEPARTURES) + 1
+
+
+def _smoothed(values: Tensor, sea: Tensor) -> Tensor:
+    """(batch, channel, y, x), 0 on land, as its mean over the sea within about six cells."""
+    total, wet = (F.avg_pool2d(F.avg_pool2d(each, 4), 3, 1, 1) for each in (values, sea))
+    return F.interpolate(total / wet.clamp(min=1e-3), scale_factor=4, mode="bilinear")
+
+
+class Correction(nn.Module):
+    """Adds to a scalar's forecast a little of itself and of the past, at small and large scales.
+
+    A small network sets each cell's weights from what does not depend on the field's sign, such as
+    how lively the cell has been. That keeps it from learning one season's weather by heart.
+    It starts as no correction.
+    """
+
+    leads: Tensor
+
+    def __init__(self, width: int = 24) -> None:
+        super().__init__()
+        self.tile = nn.Linear(len(CONDITIONING_KINDS) + len(_SETTING) + STATISTICS + 1, width)
+        self.cell = nn.Conv2d(6, width, 1)
+        self.mix = nn.Conv2d(width, width, 1)
+        self.weights = nn.Conv2d(width, len(_KNOTS) * (2 * _PAST + 4), 1)
+        self.season = nn.Linear(2 * (_SEASON.stop - _SEASON.start), len(_KNOTS), bias=False)
+        for weight in (*self.weights.parameters(), self.season.weight):
+            nn.init.zeros_(weight)
+        shares = [np.interp(np.arange(1, BLOCK + 1), _KNOTS, one) for one in np.eye(len(_KNOTS))]
+        self.register_buffer("leads", torch.tensor(np.stack(shares, 1)).float(), persistent=False)
+
+    def forward(
+        self, features: Features, known: Tensor, change: Tensor, log_spread: Tensor
+    ) -> tuple[Tensor, Tensor]:
+        """What to add to `change` and to `log_spread`, all four (batch, lead, y, x)."""
+        maps, (sea, liveliness) = features.maps[:, 0], features.shared.split(1, 1)
+
+        def tile_mean(values: Tensor) -> Tensor:
+            return values.sum((2, 3), keepdim=True) / sea.sum((2, 3), keepdim=True).clamp(min=1)
+
+        def by_lead(knots: Tensor) -> Tensor:
+            return torch.einsum("lk,bkyx->blyx", self.leads, knots)
+
+        change, stirring = change * sea, maps[:, _LAST_CHANGES].square().mean(1, keepdim=True)
+        past = torch.cat([maps[:, _DEPARTURES], maps[:, _EARLIER_CHANGES].sum(1, True) / 2], 1)
+        smooth = _smoothed(torch.cat([change, past, stirring], 1), sea)
+        broad, broad_past, around = smooth.split([BLOCK, _PAST, 1], 1)
+
+        sizes = torch.cat([stirring, around, maps[:, _DETAIL].square()], 1).add(0.01).log() / 2
+        local = [liveliness, log_spread[:, 4:5] * sea, sizes, F.avg_pool2d(sea, 3, 1, 1)]
+        whole = [2 * known[:, _KINDS], known[:, _SETTING], features.statistics]
+        hidden = self.cell(torch.cat(local, 1).contiguous(memory_format=torch.channels_last))
+        tile = self.tile(torch.cat([*whole, tile_mean(liveliness).flatten(1)], 1))
+        hidden = F.silu(hidden + tile[..., None, None])
+        weights = self.weights(hidden + F.silu(self.mix(hidden))).contiguous()
+        # Bounded, so that a sea unlike any trained on gets no wild correction.
+        weights = (weights / 4).tanh().unflatten(1, (len(_KNOTS), -1))
+
+        both = torch.cat([past - broad_past, broad_past], 1)
+        added = (weights[:, :, 4:] * both[:, None]).sum(2) / 4
+        seasonal, season = known[:, _SEASONAL_NORMAL, None], known[:, _SEASON]
+        warming = self.season(torch.cat([season * seasonal, season * (1 - seasonal)], 1)) / 4
+        added = by_lead(added + (warming * known[:, :1])[..., None, None])
+        scales = change - broad, broad - tile_mean(change), tile_mean(change)
+        for index, part in enumerate(scales):
+            added = added + by_lead(weights[:, :, index]) * part
+        return added, 2 * by_lead(weights[:, :, 3])
+
+
+def _where_south(window: Window, mirror: Tensor, own: Tensor) -> Tensor:
+    return mirror.where((window.latitude < 0).view(-1, *[1] * (own.ndim - 1)), own)
+
+
+def _in_the_north(window: Window) -> Window:
+    """Southern tiles as their mirror images, so that both hemispheres get the same forecast."""
+    if not (window.latitude < 0).any():
+        return window
+    pairs = zip(mirror_window(window), window, strict=True)
+    return Window(*(_where_south(window, *pair) for pair in pairs))
+
+
+class DyAdV2(DyAdV1):
+    """Forecasts a tracer from one view, where `DyAdV1` takes two, and corrects that forecast.
+
+    Args:
+        two_views: The kinds that are forecast just as `DyAdV1` does it. The second view gains
+            several times as much for these as for tracers. Their z is twice as long.
+
+    The other arguments are `DyAdV1`'s.
+    """
+
+    def __init__(
+        self,
+        components: int = 1,
+        labels: int = 2,
+        ocean_labels: bool = True,
+        widths: Sequence[int] = (48, 80, 128, 160),
+        depths: Sequence[int] = (1, 2, 3, 4),
+        latent: int = 64,
+        two_views: Sequence[str] = ("currents", "sea_level"),
+    ) -> None:
+        super().__init__(components, labels, ocean_labels, widths, depths, latent)
+        self.correction = Correction()
+        self._two_views = {CONDITIONING_KINDS.index(kind) for kind in two_views}
+
+    def views(self, window: Window) -> int:
+        return 2 if self._two_views & set(window.kind.tolist()) else 1
+
+    def encode(self, window: Window) -> Code:
+        if self.views(window) == 2:
+            return super().encode(window)
+        return self.encode_one(view := _in_the_north(window), extract(view))
+
+    def infer(self, window: Window, z: Tensor | None = None) -> Inference:
+        if self.views(window) == 2:
+            return super().infer(window, z)
+        features = extract(view := _in_the_north(window))
+        z = self.encode_one(view, features).z if z is None else z
+        mean, spread = self.forecast_one(view, features, z)
+        if view is not window:
+            mean, spread = (_where_south(window, mirrored(part), part) for part in (mean, spread))
+        return Inference(mean, spread, z)
+
+    def corrected(
+        self, window: Window, features: Features, change: Tensor, log_spread: Tensor
+    ) -> tuple[Tensor, Tensor]:
+        tracer = window.kind != CONDITIONING_KINDS.index("sea_level")
+        if change.shape[2] > 1 or not tracer.any():
+            return change, log_spread
+        known = conditioning(window, features)
+        parts = self.correction(features, known, change[:, :, 0], log_spread[:, :, 0])
+        added, widened = (part[:, :, None] * tracer.view(-1, 1, 1, 1, 1) for part in parts)
+        return change + added, log_spread + widened
