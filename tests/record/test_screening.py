@@ -29,6 +29,7 @@ FAULTS = {
     "still water": ("uo", (30,), np.zeros_like),
     "centimetres": ("uo", (slice(25, None),), lambda v: 100 * v),
     "hundredths": ("uo", (slice(25, None),), lambda v: v / 100),
+    "hundredths at first": ("uo", (0,), lambda v: v / 100),
     "level in centimetres": ("zos", (slice(25, 27),), lambda v: 100 * v),
     "salinity as a ratio": ("so", (slice(22, None),), lambda v: v / 1000),
     "fresh water": ("so", (39,), np.zeros_like),

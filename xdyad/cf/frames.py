@@ -62,10 +62,12 @@ def decode_times(time: xr.Variable, name: str, geographic: bool = True) -> np.nd
     labels, units = np.atleast_1d(time.values), stated_units(time.attrs)
     if not labels.size:
         raise InputError(f"The record has no frames: {name!r} is empty. Check the dates selected.")
+    dates = f"xr.date_range('2024-01-01', periods={len(labels)})"
+    dates = f"({time.dims[0]!r}, {dates})" if time.dims else "np.datetime64('2024-01-01')"
     undecodable = InputError(
         f"The time {name!r} cannot be decoded into dates: it starts at {labels[0]} and its units "
         f"are {units!r}. Set units with an origin, such as 'seconds since 2000-01-01', or give the "
-        f"dates with ds.assign_coords({name}=xr.date_range('2024-01-01', periods={len(labels)}))."
+        f"dates with ds.assign_coords({name}={dates})."
     )
     try:
         if labels.dtype.kind in "fiu" and time_units(time.attrs):

@@ -166,7 +166,13 @@ def unprojected(ds: xr.Dataset, y: str, x: str, mapping: str) -> tuple[np.ndarra
     planes = []
     for dim in (x, y):
         units = stated_units(ds[dim].attrs) if crs.is_projected else None
-        metres = conversion_to("m", units, dim).to_standard(ds[dim].values.astype(float))
+        try:
+            metres = conversion_to("m", units, dim).to_standard(ds[dim].values.astype(float))
+        except InputError as error:
+            raise InputError(
+                f"The projected axis {dim!r} is in {units!r}, which is no length. Set its real "
+                f"units, as in ds[{dim!r}].attrs['units'] = 'm'."
+            ) from error
         planes.append(metres / (crs.axis_info[0].unit_conversion_factor if units else 1))
     to_globe = pyproj.Transformer.from_crs(crs, "EPSG:4326", always_xy=True)
     longitude, latitude = to_globe.transform(*np.meshgrid(*planes))

@@ -128,7 +128,7 @@ def _record(ds: xr.Dataset, field: Field, names: Names | None, depth: Any) -> Ro
     if source.axes.task:
         yield "tasks", str(ds.sizes[source.axes.task])
     _, labels, _ = in_order({}, source.stamps.values, time=source.time)
-    _, labels, averaged = daily_means({}, labels)
+    _, labels, averaged = daily_means({}, labels, source.time, {})
     clock = Clock.of(labels)
     notes = [f"{show_time(labels[0])} to {show_time(labels[-1])}", _count(len(labels), "frame")]
     if clock.calendar and len(labels) > 1:

@@ -19,7 +19,7 @@ from xdyad.cf.units import Conversion, checked_conversion, conversion
 from xdyad.errors import InputError
 from xdyad.record.land import EARLY, LATER, FlatLand, common_values, flat_land, holding
 from xdyad.record.lazy import lazily, loaded
-from xdyad.record.screening import Expected, Statistics
+from xdyad.record.screening import FEWEST_CELLS, Expected, Statistics
 
 _SAMPLE = 4096
 _LARGE = 500_000
@@ -117,7 +117,7 @@ def cleaned(
         own = land and land._replace(values=land.values[at : at + 1])
         water = cleaner.measured(samples[at])
         usual = Statistics.of(water[np.isfinite(water)])
-        judged = usual if geographic and usual.cells else None
+        judged = usual if geographic and usual.cells >= FEWEST_CELLS else None
         expected = Expected(kind, cleaner.limits, judged, early=number <= EARLY[-1])
         values = cleaner.lazily(part, dims, own, sea, resampled)
         result[name] = Cleaned(values, cleaner.units, cleaner.valid, expected)
@@ -128,21 +128,39 @@ def _early_frames(
     components: Sequence[xr.Variable], dims: Sequence[str], sea: np.ndarray | None
 ) -> Iterator[tuple[int, np.ndarray]]:
     """The number of each, and its values as (component, *dims), NaN outside `sea`."""
-    axes = [components[0][{"time": 0}].dims.index(dim) for dim in dims]
+    axes = [components[0].dims.index(dim) for dim in ("time", *dims)]
 
-    def read(frame: int, rows: slice = slice(None)) -> np.ndarray:
-        values = loaded([item[{"time": frame, dims[-2]: rows}] for item in components])
-        stacked = np.stack([each.transpose(axes) for each in values])
+    def read(first: int, stop: int, rows: slice = slice(None)) -> np.ndarray:
+        values = loaded([item[{"time": slice(first, stop), dims[-2]: rows}] for item in components])
+        stacked = np.stack([each.transpose(axes) for each in values], 1)
         return stacked if sea is None else np.where(sea, stacked, np.nan)
 
     # In a store chunked along time, one frame costs as much as many. A few rows usually suffice.
     height, width = (components[0].sizes[dim] for dim in dims[-2:])
-    rows = slice(height // 10, None, height // 5 + 1)
-    if height * width > _LARGE and sea is None and _land_is_nan(some := read(0, rows)):
-        yield -1, some
-    for frame in (*EARLY, *LATER):
+    if height * width > _LARGE and sea is None:
+        rows = _agreeing(read(0, 3, slice(height // 10, None, height // 5 + 1)))[0][1]
+        if _land_is_nan(rows):
+            yield -1, rows
+    yield from _agreeing(read(0, 3))
+    for frame in (*EARLY[3:], *LATER):
         if frame < components[0].sizes["time"]:
-            yield frame, read(frame)
+            yield frame, read(frame, frame + 1)[0]
+
+
+def _agreeing(frames: np.ndarray) -> list[tuple[int, np.ndarray]]:
+    """The first three frames with their numbers, less one whose values are of another size."""
+
+    def size(part: np.ndarray) -> float:
+        some = np.abs(part.ravel()[:: part.size // _SAMPLE + 1])
+        some = some[(some > 0) & (some < 1e4)]
+        return float(np.median(some)) if some.size else 0
+
+    sizes = np.array([[size(part) for part in frame] for frame in frames])
+    usual = np.median(sizes, 0)
+    odd = ((sizes > 20 * usual) | (20 * sizes < usual)).any(1) & (usual > 0).all()
+    return [
+        each for each in enumerate(frames) if odd.sum() != 1 or len(odd) < 3 or not odd[each[0]]
+    ]
 
 
 def _land_is_nan(rows: np.ndarray) -> bool:

@@ -65,12 +65,13 @@ def is_subdaily(labels: np.ndarray) -> bool:
 
 
 def daily_means(
-    variables: Variables, labels: np.ndarray, reaches: Mapping[str, float | None] | None = None
+    variables: Variables, labels: np.ndarray, time: str, reaches: Mapping[str, float | None]
 ) -> tuple[Variables, np.ndarray, int]:
     """Average frames that are hours apart over each day that they cover, stamped at its midnight.
 
     A cell needs half of the hours that it had on the first day, so the edge of a radar's range and
-    a tidal flat keep their means. `reaches` gives each variable's `Kind.reach`.
+    a tidal flat keep their means. `time` is the user's name for it, and `reaches` gives each
+    variable's `Kind.reach`.
 
     Returns the variables, their labels, and the most frames in a mean (0 if nothing was averaged).
     """
@@ -82,7 +83,7 @@ def daily_means(
         raise InputError(
             f"Frames are hours apart, and cover no day from {show_time(labels[0])} to "
             f"{show_time(labels[-1])}. Give whole days, or average what there is with "
-            f"ds.resample(time='1D').mean()."
+            f"ds.resample({time}='1D').mean()."
         )
     weights = [xr.Variable("time", share) for share in shares.T]
     means = {}
@@ -91,7 +92,7 @@ def daily_means(
         opening = loaded([hour[{"time": 0}] for hour in hours])
         had = sum(share * np.isfinite(each) for share, each in zip(shares[0], opening, strict=True))
         least = xr.Variable(hours[0][{"time": 0}].dims, np.where(had, had, 1).astype("f4") / 2.01)
-        mean = partial(_mean, (reaches or {}).get(name))
+        mean = partial(_mean, reaches[name])
         means[name] = lazily(mean, *hours, *weights, least, dims=item.dims)
     return means, calendar.labels(days * DAY), frames.shape[1]
 

@@ -19,7 +19,7 @@ from xdyad.record.lazy import lazily, loaded
 RUN = LONGEST_BRIDGE + 1
 """Frames for which a sudden change to possible values is doubted. After that it is the sea."""
 _NEIGHBOUR_DAYS = 15
-_FEWEST_CELLS = 9
+FEWEST_CELLS = 9
 _SAMPLE = 256
 _VALUES_AT_ONCE = 2**23
 _OTHER_UNITS = 40
@@ -40,12 +40,13 @@ class Statistics(NamedTuple):
     @classmethod
     def of(cls, values: np.ndarray) -> "Statistics":
         """From values that are all finite."""
-        if len(values) < _FEWEST_CELLS:
+        if not len(values):
             return cls(0, np.nan, np.nan, np.nan, False)
         some = values[:: len(values) // 4096 + 1]
         centre = float(np.median(some))
         size, spread = (float(np.median(np.abs(each))) for each in (some, some - centre))
-        return cls(len(values), centre, size, spread, bool(_flat(values.min(), values.max())))
+        flat = len(values) >= FEWEST_CELLS and _flat(values.min(), values.max())
+        return cls(len(values), centre, size, spread, bool(flat))
 
 
 class Expected(NamedTuple):
@@ -127,9 +128,11 @@ class Screen:
         elif self._kind.roles and usual.size:
             peaks = np.maximum(highs, -lows)
             doubts |= (peaks < usual.size / 2) | (peaks > 1.8 * self._crowded)
-            doubts |= _means(np.abs(sample)) > 8 * usual.size
-        if self._kind.flat_is_land:
-            doubts |= (lows <= 0).any() and _zeros_abound(block)
+            sizes = _means(np.abs(sample))
+            doubts |= (sizes > 8 * usual.size) | ((sizes > 0) & (sizes < usual.size / 8))
+        if self._kind.flat_is_land and (lows <= 0).any():
+            # Currents and sea level, which have no bounds, are 0 in some cell of most frames.
+            doubts |= (block == 0).any((1, 2)) if self._kind.bounds else _zeros_abound(block)
         if reach is not None:
             held = np.flatnonzero(np.isfinite(sample).any(1))
             close = np.diff(self._days[times[held]]) <= _NEIGHBOUR_DAYS
@@ -188,7 +191,7 @@ class Screen:
         if other.size > max(self._crowded, 2 * one.size) and other.cells < 2 / 3 * one.cells:
             return True
         both = np.isfinite(before.sample + after.sample)
-        if both.sum() >= _FEWEST_CELLS:
+        if both.sum() >= FEWEST_CELLS:
             one, other = Statistics.of(before.sample[both]), Statistics.of(after.sample[both])
         return _rescaled(one, other, _OTHER_UNITS)
 
@@ -213,7 +216,7 @@ class Screen:
 
         def apart(one: int, other: int) -> bool:
             change = _change(self._frame(one), self._frame(other))
-            return len(change) >= _FEWEST_CELLS and bool(np.median(change) > reach)
+            return len(change) >= FEWEST_CELLS and bool(np.median(change) > reach)
 
         recent = [*earlier(RUN), time]
         if not any(map(apart, recent, recent[1:])):
@@ -249,11 +252,14 @@ class Screen:
         from scipy import ndimage
 
         patches, _ = ndimage.label(frame == 0)
-        least = np.clip(np.isfinite(frame).sum() / 20, 16, 100)
+        least = np.clip(np.isfinite(frame).sum() / 20, 8, 100)
         large = np.flatnonzero(np.bincount(patches.ravel())[1:] >= least) + 1
         water = np.isfinite(frame) & (frame != 0)
-        false = [n for n in large if stands_out(frame, patches == n, water, self._kind)]
-        return np.isin(patches, false) if false else None
+        false = any(stands_out(frame, patches == n, water, self._kind) for n in large)
+        if not false:
+            return None
+        # The rest are as false, though one in a basin of its own has no edge to show it.
+        return patches > 0 if self._kind.bounds else np.isin(patches, large)
 
     def _possible(self, values: np.ndarray) -> np.ndarray:
         low, high = self._limits
@@ -314,8 +320,9 @@ def _means(rows: np.ndarray) -> np.ndarray:
 
 
 def _zeros_abound(block: np.ndarray) -> np.ndarray:
-    """(time,) whether every second row and column hold a square or a line of four zeros."""
-    zeros = block[:, ::2, ::2] == 0
+    """(time,) whether a frame, thinned unless it is tiny, has a square or line of four zeros."""
+    step = 1 if block[0].size < 256 else 2
+    zeros = block[:, ::step, ::step] == 0
     if not zeros.any():
         return np.zeros(len(block), bool)
     across, down = zeros[:, :, 1:] & zeros[:, :, :-1], zeros[:, 1:] & zeros[:, :-1]

@@ -127,7 +127,7 @@ def as_record(
     found = _cleaned(ds, raw, sources, regridder, told, resampled)
     reaches = {name: field.traits.reach for field in fields for name in field.names}
     values, labels, averaged = daily_means(
-        {name: each.values for name, each in found.items()}, stamps, reaches
+        {name: each.values for name, each in found.items()}, stamps, first.time, reaches
     )
     if regridder.moves(mesh):
         _refuse_too_fine(mesh, values.values(), whole and _in_memory(ds, values))
