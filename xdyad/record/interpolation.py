@@ -14,7 +14,7 @@ import xarray as xr
 from scipy import ndimage, sparse
 
 from xdyad._files import whole_file
-from xdyad.cf.grid import SAME_PLACE, spacing, wraps
+from xdyad.cf.grid import SAME_PLACE, spacing, wrap_longitude, wraps
 from xdyad.errors import InputError, MissingDependencyError
 from xdyad.record.lazy import per_frame
 from xdyad.record.mesh import Mesh, regular_mesh
@@ -190,7 +190,7 @@ def weights_between(source: Mesh, target: Mesh) -> Weights | None:
         weights = Weights(along_axis(y, target.y), along_axis(x, target.x), scatter)
     else:
         middle = (source.x[0] + source.x[-1]) / 2
-        x = (target.x - middle + 180) % 360 + middle - 180
+        x = wrap_longitude(target.x, middle - 180)
         period = 360 if wraps(source.x) else 0
         weights = Weights(along_axis(source.y, target.y), along_axis(source.x, x, period))
     reached = weights.scatter.nnz if weights.scatter is not None else weights.cols.sum()
@@ -232,7 +232,7 @@ def _longitude_span(mesh: Mesh) -> tuple[float, float]:
     west = -180.0 if values[0] < 0 else 0.0
     if not mesh.curved:
         return (west, west + 360) if wraps(values) else (values[0], values[-1])
-    values = np.sort((values - west) % 360 + west)
+    values = np.sort(wrap_longitude(values, west))
     gaps = np.diff(values, append=values[0] + 360)
     if mesh.closes or gaps.max() < 2 * _cell_degrees(mesh)[1]:
         return west, west + 360
