@@ -45,7 +45,7 @@ def gridded(sea: str, weather: str, **cut: slice) -> Iterator[Pair]:
 
 def regions(*names: str) -> Iterator[Pair]:
     """Each region's mean series, laid on a small grid."""
-    means = opened("points/nw_atlantic_regions").sel(time=slice("2008", None))
+    means = opened("points/nw_atlantic_regions").sel(time=slice("2010", None))
     for region, latitude in REGIONS.items():
         own = means.sel(region=region, drop=True)
         cells = {"latitude": latitude + np.arange(8) / 8, "longitude": -65 + np.arange(8) / 8}
@@ -53,7 +53,7 @@ def regions(*names: str) -> Iterator[Pair]:
 
 
 _GULF_OF_MAINE = {"latitude": slice(41, 45), "longitude": slice(-71, -65), "time": slice("2019")}
-_SHELF_STARTS = slice("2015", "2018-12-01", 45)
+_SHELF_STARTS = slice("2015", "2018-12-01", 75)
 CASES = {
     "west_med_sst": Case(
         partial(gridded, "west_med_sst", "west_med_wind"), slice("2026-08-06", "2026-08-12")
