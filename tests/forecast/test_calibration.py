@@ -94,3 +94,12 @@ def test_members_keep_the_small_scales_that_the_mean_loses(ocean, ensemble):
     own, smooth = (abs(np.log(power / truth))[5:].mean() for power in (members, mean))
     assert own < np.log(2)
     assert own < smooth
+
+
+@pytest.mark.parametrize(("metres", "weight"), [(5.0, 1), (90.0, 0.5)])
+def test_a_tracer_below_the_mixed_layer_leans_on_the_baseline(ocean, tiny_model, metres, weight):
+    depth = xr.DataArray([metres], dims="depth", attrs={"units": "m", "positive": "down"})
+    deep = ocean.isel(time=slice(20)).expand_dims("depth").assign_coords(depth=depth)
+    forecast = deep.dyad.forecast(model=tiny_model)
+    assert (forecast.thetao_network_weight == weight).all()
+    assert (forecast.uo_vo_network_weight == 1).all()

@@ -25,6 +25,7 @@ _LONG_RECORD = 720  # days, from which the baselines know each cell's seasons an
 _WEIGHT_PRIORS = ((0.95, 1, 0.1), (0.03, 1, 0.5), (0.02, 0, 1e-4))
 """The chance, the mean as a share of the expected weight, and the width, for a sea like those that
 were trained on, for another kind of sea, and for a predictor that is of no use."""
+_MIXED_LAYER = 40.0  # metres
 _SPREAD_PRIOR = 4.0  # as many trials as it takes to halve the trust in the predictor's own spread
 _FADING = 60.0  # steps past the horizon in which the predictor's share falls by a factor of e
 
@@ -263,8 +264,15 @@ class Blended(Wrapper):
         return list(map(calibrate, self.backtest.products(starts), priors))
 
     def _prior(self, start: int) -> float:
-        """The predictor's share before any trial: half, beside a regression on years of record."""
-        return 1.0 if self.climatology.regression(start) is None else 0.5
+        """The predictor's share before any trial.
+
+        It is half beside a regression on years of record. It is also half for what lies below the
+        mixed layer, since networks learn the surface's seasons, which do not reach there.
+        """
+        deep = (
+            self.field.kind not in ("currents", "sea_level") and self.record.metres > _MIXED_LAYER
+        )
+        return 0.5 if deep or self.climatology.regression(start) is not None else 1.0
 
     def _baseline(self, inputs: Inputs, shares: np.ndarray) -> np.ndarray:
         total = None

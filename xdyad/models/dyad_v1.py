@@ -12,9 +12,20 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional as F
 
-from xdyad.models.base import CONDITIONING_KINDS, Batch, Code, Inference, Network, Window, rollout
+from xdyad.models.base import (
+    CONDITIONING_KINDS,
+    Batch,
+    Code,
+    Inference,
+    Network,
+    Window,
+    errors,
+    known_mean,
+    label_loss,
+    rollout,
+    time_shift_loss,
+)
 from xdyad.models.layers import AdaIN, AdaPad
-from xdyad.models.losses import errors, known_mean, label_loss, time_shift_loss
 
 HISTORY, LOOKBACK, BLOCK = 20, 40, 10
 MAPS = HISTORY - 1 + 7

@@ -98,6 +98,11 @@ class Record:
         return self.data.sizes.get("task", 1)
 
     @property
+    def metres(self) -> float:
+        """The depth of its level; 0 where none is stated."""
+        return abs(float(self.data.coords.get("depth", 0)))
+
+    @property
     def step_days(self) -> float:
         """Days in one step; NaN for numbered steps."""
         return self.clock.step_days

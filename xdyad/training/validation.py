@@ -10,8 +10,7 @@ import torch
 from xdyad.cf.time import show_time
 from xdyad.diagnostics.regression import steps_in_years
 from xdyad.errors import InputError
-from xdyad.models.base import Batch, Network, Window, predict
-from xdyad.models.losses import errors
+from xdyad.models.base import Batch, Network, Window, errors, predict
 from xdyad.record.record import Record
 
 Sample = Sequence[tuple[Batch, np.ndarray]]

@@ -168,7 +168,7 @@ class Responder:
         )
         sea = recent[:, :, 0].max(0)
         coasts = self._coasts(sea)
-        depth = abs(float(self.record.data.coords.get("depth", 0))) * self.field.traits.has_depth
+        depth = self.record.metres * self.field.traits.has_depth
         seasons = [self._season(component, days.years) for component in range(len(self.priors))]
 
         def response(task: int, component: int) -> Response:

@@ -7,10 +7,9 @@ from torch import Tensor, nn
 from torch.nn import functional as F
 
 from xdyad.errors import InputError
-from xdyad.models.base import Batch, Code, Stage, Window
+from xdyad.models.base import Batch, Code, Stage, Window, errors, known_mean
 from xdyad.models.dyad_v1 import TILE, UNet
 from xdyad.models.layers import AdaIN
-from xdyad.models.losses import errors, known_mean
 from xdyad.models.paper.layers import (
     Encoder,
     Standardised,

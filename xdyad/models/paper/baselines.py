@@ -9,9 +9,8 @@ from torch.nn import functional as F
 
 from xdyad._arguments import check_choice
 from xdyad.errors import MissingDependencyError
-from xdyad.models.base import Batch, Code, Window
+from xdyad.models.base import Batch, Code, Window, known_mean
 from xdyad.models.dyad_v1 import TILE
-from xdyad.models.losses import known_mean
 from xdyad.models.paper.dyad import Backbone
 from xdyad.models.paper.layers import ResNet, Standardised, UNet
 

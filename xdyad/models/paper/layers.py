@@ -8,10 +8,9 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional as F
 
-from xdyad.models.base import Batch, Code, Network, Stage, Window
+from xdyad.models.base import Batch, Code, Network, Stage, Window, label_loss, time_shift_loss
 from xdyad.models.dyad_v1 import TILE
 from xdyad.models.layers import AdaIN, AdaPad
-from xdyad.models.losses import label_loss, time_shift_loss
 
 
 class Standardised(Network):
