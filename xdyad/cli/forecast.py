@@ -163,7 +163,8 @@ def _refuse_stale(ds: xr.Dataset, init: str | None, max_age: int, hints: dict[st
     from xdyad.cf.vertical import several
     from xdyad.record.standardize import as_record
 
-    record = as_record(ds, **hints | ({"depth": None} if several(hints.get("depth")) else {}))
+    hints = hints | {"depth": None} if several(hints.get("depth")) else hints
+    record = as_record(ds, **hints)
     calendar = record.clock.calendar
     if calendar is None or calendar.name not in (None, "julian", "standard", "proleptic_gregorian"):
         raise InputError("--max-age needs real dates, and this record has a model's own time.")
