@@ -17,6 +17,7 @@ EXACT = plane(DAYS, *np.array(list(FARMS.values())).T).T
     "text",
     [
         "name,lat,lon\nCádiz,41.27,-4.33\nB,42,-3.5\n",
+        "name,lat,lon,depth\n,-,-,m\nCádiz,41.27,-4.33,5\nB,42,-3.5,9\n",
         "\ufeffFarms, 2024\r\n\r\nStation;LON;Lat;\r\nCádiz;355,67;41,27;\r\n;;\r\nB;356,5;42;\r\n",
         "# site\tLatitude (°N)\tLongitude (°W)\n Cádiz \t41.27\t4.33\n# old\nB\t42\t3.5",
         "id,name,lat,lon\n1,Cádiz,\"41,27\",\u22124.33\n2,B,42°00'N,3° 30' W\n",

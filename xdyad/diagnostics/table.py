@@ -29,7 +29,7 @@ _COLUMNS = {
     "date": (r"date(utc)?|day",),
     "depth": (r"depthm?",),
 }
-_HEMISPHERES = {"latitude": "NS", "longitude": "EW"}
+_HEMISPHERES = {"latitude": ("N", "S"), "longitude": ("E", "W")}
 _HEADER_LINES = 200
 _MISSING = {"", "-", "--", "na", "n/a", "#n/a", "nan", "null", "none", "mm"}
 _DEGREES = re.compile(
@@ -113,7 +113,8 @@ def _parsed(column: pd.Series) -> tuple[pd.Series, pd.Series]:
 def _holds_units(row: pd.Series) -> bool:
     """Whether the first row gives the columns' units, as ERDDAP's does."""
     latitude = str(row["latitude"]).lower().lstrip("([")
-    blank = not (latitude or row["longitude"] or row.get("station") or row.get("time"))
+    cells = {str(row.get(name, "")) for name in ("latitude", "longitude", "station", "time")}
+    blank = cells <= {"", "-"}
     return blank or latitude.startswith(("deg", "°"))
 
 
@@ -212,10 +213,10 @@ def _degrees(column: pd.Series, units: str) -> pd.Series:
     def angle(cell: str) -> float:
         with suppress(ValueError):
             if found := _DEGREES.fullmatch(cell.replace(",", ".")):
-                before, sign, after = found[1], found[2], found[6]
+                side, sign = found[1] + found[6], found[2]
                 whole, minutes, seconds = (float(found[part] or 0) for part in (3, 4, 5))
-                if before + after in ("", plus, minus) and max(minutes, seconds) < 60:
-                    negative = sign == "-" or before + after == minus
+                if side in ("", plus, minus) and max(minutes, seconds) < 60:
+                    negative = sign == "-" or side == minus
                     return (whole + minutes / 60 + seconds / 3600) * (-1 if negative else 1)
         return np.nan
 

@@ -120,7 +120,12 @@ def one_run(ds: xr.Dataset, init: Any) -> xr.Dataset:
     runs = many_starts(ds, init)
     starts = runs[START].values
     start = starts.argmax() if init is None else starting_on(starts, init)[0]
-    return runs.isel({START: [start]}).sortby(LEAD)
+    return _ascending(runs.isel({START: slice(start, start + 1)}))
+
+
+def _ascending(runs: xr.Dataset) -> xr.Dataset:
+    """Sorting would copy the fields, so it is done only where it is needed."""
+    return runs if runs.indexes[LEAD].is_monotonic_increasing else runs.sortby(LEAD)
 
 
 def run_title(run: xr.Dataset, members: bool = True) -> str:
@@ -229,7 +234,7 @@ def _comparison(runs: xr.Dataset, truth: xr.Dataset, request: Request) -> Scene:
     held = [f for f in found.fields if f.names[0] in truth or f.kind in kinds]
     fields = held if held and request.variables is None else found.fields
     records = [_record_of(found, field, truth, request, None) for field in fields]
-    run, lead, position = _latest_with_truth(runs.sortby(LEAD), records[0], request)
+    run, lead, position = _latest_with_truth(_ascending(runs), records[0], request)
     found = _leads(run, [lead, lead, 0], replace(request, variables=names_of(fields)))
     data = found.data.drop_vars(list(found.data))
     for field, record in zip(found.fields, records, strict=True):
