@@ -113,8 +113,9 @@ def _bounds(ds: xr.Dataset, name: str, calendar: Calendar) -> np.ndarray | None:
     known = {**time.encoding, **time.attrs}
     for other in (known.get("bounds"), f"{name}_bnds", f"{name}_bounds", f"{name}_bound"):
         item = ds.variables.get(other)
-        if item is not None and item.shape == (*time.shape, 2):
-            flat = xr.Variable("end", item.values.ravel(), known | item.attrs)
+        if item is not None and set(time.dims) < set(item.dims) and item.size == 2 * time.size:
+            pairs = item.compute().transpose(*time.dims, ...).values
+            flat = xr.Variable("end", pairs.ravel(), known | item.attrs)
             with suppress(InputError):
                 ends = decode_times(flat, str(other))
                 if Calendar.of(ends).name == calendar.name:
