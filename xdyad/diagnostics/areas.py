@@ -29,6 +29,7 @@ from xdyad.diagnostics.fields import (
 )
 from xdyad.diagnostics.table import station_name
 from xdyad.errors import InputError
+from xdyad.record.interpolation import cell_edges
 from xdyad.record.mesh import Mesh
 from xdyad.sources.catalog import load_catalog
 from xdyad.sources.subset import Box
@@ -82,7 +83,7 @@ def area_mean(
 
 def area_weights(mesh: Mesh, region: shapely.Geometry) -> sparse.csr_array:
     """(1, y * x): the km² of each cell that lie in a region of longitudes and latitudes."""
-    y, x = np.clip(_edges(mesh.y), -90, 90), _edges(mesh.x)
+    y, x = np.clip(cell_edges(mesh.y), -90, 90), cell_edges(mesh.x)
     step = float(min(np.diff(y).min(), np.diff(x).min()))
     cells, areas = [np.empty(0, int)], [np.empty(0)]
     for turn in (-720, -360, 0, 360, 720):
@@ -194,11 +195,6 @@ def _unwrapped(polygon: shapely.Polygon, name: str) -> shapely.Geometry:
             x = x - 360 * np.round((x.mean() - filled[0].centroid.x) / 360)
         filled.append(shapely.make_valid(shapely.Polygon(np.c_[x, y])))
     return shapely.difference(filled[0], shapely.union_all(filled[1:])) if filled[1:] else filled[0]
-
-
-def _edges(axis: np.ndarray) -> np.ndarray:
-    padded = np.pad(axis, 1, "reflect", reflect_type="odd")
-    return (padded[1:] + padded[:-1]) / 2
 
 
 def _on_cylinder(longitude: np.ndarray, latitude: np.ndarray) -> tuple[np.ndarray, np.ndarray]:

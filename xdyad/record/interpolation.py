@@ -69,7 +69,7 @@ def along_axis(old: np.ndarray, new: np.ndarray, period: float = 0) -> sparse.cs
     size = len(old)
     if period:
         old = np.concatenate([old - period, old, old + period])
-    edges = _edges(old)
+    edges = cell_edges(old)
     if np.median(np.abs(np.diff(new))) > 1.5 * np.median(np.diff(old)):
         half = np.median(np.abs(np.diff(new))) / 2
         first = np.searchsorted(edges, new - half, "right") - 1
@@ -97,7 +97,7 @@ def along_axis(old: np.ndarray, new: np.ndarray, period: float = 0) -> sparse.cs
     return sparse.csr_array((weight.ravel(), (rows, index.ravel() % size)), (len(new), size))
 
 
-def _edges(axis: np.ndarray) -> np.ndarray:
+def cell_edges(axis: np.ndarray) -> np.ndarray:
     padded = np.pad(axis, 1, "reflect", reflect_type="odd")
     return (padded[1:] + padded[:-1]) / 2
 
