@@ -78,11 +78,12 @@ class Delivery:
 
     def write(self, runs: xr.Dataset) -> dict[str, Any]:
         """Write runs, and say what was done."""
-        from xdyad.store.archive import to_archive
         from xdyad.store.export import export
 
         done: dict[str, Any] = {}
         if self.archive is not None:
+            from xdyad.store.archive import to_archive
+
             how: dict[str, Any] = {"overwrite": self.overwrite, "zarr_format": self.zarr_format}
             written = to_archive(runs, self.archive, keep_issued=True, **how)
             done |= {"archive": self.archive, **written._asdict()}

@@ -14,7 +14,6 @@ from xdyad._files import PathLike, refuse_overwrite, sources_of, with_sources
 from xdyad._threads import map_ahead, serial_blas
 from xdyad.cf import names
 from xdyad.cf.grid import as_slice
-from xdyad.cf.leads import many_starts
 from xdyad.cf.names import LEAD, RUN_DIMS, START
 from xdyad.errors import InputError, StoreError, passwords_hidden
 from xdyad.store import archive_compare as compare
@@ -22,11 +21,12 @@ from xdyad.store.archive_compare import Cause
 from xdyad.store.archive_format import (
     ADDED_KEY,
     CAPACITY,
-    EXPORT_KEY,
     FLAG,
     SCRATCH,
     VERSION_KEY,
     ZarrFormat,
+    canonical_runs,
+    is_lazy,
     is_run_metadata,
     stored_form,
     with_cf_encoding,
@@ -80,15 +80,6 @@ def open_archive(store: PathLike, *, storage_options: dict[str, Any] | None = No
     lazy = runs[large]
     lazy = lazy.chunk({dim: size for dim, size in chunks.items() if dim in lazy.dims})
     return with_sources(runs.assign(lazy.data_vars.variables), store)
-
-
-def canonical_runs(runs: xr.Dataset, init: Any = None) -> xr.Dataset:
-    """Anyone's forecast as the canonical Dataset, less the marks of an archive or an export."""
-    runs = many_starts(runs, init).copy()
-    runs.attrs = {
-        key: runs.attrs[key] for key in runs.attrs if key not in (VERSION_KEY, EXPORT_KEY)
-    }
-    return runs
 
 
 def _listed_slots(backend: Backend) -> xr.Dataset:
@@ -267,10 +258,6 @@ def _refuse(
 
 def _shown(runs: xr.Dataset, position: int) -> Any:
     return xr.decode_cf(xr.Dataset(coords={START: runs.variables[START]})).indexes[START][position]
-
-
-def is_lazy(runs: xr.Dataset) -> bool:
-    return any(variable.chunks for variable in runs.variables.values())
 
 
 def computed_blocks(runs: xr.Dataset, wanted: np.ndarray) -> Iterator[xr.Dataset]:

@@ -5,15 +5,11 @@ import warnings
 from collections.abc import Hashable, Mapping, Sequence
 from typing import Any, Literal
 
-import numcodecs
 import numpy as np
 import xarray as xr
-from zarr.codecs import BloscCodec
-from zarr.core.buffer import Buffer
-from zarr.storage import MemoryStore
 
 from xdyad._files import TEXT, without_passwords
-from xdyad.cf.leads import COMPLETE
+from xdyad.cf.leads import COMPLETE, many_starts
 from xdyad.cf.names import LEAD, MEMBER, RUN_DIMS, START
 
 VERSION = 1
@@ -56,6 +52,19 @@ def field_names(dims: Mapping[str, Sequence[Hashable]]) -> list[str]:
     return [name for name in axes if axes[name] >= min(max(axes.values()), 2)]
 
 
+def canonical_runs(runs: xr.Dataset, init: Any = None) -> xr.Dataset:
+    """Anyone's forecast as the canonical Dataset, less the marks of an archive or an export."""
+    runs = many_starts(runs, init).copy()
+    runs.attrs = {
+        key: runs.attrs[key] for key in runs.attrs if key not in (VERSION_KEY, EXPORT_KEY)
+    }
+    return runs
+
+
+def is_lazy(runs: xr.Dataset) -> bool:
+    return any(variable.chunks for variable in runs.variables.values())
+
+
 def stored_form(runs: xr.Dataset) -> xr.Dataset:
     """Many starts with their times as the numbers that are stored. Lazy variables stay lazy."""
     runs = without_passwords(runs)
@@ -79,6 +88,8 @@ def with_cf_encoding(runs: xr.Dataset) -> xr.Dataset:
 
 def empty_archive(runs: xr.Dataset, zarr_format: ZarrFormat) -> dict[str, bytes]:
     """The files of a consolidated store with no slots, made for runs in stored form."""
+    from zarr.storage import MemoryStore  # here, since a NetCDF export needs no Zarr
+
     flag = {
         "long_name": "whether this slot holds a whole run",
         "flag_values": [0, 1],
@@ -93,7 +104,7 @@ def empty_archive(runs: xr.Dataset, zarr_format: ZarrFormat) -> dict[str, bytes]
     encoding = {
         name: _encoding(name, empty[name].variable, zarr_format) for name in empty.variables
     }
-    files: dict[str, Buffer] = {}
+    files: dict[str, Any] = {}
     with warnings.catch_warnings():
         warnings.filterwarnings("ignore", "Consolidated metadata")
         empty.to_zarr(  # type: ignore[call-overload]
@@ -125,6 +136,9 @@ def _time_encoding(variable: xr.Variable) -> dict[str, Any]:
 
 
 def _encoding(name: Hashable, variable: xr.Variable, zarr_format: ZarrFormat) -> dict[str, Any]:
+    import numcodecs
+    from zarr.codecs import BloscCodec
+
     encoding: dict[str, Any] = {}
     if START not in variable.dims:
         return {"_FillValue": None}

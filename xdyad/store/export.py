@@ -16,8 +16,7 @@ from xdyad.cf.leads import run_names, single_start
 from xdyad.cf.names import MEMBER, START, Names
 from xdyad.cf.time import starting_on
 from xdyad.errors import InputError, StoreError
-from xdyad.store.archive import canonical_runs, is_lazy
-from xdyad.store.archive_format import EXPORT_KEY, with_cf_encoding
+from xdyad.store.archive_format import EXPORT_KEY, canonical_runs, is_lazy, with_cf_encoding
 from xdyad.store.export_layouts import LAYOUTS, Selection
 
 
