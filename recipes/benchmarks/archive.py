@@ -49,6 +49,9 @@ def _command(*arguments: object) -> None:
 def cases(folder: Path) -> Iterator[Case]:
     fresh = (folder / f"archive-{n}.zarr" for n in itertools.count())
     sea = xdyad.samples.ocean(days=220, shape=(32, 40))
+    sea = sea.assign(  # as OceanBench needs
+        so=(sea.thetao / 10 + 33).drop_attrs(deep=False), zos=(sea.uo / 2).drop_attrs(deep=False)
+    ).assign_coords({dim: sea[dim] * 2 for dim in ("latitude", "longitude")})
     run = sea.dyad.hindcast(sea.time[-1:], model=MODEL)
 
     daily = _starts(run[["thetao", "thetao_spectrum"]], 1020)
@@ -98,6 +101,14 @@ def cases(folder: Path) -> Iterator[Case]:
             ),
             repeats=1,
         )
+    xdyad.samples.ocean(days=60, shape=(64, 64)).to_netcdf(record)
+    yield Case(
+        "xdyad forecast, 64 x 64, start-up included",
+        partial(_command, "forecast", record, "-o", folder / "latest.nc"),
+        partial(subprocess.run, [sys.executable, "-c", "import torch, xarray"], check=True),
+        "import torch, xarray",
+        "at most 1.5 times the time",
+    )
     for shape in ((64, 64), (192, 216)):
         xdyad.samples.ocean(days=30, shape=shape).to_netcdf(record)
         yield Case(

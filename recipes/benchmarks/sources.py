@@ -96,7 +96,7 @@ def cases(folder: Path) -> Iterator[Case]:
             partial(with_prepare, paths, ours),
             partial(with_xarray, paths, theirs),
             "open_mfdataset, chunk, to_zarr",
-            "2 times faster" if paths is every else "",
+            "4 times faster" if paths is every else "",
             repeats=1,
         )
         yield Case(f"xdyad prepare, {files}", partial(with_command, paths, ours), repeats=1)

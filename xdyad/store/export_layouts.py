@@ -34,8 +34,8 @@ DAY = np.timedelta64(1, "D")
 OCEANBENCH_KINDS = ("temperature", "salinity", "currents", "sea_level")
 OCEANBENCH_CELLS = (1 / 12, 1 / 4, 1)
 _DEPTH_ATTRS = {"standard_name": "depth", "long_name": "depth", "units": "m", "positive": "down"}
-# The sea level anomaly, and the geostrophic currents from it, which lack the mean flow.
-_ANOMALY = re.compile(r"(?i)anomal|sea_level_for_geoid|^(sla|[uv]gosa) ")
+# Geostrophic currents from the sea level anomaly, which lack the mean flow.
+_ANOMALY = re.compile(r"(?i)anomal|sea_level_for_geoid|^[uv]gosa ")
 
 
 @dataclass(frozen=True)
