@@ -37,6 +37,7 @@ for command in (
 def main() -> None:
     """Run the command; a refusal becomes one line on standard error and an exit code."""
     atexit.register(gc.freeze)  # a last collection of torch's objects would take half a second
+    usual = gc.get_threshold()
     gc.set_threshold(100_000)  # or the collector walks through torch again and again as it loads
     keep_freed_memory()
     with printing_no_password(sys.argv):
@@ -48,3 +49,5 @@ def main() -> None:
         except Exception:
             traceback.print_exc()  # here, where passwords are still hidden
             sys.exit(1)
+        finally:
+            gc.set_threshold(*usual)

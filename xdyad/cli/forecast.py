@@ -1,7 +1,7 @@
 """`xdyad forecast` and `xdyad hindcast`."""
 
 from collections.abc import Iterator
-from contextlib import contextmanager, suppress
+from contextlib import ExitStack, contextmanager, suppress
 from dataclasses import dataclass
 from typing import Annotated, Any
 
@@ -138,9 +138,9 @@ def forecast(
     """Forecast from the end of a record to a file or an archive, and print a JSON summary."""
     from xdyad.forecast import api
 
-    with summarised() as summary:
+    with summarised() as summary, ExitStack() as opened:
         delivery.check(forecasting, source)
-        ds = reading.open(source)
+        ds = opened.enter_context(reading.open(source))
         if max_age is not None:
             _refuse_stale(ds, init, max_age, reading.hints)
         run = api.forecast(ds, init=init, **forecasting.keywords(), **reading.hints)
@@ -214,9 +214,9 @@ def hindcast(
     """Forecast from many starts in bounded memory. Repeat it to resume an archive."""
     from xdyad.forecast import api
 
-    with summarised() as summary:
+    with summarised() as summary, ExitStack() as opened:
         delivery.check(forecasting, source)
-        ds = reading.open(source)
+        ds = opened.enter_context(reading.open(source))
         starts = _starts(inits, every)
         result = api.hindcast(ds, starts, lazy=True, **forecasting.keywords(), **reading.hints)
         first, last = map(stamp, result[START].values[[0, -1]])

@@ -38,9 +38,9 @@ def prepare(
     """Write the input to a store for training. Run it again to resume, or for new days."""
     from xdyad.store import prepare
 
-    with summarised() as summary:
+    with summarised() as summary, reading.open(source) as ds:
         times = prepare.prepare(
-            reading.open(source),
+            ds,
             output,
             resolution=resolution,
             client=scheduler,
