@@ -43,9 +43,8 @@ from xdyad.weather.response import without_weather
 from xdyad.weather.series import Weather
 
 DEFAULT_TIME = "5min"
-_TUNING_RATE, _TUNING_AVERAGE = 0.1, 0.995
-"""For weights that are already trained: the share of a preset's learning rate, and the decay of
-the weights' running mean if it has one."""
+_TUNING_RATE = 0.1
+"""The share of a preset's learning rate that suits weights which are already trained."""
 _CHECKS = 8
 _HOLDOUT_TIME = 0.08
 # A guess, for a budget in seconds: windows that the default network trains on in a second.
@@ -97,7 +96,7 @@ def fit(
         learning_rate=learning_rate,
         weight_decay=settings.weight_decay,
         muon=settings.muon if muon is None else muon,
-        average=_TUNING_AVERAGE if parent and settings.average else settings.average,
+        average=settings.average,
         patience=patience,
         seed=seed,
         device=device,

@@ -18,7 +18,7 @@ Sample = Sequence[tuple[Batch, np.ndarray]]
 
 _HELD_SHARE = {False: 0.15, True: 0.25}  # without and with a holdout
 _MOST_YEARS = 4
-_USUAL_SCATTER, _SEASONAL_SCATTER = 0.1, 0.15
+_USUAL_SCATTER, _SEASONAL_SCATTER = 0.1, 0.25
 """How far the gain of one stretch of days, and of one season, may lie from the mean gain. Tuned on
 a single year, a network has gained 18% in one season and lost over the next year."""
 _ONE_SIDED_95 = 1.645
