@@ -126,15 +126,20 @@ class _Level(NamedTuple):
     """The variance of a factor on the whole response, as of the mixed layer's depth."""
     each: float
     """A factor on each prior's own variance."""
+    quick: float
+    """The variance of any other response that is over in days, as a share of the field's own."""
     free: float
     """The variance of responses of any other shape, as a share of the field's own."""
 
 
-_WIDE, _LOCAL = _Level(3.0, 0.2, 1.0, 0.01), _Level(0.7, 0.1, 0.8, 0.004)
+_WIDE, _LOCAL = _Level(3.0, 0.15, 0.7, 0.004, 0.01), _Level(0.7, 0.1, 0.8, 0.0015, 0.004)
 _LIVELINESS_DEGREES = 1.5
 _INDEPENDENT_AREA = 5.0  # square degrees
-_FOLD_DAYS, _PATIENCE, _DAYS_FOR_SHAPES = 3, 20, 100
-_CHANCE_OF_A_RESPONSE, _GAIN_SPREAD = 0.65, 0.15
+_QUICK_FILTERS, _DAYS_FOR_SHAPES = 3, 100
+_FOLD_DAYS = 3
+_LEAST_NOISE = 0.15  # as a share of the measured noise, where the prior proves too strong
+_CHANCE_OF_A_RESPONSE, _DAYS_TO_SHOW_IT = 0.65, 60
+_GAIN_SPREAD, _MOST_GAIN = 0.15, 1.2
 
 
 def run_filters(inputs: np.ndarray) -> np.ndarray:
@@ -164,11 +169,11 @@ def impulse_response(weights: np.ndarray, lags: Sequence[int]) -> np.ndarray:
     return weights @ _IMPULSE[np.add(lags, 2)].T
 
 
-def _free_covariance() -> np.ndarray:
-    """Under which every shape of response moves the daily changes about as much."""
-    changes, days = np.diff(_IMPULSE, axis=0), np.arange(len(_IMPULSE) - 1)
+def _free_covariance(filters: int) -> np.ndarray:
+    """Under which every mix of the first `filters` moves the daily changes about as much."""
+    changes, days = np.diff(_IMPULSE[:, :filters], axis=0), np.arange(len(_IMPULSE) - 1)
     products = changes.T @ 0.5 ** abs(days[:, None] - days) @ changes
-    return np.linalg.inv(products + 0.01 * np.eye(FILTERS))
+    return np.pad(np.linalg.inv(products + 0.01 * np.eye(filters)), (0, FILTERS - filters))
 
 
 def priors_of(role: str, drivers: Sequence[str]) -> dict[str, Prior]:
@@ -283,7 +288,10 @@ class Regression:
         self.covariances = (
             np.outer(same, same) + np.outer(turned, turned),
             np.outer(own, own) * np.kron(apart, np.ones((FILTERS, FILTERS))),
-            np.kron(apart, _free_covariance()) * table.usual**2,
+            *(
+                np.kron(apart, _free_covariance(n)) * table.usual**2
+                for n in (_QUICK_FILTERS, FILTERS)
+            ),
         )
 
     def prior(self) -> Response:
@@ -303,7 +311,7 @@ class Regression:
         noise = self._mean(self.local, (total + 10 * self.recent_variance) / (days + 10), self.sea)
         noise = np.maximum(noise, self.recent_variance.min())
         # Shapes that the priors do not foresee take a long record to tell from chance.
-        freedom = np.array([1, 1, max(days.max() / (days.max() + _DAYS_FOR_SHAPES), 0.1)])
+        freedom = np.array([1, 1, 1, max(days.max() / (days.max() + _DAYS_FOR_SHAPES), 0.1)])
         precisions = [
             np.linalg.inv(np.tensordot(freedom * level[1:], self.covariances, 1))
             for level in (_WIDE, _LOCAL)
@@ -311,16 +319,26 @@ class Regression:
         second = np.arange(changes.shape[1]) // _FOLD_DAYS % 2 == 1
         halves = [(drivers[:, half], changes[:, half]) for half in (~second, second)]
         sums = [(x.mT @ x, (y[:, None] @ x)[:, 0]) for x, y in halves]
-        predicted = np.empty_like(changes)
-        for half, (x, _), other in zip((~second, second), halves, sums[::-1], strict=True):
-            predicted[:, half] = (x @ self._solve(*other, noise, precisions)[..., None])[..., 0]
 
-        missed = self._mean(self.local, np.square(changes - predicted).sum(1) + 3 * noise, self.sea)
-        unexplained = missed / np.maximum(
-            self._mean(self.local, total + 3 * noise, self.sea), 1e-30
+        def backtest(noise: np.ndarray) -> np.ndarray:
+            predicted = np.empty_like(changes)
+            for half, (x, _), other in zip((~second, second), halves, sums[::-1], strict=True):
+                predicted[:, half] = (x @ self._solve(*other, noise, precisions)[..., None])[..., 0]
+            return predicted
+
+        predicted = backtest(noise)
+        missed = np.square(changes - predicted)
+        left, whole = (
+            self._mean(self.local, part + 3 * noise, self.sea) for part in (missed.sum(1), total)
         )
+        unexplained = (left / np.maximum(whole, 1e-30)).clip(0.01, 1)
+        # Where a weaker prior does better day after day, the sea is unlike those behind the prior.
+        gains = missed - np.square(changes - backtest(_LEAST_NOISE * noise))
+        gains = self._mean(self.wide, gains / noise[:, None], self.sea)
+        significance = gains.sum(1) / np.sqrt(np.square(gains).sum(1) + 1e-12)
+        assumed = noise * unexplained * _LEAST_NOISE ** (significance - 1).clip(0, 1)
         products, totals = (first + other for first, other in zip(*sums, strict=True))
-        fitted = self._solve(products, totals, noise * unexplained.clip(0.01, 1), precisions)
+        fitted = self._solve(products, totals, assumed, precisions)
         return self._response(fitted, self._share(predicted, changes, noise, days))
 
     def _response(self, weights: np.ndarray, share: np.ndarray) -> Response:
@@ -371,9 +389,13 @@ class Regression:
         if_right = doubt + _GAIN_SPREAD**2
         evidence = (gain**2 / doubt - (gain - 1) ** 2 / if_right + np.log(doubt / if_right)) / 2
         # A response that many days do not show is too weak to be worth the risk.
-        odds = _CHANCE_OF_A_RESPONSE / (1 - _CHANCE_OF_A_RESPONSE) / (1 + (days / _PATIENCE) ** 2)
+        odds = (
+            _CHANCE_OF_A_RESPONSE
+            / (1 - _CHANCE_OF_A_RESPONSE)
+            / (1 + (days / _DAYS_TO_SHOW_IT) ** 2)
+        )
         odds = odds * np.exp(evidence.clip(-30, 30))
-        return odds / (1 + odds) * (1 + (gain - 1) * _GAIN_SPREAD**2 / if_right).clip(0, 1.2)
+        return odds / (1 + odds) * (1 + (gain - 1) * _GAIN_SPREAD**2 / if_right).clip(0, _MOST_GAIN)
 
     def _sum(self, kernel: tuple[np.ndarray, np.ndarray], values: np.ndarray) -> np.ndarray:
         """Weighted sums of (block, ...) about each block or node."""
