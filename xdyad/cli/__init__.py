@@ -4,6 +4,7 @@ import atexit
 import gc
 import sys
 import traceback
+from collections.abc import Callable
 
 import typer
 
@@ -20,7 +21,7 @@ app = typer.Typer(
     pretty_exceptions_enable=False,
     rich_markup_mode=None,
 )
-for command in (
+_COMMANDS: tuple[Callable[..., None], ...] = (
     demo.demo,
     inspect.inspect,
     stores.prepare,
@@ -30,7 +31,8 @@ for command in (
     verify.verify,
     stores.export,
     *products.COMMANDS,
-):
+)
+for command in _COMMANDS:
     app.command()(command)
 
 
