@@ -42,7 +42,9 @@ class Forced(Wrapper):
                 # The spread falls with the window's changes. That of temperature falls too little,
                 # since the network expects a season's storms however calm the window is.
                 if self.field.kind == "temperature":
-                    made.spread[run] *= _change_ratio(frames[run], inputs.frames[run]) ** 0.7
+                    days = np.clip(effect.past.any((0, 2, 3, 4)).sum(), 8, 20)  # that had weather
+                    calm, raw = (each[run, :, -days:] for each in (frames, inputs.frames))
+                    made.spread[run] *= _change_ratio(calm, raw) ** 0.7
                 made.spread[run] = np.sqrt(made.spread[run] ** 2 + on_cells(effect.variance))
         if self.members and effects[0].offsets is not None:
             members = np.repeat(made.mean[:, None], self.members, 1)
@@ -59,7 +61,7 @@ class Forced(Wrapper):
 
 def _change_ratio(calm: np.ndarray, raw: np.ndarray) -> np.ndarray:
     """(task, 1, 1, 1, 1): the size of one window's five-day changes over another's, up to 1."""
-    recent = [frames[:, -20:, :, ::3, ::3] for frames in (calm, raw)]
+    recent = [frames[..., ::3, ::3] for frames in (calm, raw)]
     squares = [np.square(each[:, 5:] - each[:, :-5]) for each in recent]
     own, other = (np.nansum(each, (1, 2, 3, 4), keepdims=True) + 1e-30 for each in squares)
     return np.sqrt(own / other).clip(0.4, 1)
