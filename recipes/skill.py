@@ -87,7 +87,8 @@ class Trial:
         ds, mask = self.data[0], None
         if row.latitudes:
             south, north = row.latitudes
-            mask = ((ds.latitude >= south) & (ds.latitude <= north)).broadcast_like(ds.longitude)
+            band = (ds.latitude >= south) & (ds.latitude <= north)
+            mask = band.drop_attrs(deep=False).broadcast_like(ds.longitude)
         chosen = {"variables": row.variables, "depth": row.depth, "mask": mask}
         defaults = {"spectra": False, "drift": False}
         return forecast.dyad.verify(ds, **chosen | defaults | options).isel(field=0)
