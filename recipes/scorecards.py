@@ -16,7 +16,7 @@ import xdyad
 from xdyad.verify.report import write_report
 from xdyad.verify.spreadsheet import write_csv
 
-# The first and last test start, and the days between two; the bundled model learned from none.
+# The first and last test start, and the days between two.
 HEATWAVE_STARTS = {
     "tasman_sst": ("2012-12-31", None, 5),
     "neus_sst": ("2014-12-31", "2018-12-01", 15),
