@@ -190,7 +190,7 @@ def test_another_coast_fails_unless_every_system_is_masked_alike(sst, runs):
     assert np.isinf(failed.rmse).all() and "mask='forecast'" in failed.verdict.item()
     expected = runs.dyad.verify(sst.where(sea), **QUICK).rmse
     given = (sea & (sst.latitude > 0)).isel(latitude=slice(None, None, -1))
-    for mask in ("forecast", given):
+    for mask in ("forecast", given, given.assign_attrs(standard_name="latitude")):
         scores = runs.where(sea).dyad.verify(sst, mask=mask, **QUICK)
         assert_allclose(scores.rmse[:, :3], expected[:, :3], 1e-6)  # damping is fitted on all cells
     with pytest.raises(InputError, match="mask="):

@@ -352,7 +352,7 @@ def mesh_of(record: Record) -> Mesh:
 def on_cells(array: xr.DataArray, record: Record, keyword: str) -> np.ndarray:
     """(y, x) a user's map on the record's cells."""
     with suppress(InputError):
-        ds = array.squeeze().to_dataset(name="map")
+        ds = array.squeeze().drop_attrs(deep=False).to_dataset(name="map")
         mesh = find_mesh(ds, find_axes(ds, "map"), centre_globe=True)
         shared = _shared(mesh, record) if ds["map"].ndim == 2 and mesh.regular else {}
         if tuple(len(pair[1]) for pair in shared.values()) == record.grid.shape:
