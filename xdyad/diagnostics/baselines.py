@@ -109,8 +109,7 @@ def local_regression(
 
 def _persisting(forecast: np.ndarray, last: np.ndarray, unknown: np.ndarray) -> np.ndarray:
     """Land stays land, and a cell that has no normal, as one lately under ice, persists."""
-    task, *cell = np.nonzero(unknown)
-    forecast[task, :, *cell] = last[unknown][:, None]
+    np.moveaxis(forecast, 1, -1)[unknown] = last[unknown][:, None]
     return forecast
 
 
