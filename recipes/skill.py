@@ -183,7 +183,7 @@ def chronos(trial: Trial, row: Row, cells: int = 150) -> Figures:
         y, x = rng.choice(np.argwhere(np.isfinite(values[end - 1 : end + trial.steps]).all(0)))
         pasts.append(torch.tensor(values[max(end - 1095, 0) : end, y, x], dtype=torch.float32))
         truths.append(values[end : end + trial.steps, y, x])
-        ours.append(trial.plain[name].values[run, :, y, x])
+        ours.append(trial.plain[name].isel(forecast_reference_time=run).values[:, y, x])
     pipeline = Chronos2Pipeline.from_pretrained("amazon/chronos-2")
     medians, _ = pipeline.predict_quantiles(pasts, trial.steps, [0.5], batch_size=16)
     last = np.array([past[-1:].numpy() for past in pasts])
