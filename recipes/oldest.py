@@ -31,7 +31,7 @@ def main() -> None:
     install = [python, "-m", "pip", "install", "-q"]
     # torch goes in first, so that no other package chooses a build of it.
     subprocess.run([*install, *(pin for pin in pins if pin.startswith("torch"))], check=True)
-    subprocess.run([*install, *pins, "-e", ROOT, "pytest", "hypothesis"], check=True)
+    subprocess.run([*install, *pins, "-e", ROOT, "pytest-xdist", "hypothesis"], check=True)
     tests = subprocess.run([python, "-m", "pytest", "-m", "not slow", *sys.argv[1:]], cwd=ROOT)
     sys.exit(tests.returncode)
 

@@ -22,7 +22,7 @@ def test_a_type_checker_rejects_a_mistyped_keyword():
     from mypy import api
 
     program = "import xarray, xdyad\nxdyad.DyadAccessor(xarray.Dataset()).forecast(membres=3)"
-    report, _, status = api.run(["-c", program])
+    report, _, status = api.run(["--config-file=", "--ignore-missing-imports", "-c", program])
     assert status == 1
     assert 'Unexpected keyword argument "membres"' in report
 

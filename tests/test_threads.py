@@ -42,7 +42,7 @@ def test_a_forecast_holds_blas_to_one_thread_and_gives_the_rest_back(ocean, monk
 def test_calls_that_overlap_in_other_threads_leave_blas_as_it_was():
     program = """
 import numpy, threading, threadpoolctl
-from xdyad.threads import serial_blas
+from xdyad._threads import serial_blas
 before, gates, threads = threadpoolctl.threadpool_info(), [], []
 for _ in range(2):
     gates.append(gate := threading.Barrier(2))

@@ -4,6 +4,7 @@ import numpy as np
 import pandas as pd
 import pytest
 import xarray as xr
+from scipy.ndimage import gaussian_filter
 
 import xdyad
 from xdyad.forecast.calibration import TRIALS
@@ -103,3 +104,13 @@ def test_a_tracer_below_the_mixed_layer_leans_on_the_baseline(ocean, tiny_model,
     forecast = deep.dyad.forecast(model=tiny_model)
     assert (forecast.thetao_network_weight == weight).all()
     assert (forecast.uo_vo_network_weight == 1).all()
+
+
+def test_weather_moves_a_small_region_as_one_and_adds_no_waves_to_it():
+    random = np.random.default_rng(0)
+    eddies = gaussian_filter(random.normal(size=(40, 40, 40)), (3, 2, 2))
+    sea = flat_sea(15 + eddies + 0.2 * random.normal(size=(40, 1, 1)).cumsum(0))
+    sea = sea.assign_coords(lat=40 + np.arange(40) / 20, lon=np.arange(40) / 20)
+    members = sea.dyad.forecast(members=8, check=False).sst_spectrum.isel(time=-1)
+    power = members.mean("realization") / sea.dyad.spectra().sst_spectrum.mean("time")
+    assert power[:3].max() < 6

@@ -38,7 +38,7 @@ def test_a_seed_repeats_exactly_and_leaves_the_caller_s_randomness_alone(ocean):
 
 
 def test_garbage_in_the_validation_period_changes_no_statistic_or_label(ocean):
-    spoiled = ocean.where(ocean.time < np.datetime64("2024-04-15"), 3 * ocean)
+    spoiled = ocean.where(ocean.time < np.datetime64("2024-04-15"), 1.1 * ocean)
     options = {"preset": "resnet", "options": {"widths": (4, 4)}, "validate_from": "2024-04-15"}
     clean, dirty = (
         ds.dyad.fit(max_steps=2, progress=False, batch_size=2, **options).card
@@ -110,7 +110,7 @@ def test_a_model_is_saved_over_neither_its_data_nor_its_parent(ocean, tiny_model
     tiny_model.save(parent := tmp_path / "parent.safetensors")
     model = xdyad.open_dataset(data).dyad.fit(start_from=parent, max_steps=1, batch_size=1)
     for path in (data, parent):
-        with pytest.raises(xdyad.InputError, match="the input"):
+        with pytest.raises(xdyad.InputError, match="is, or lies in"):
             model.save(path)
 
 

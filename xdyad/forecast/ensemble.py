@@ -144,15 +144,17 @@ def _gains(
     copies = np.where(2 * np.arange(k.shape[1]) % shape[1] == 0, 1, 2)
     cell = k[1, 0] * k[0, 1] / (2 * np.pi * k.clip(k[0, 1] / 2))
     small = k * _SMALL_CELLS >= 2 * rings[-1]
-    weather = np.exp(-((1.25 * k / rings[0]) ** 2))
+    # Weather is wider than a small region's spectra, and moves it as one; in a large one it shows.
+    reach, most = (np.interp(1 / rings[0], (300, 600), ends) for ends in ((3, 1.25), (1.3, 3)))
+    weather = np.exp(-((reach * k / rings[0]) ** 2))
     gains = []
     for lead_size, lead_density in zip(size, density.astype(float), strict=True):
         variance = cell * np.exp(np.interp(k, rings, np.log(lead_density))) / lead_size**2
         fine, coarse = (np.sum(variance * copies * part) for part in (small, ~small))
         # Large scales take up what is left; waves longer than a spectrum's window are weather.
         left = max(1 - fine, 0.1)
-        variance *= np.where(small, 1, min(left / coarse, 3))
-        variance += weather * max(left - 3 * coarse, 0) / np.sum(weather * copies)
+        variance *= np.where(small, 1, min(left / coarse, most))
+        variance += weather * max(left - most * coarse, 0) / np.sum(weather * copies)
         gains.append(np.sqrt(variance / np.sum(variance * copies) * shape[0] * shape[1]))
     return np.array(gains, np.float32)
 
