@@ -29,7 +29,7 @@ PREDICTORS = (
 )
 FITTED_LEADS = (1, 2, 4, 7, 12, 20, 30)
 LOOKBACK = 60
-MOST_VALUES = 2**17
+MOST_VALUES = 2**14
 """In a frame. Fitting reads the record a second time, whole frames at once."""
 
 _FEWEST_FRAMES, _MOST_YEARS = 730, 20
