@@ -2,9 +2,11 @@
 
 import glob
 import hashlib
+import json
 import os
 import re
 import tempfile
+import zlib
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from pathlib import Path
@@ -12,6 +14,7 @@ from typing import Any, TypeVar
 
 import numpy as np
 import xarray as xr
+from numpy.typing import ArrayLike
 
 from xdyad.errors import InputError, XdyadError
 from xdyad.errors import redact as redact
@@ -208,3 +211,13 @@ def spreadsheet_text(cells: Any) -> Any:
     """A pandas column of users' text, with an apostrophe before what would run as a formula."""
     # Where the list separator is a semicolon, a spreadsheet starts a new cell after one.
     return cells.str.replace(r"(^|[;\t\r\n])(?=[\s\"]*[-=+@])", r"\1'", regex=True)
+
+
+def checksum(values: ArrayLike) -> int:
+    """The CRC-32 of an array's bytes."""
+    return zlib.crc32(np.ascontiguousarray(values).data)
+
+
+def short_hash(parts: object) -> str:
+    """Sixteen hexadecimal digits for anything that JSON can hold, or that has a text."""
+    return hashlib.sha256(json.dumps(parts, default=str).encode()).hexdigest()[:16]

@@ -390,11 +390,12 @@ def test_refusals_name_their_cause(sea, weather, change, cause):
 def test_training_sees_the_record_less_the_weather(weather):
     from xdyad.record.standardize import as_record
     from xdyad.weather.response import without_weather
+    from xdyad.weather.series import Weather
 
     for sea in (slab(weather), slab(weather).chunk(time=40)):
         record = as_record(sea)
         before, after = (
             np.diff(each.read(each.fields[0], 65, 95).mean((0, 2, 3, 4))).std()
-            for each in (record, without_weather(record, weather))
+            for each in (record, without_weather(record, Weather(weather, record)))
         )
         assert after < 0.3 * before

@@ -16,6 +16,8 @@ DRAG = 1.6e-3
 EXCHANGE = 1.44e-3
 """kg m-3: the same for heat and moisture."""
 USUAL_WIND = 7.0
+HEAT_CAPACITY = 4.09e6
+"""J m-3 K-1, of sea water."""
 
 
 class Forcing(NamedTuple):

@@ -11,6 +11,9 @@ from typing import Literal, NamedTuple
 NO_MEASUREMENT = 1e15
 """Anything this large is missing, in any field. Its square still fits a float32."""
 
+FREEZING = -1.8
+"""degC; where analyses hold the sea under ice."""
+
 
 class Role(NamedTuple):
     """How to know a variable, and what to call it."""

@@ -8,6 +8,7 @@ import numpy as np
 import xarray as xr
 
 from xdyad._files import refuse_later_format
+from xdyad.cf.grid import wrap_longitude
 from xdyad.cf.time import show_time
 from xdyad.cf.vertical import choose_level
 from xdyad.diagnostics.local_regression import FITTED_LEADS, PREDICTORS
@@ -249,7 +250,7 @@ def _on_grid(stored: xr.Dataset, record: Record, name: str) -> xr.Dataset:
         else:
             cell = np.abs(np.diff(wanted)).min(initial=1.0)
             west = held.min() - cell / 2
-            turned = (wanted - west) % 360 + west if dim == "longitude" else wanted
+            turned = wrap_longitude(wanted.values, west) if dim == "longitude" else wanted
             index = held.get_indexer(turned, method="nearest", tolerance=cell / 20)
         if (index < 0).any():
             raise InputError(

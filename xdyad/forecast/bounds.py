@@ -4,11 +4,10 @@ from collections.abc import Iterator, Mapping
 
 import numpy as np
 
+from xdyad.cf.kinds import FREEZING
 from xdyad.forecast.predictors import Inputs, Prediction, Wrapper
 from xdyad.record.record import Field
 
-FREEZING = -1.8
-"""degC; where analyses hold the sea under ice."""
 _FREEZING_A_SALINITY = -0.054
 _FRESH_FREEZING = 0.01
 _TOO_WARM_FOR_NEW_ICE = FREEZING + 3

@@ -1,12 +1,12 @@
 """Backtest a predictor on the record's own recent past, and blend it with the baselines."""
 
-import zlib
 from collections.abc import Sequence
 from functools import cached_property
 from typing import NamedTuple
 
 import numpy as np
 
+from xdyad._files import checksum
 from xdyad.diagnostics.baselines import BLENDED, Cells
 from xdyad.diagnostics.climatology import RunningClimatology
 from xdyad.diagnostics.tiles import TILE, tile_corners
@@ -84,7 +84,7 @@ class Backtest:
             return ""
         first = trials[0] + 1 - self.length
         spans = (self.record.read(self.field, first, start + 1, *tile) for tile in self._tiles)
-        return " ".join(str(zlib.crc32(span.data)) for span in spans)
+        return " ".join(str(checksum(span)) for span in spans)
 
     @cached_property
     def _tiles(self) -> list[Cells]:

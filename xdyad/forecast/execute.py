@@ -3,11 +3,8 @@
 from __future__ import annotations
 
 import dataclasses
-import hashlib
-import json
 import math
 import uuid
-import zlib
 from collections.abc import Iterable
 from functools import cached_property
 from typing import TYPE_CHECKING, Any
@@ -16,6 +13,7 @@ import numpy as np
 import xarray as xr
 
 from xdyad._dask import progress_bar, refuse_too_large
+from xdyad._files import checksum, short_hash
 from xdyad.diagnostics.climatology import RunningClimatology
 from xdyad.errors import ModelError
 from xdyad.forecast.bounds import Bounded, reconcile
@@ -171,7 +169,7 @@ class Job:
     @property
     def options_hash(self) -> str:
         """A hash of the options that change a forecast's numbers."""
-        codes = [zlib.crc32(np.ascontiguousarray(z).data) for _, z in (self.z or {}).values()]
+        codes = [checksum(z) for _, z in (self.z or {}).values()]
         seed = self.members and int(self.seed)
         return short_hash([int(self.members or 0), seed, bool(self.check), codes])
 
@@ -213,11 +211,6 @@ class Job:
             **({} if made.spread is None else {"spread": made.spread}),
             **{name: np.array([getattr(each, name) for each in windows]) for name in GAP_COUNTS},
         }
-
-
-def short_hash(parts: Any) -> str:
-    """Sixteen hexadecimal digits for anything that JSON can hold."""
-    return hashlib.sha256(json.dumps(parts).encode()).hexdigest()[:16]
 
 
 _latest: list[Job] = []

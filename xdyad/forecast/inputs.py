@@ -1,13 +1,13 @@
 """What a forecast starts from: the frames that `inits` names, and their windows, gaps bridged."""
 
 import hashlib
-import zlib
 from collections.abc import Iterable, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
 import xarray as xr
 
+from xdyad._files import checksum
 from xdyad.cf.time import duration_days, months_named, show_time
 from xdyad.errors import InputError
 from xdyad.forecast.predictors import Needs
@@ -70,8 +70,7 @@ class Reader:
         frames = self.record.read(self.field, first, stop)
         for position in range(max(first, 0), stop):
             if position not in self._checksums:
-                frame = np.ascontiguousarray(frames[:, position - first])
-                self._checksums[position] = zlib.crc32(frame.data)
+                self._checksums[position] = checksum(frames[:, position - first])
         return frames
 
     def _bridged(self, frames: np.ndarray, date: Any) -> Bridged:

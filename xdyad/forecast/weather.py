@@ -6,7 +6,7 @@ import numpy as np
 
 from xdyad.forecast.predictors import Inputs, Prediction, Predictor, Wrapper, stacked
 from xdyad.weather.response import Responder, days_ahead
-from xdyad.weather.series import Weather, checksum
+from xdyad.weather.series import Weather, checksums
 
 _WEIGHT_MEANING = "share of the response that the backtest bore out, times the weather's skill"
 
@@ -75,7 +75,7 @@ def provenance(weather: Weather, starts: np.ndarray, steps: int) -> dict[str, np
         reach = int(np.flatnonzero(outlook.skill[:steps]).max(initial=-1)) + 1
         kind = "forecast" if outlook.issued else "analysis" if reach else ""
         rows.append(
-            (weather.source, outlook.issued, kind, reach, checksum(outlook.drivers, outlook.skill))
+            (weather.source, outlook.issued, kind, reach, checksums(outlook.drivers, outlook.skill))
         )
     columns = zip((*PROVENANCE.items(), ("digest", object)), zip(*rows, strict=True), strict=True)
     return {name: np.array(values, dtype) for (name, dtype), values in columns}

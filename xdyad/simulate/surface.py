@@ -9,9 +9,9 @@ from typing import NamedTuple
 import torch
 from torch import Tensor
 
+from xdyad.cf.kinds import FREEZING
 from xdyad.simulate.draws import Draws
 
-FREEZING = -1.8
 _WARMEST_DAY = 232 / 365.25  # in the north
 _GRAVITY, _OMEGA, _DAY = 9.81, 7.292e-5, 86400.0
 

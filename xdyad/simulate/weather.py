@@ -7,13 +7,13 @@ from typing import NamedTuple
 
 import numpy as np
 
-from xdyad.cf.forcings import DRIVERS, USUAL_WIND
+from xdyad.cf.forcings import DRIVERS, HEAT_CAPACITY, USUAL_WIND
 
 MIXED_LAYER, EKMAN_LAYER = 12.0, 60.0
 """Metres."""
 SPIN_UP_DAYS = 40
 _WAVES, _STORM_DAYS, _FADING_DAYS = 12, 3.0, 20.0
-_HEAT_CAPACITY, _DENSITY, _OMEGA, _DAY = 4.09e6, 1025.0, 7.292e-5, 86400.0
+_DENSITY, _OMEGA, _DAY = 1025.0, 7.292e-5, 86400.0
 _MEAN_AIR, _MEAN_SEA = 17.0, 20.0
 
 
@@ -60,7 +60,7 @@ def slab(weather: Atmosphere, latitude: np.ndarray) -> np.ndarray:
         for t in (_MEAN_AIR, _MEAN_SEA)
     )
     flux = speed / USUAL_WIND * (air - sea) - (usual - sea)
-    warmth = flux * (_DAY / _HEAT_CAPACITY / MIXED_LAYER)
+    warmth = flux * (_DAY / HEAT_CAPACITY / MIXED_LAYER)
     for day in range(1, len(warmth)):
         warmth[day] += (1 - 1 / _FADING_DAYS) * warmth[day - 1]
     transport = 1 / (_DENSITY * 2 * _OMEGA * np.sin(np.radians(latitude))[:, None] * EKMAN_LAYER)

@@ -1,8 +1,6 @@
 """Bring a prepared store up to date with a source: find what is new or revised, and write it."""
 
-import hashlib
 import io
-import json
 from collections import deque
 from collections.abc import Callable
 from functools import cached_property, partial
@@ -12,6 +10,7 @@ import numpy as np
 import xarray as xr
 from distributed import Client
 
+from xdyad._files import short_hash
 from xdyad.cf.grid import same_axis
 from xdyad.cf.time import Calendar, show_time
 from xdyad.diagnostics.labels import labelled_fields
@@ -42,7 +41,7 @@ def days(times: np.ndarray) -> np.ndarray:
 
 def digest(*parts: Any) -> str:
     listed = [part.tolist() if isinstance(part, np.ndarray) else part for part in parts]
-    return hashlib.sha256(json.dumps(listed, default=str).encode()).hexdigest()[:16]
+    return short_hash(listed)
 
 
 def refuse_other_layout(ours: xr.Dataset, stored: xr.Dataset, store: str) -> None:

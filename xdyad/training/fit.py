@@ -16,7 +16,7 @@ import torch
 import xarray as xr
 
 from xdyad._arguments import check_whole
-from xdyad._files import PathLike, redact, refuse_overwrite, sources_of, whole_file
+from xdyad._files import PathLike, checksum, redact, refuse_overwrite, sources_of, whole_file
 from xdyad.diagnostics.labels import OwnLabels, own_labels
 from xdyad.diagnostics.tiles import record_corners
 from xdyad.errors import InputError
@@ -111,7 +111,10 @@ def fit(
         forcing = Weather(weather, levels[0])
         inputs.append(forcing.ds)
         sources.append(f"weather: {forcing.source}")
-        levels = [without_weather(level, weather) for level in levels]
+        levels = [
+            without_weather(level, forcing if forcing.serves(level) else Weather(weather, level))
+            for level in levels
+        ]
     refuse_overwrite(checkpoint, inputs)
 
     own = None if labels is None else own_labels(levels[0], record_corners(levels[0]), labels)
@@ -348,26 +351,22 @@ def _identity(request: _Request, runs: list[_Run], parent: Model | None) -> dict
     data = {
         "variables": [level.names for level in request.levels],
         "dates": zlib.crc32(str(record.times(record.positions).tolist()).encode()),
-        "grid": [*record.grid.shape, *(_checksum(axis) for axis in axes if axis is not None)],
+        "grid": [*record.grid.shape, *(checksum(axis) for axis in axes if axis is not None)],
         "values, or weather": [
             _values_checksum(level, f) for level in request.levels for f in level.fields
         ],
     }
     options = {
-        "preset": [runs[0].architecture.preset, _checksum([w.numel() for w in weights])],
+        "preset": [runs[0].architecture.preset, checksum([w.numel() for w in weights])],
         "options": [run.architecture.options for run in runs],
-        "start_from": parent and [parent.id, _checksum([w.requires_grad for w in weights])],
-        "labels": [[name, _checksum(values)] for name, values in (request.labels or {}).items()],
+        "start_from": parent and [parent.id, checksum([w.requires_grad for w in weights])],
+        "labels": [[name, checksum(values)] for name, values in (request.labels or {}).items()],
         "validate_from": [run.split.validation[0] for run in runs],
         "max_time": budget.max_seconds,
         **{name: getattr(request, name) for name in ("steps", "batch_size", "confirm")},
         **asdict(replace(budget, max_seconds=None, device=None, progress=None)),
     }
     return json.loads(json.dumps({"data": data, "options": options}, default=int))
-
-
-def _checksum(values: Any) -> int:
-    return zlib.crc32(np.ascontiguousarray(values).data)
 
 
 def _values_checksum(record: Record, field: Field) -> int:
@@ -378,7 +377,7 @@ def _values_checksum(record: Record, field: Field) -> int:
         frames, held = record.read(field, first, stop, rows), sums[:, first:stop]
         for at in np.ndindex(held.shape):
             held[at] = zlib.crc32(np.ascontiguousarray(frames[at]).data, held[at])
-    return _checksum(sums[:, record.positions])
+    return checksum(sums[:, record.positions])
 
 
 def _claim(checkpoint: PathLike, identity: dict[str, Any]) -> Path:

@@ -6,12 +6,12 @@ from typing import Any
 
 import numpy as np
 
-from xdyad.cf.forcings import DRIVERS, USUAL_WIND
+from xdyad.cf.forcings import DRIVERS, HEAT_CAPACITY, USUAL_WIND
 from xdyad.diagnostics.tiles import TILE, tile_totals
 from xdyad.weather.regression import UPWELLING, impulse_response
 from xdyad.weather.response import Responder
 
-_WARMING_OF_A_METRE = 86400 / 4.09e6  # K in a day under 1 W m-2
+_WARMING_OF_A_METRE = 86400 / HEAT_CAPACITY  # K in a day under 1 W m-2
 _WATTS_A_WIND_SPEED = 20.0  # the usual rise of evaporation, in W m-2 for each m s-1
 
 

@@ -10,7 +10,6 @@ from typing import NamedTuple
 import numpy as np
 import xarray as xr
 
-from xdyad._files import PathLike
 from xdyad.cf.forcings import DRIVERS, USUAL_WIND
 from xdyad.errors import InputError
 from xdyad.record.lazy import lazily, per_frame
@@ -27,7 +26,7 @@ from xdyad.weather.regression import (
     run_filters,
     summer,
 )
-from xdyad.weather.series import Outlook, Weather, checksum
+from xdyad.weather.series import Outlook, Weather, checksums
 
 _RECENT_DAYS = 60
 _SPIN_UP_DAYS = 45
@@ -190,12 +189,12 @@ class Responder:
     def digest(self, start: int) -> str:
         """A hash of the past weather and the past sea that shape the response at `start`."""
         since = self._days_behind(start)[-_LONGEST_REFIT:]
-        return f"{self._digest(self._stop(start))} {checksum(self.weather.past(since))}"
+        return f"{self._digest(self._stop(start))} {checksums(self.weather.past(since))}"
 
     def _digest_of_fit(self, stop: int) -> str:
         days = self._days(stop)
         seen = np.union1d(days.positions[days.used], days.recent)
-        return checksum(days.drivers, self._changes.checksums(seen))
+        return checksums(days.drivers, self._changes.checksums(seen))
 
     def hindsight(self, first: int, stop: int) -> np.ndarray:
         """The part (task, day, component, row, column) of past days, by the fit at the first."""
@@ -317,12 +316,12 @@ def _sample(
     return drivers, np.ascontiguousarray((changes * np.sqrt(weights)).T), weights.T
 
 
-def without_weather(record: Record, weather: xr.Dataset | xr.DataArray | PathLike) -> Record:
+def without_weather(record: Record, source: Weather) -> Record:
     """The record less the weather's part, as a forecast from each of its days would see it.
 
     Each month's response is the one known at its beginning, so no day is shaped by later ones.
     """
-    source, data = Weather(weather, record), record.data.copy()
+    data = record.data.copy()
     source.refuse_uncovered(record.positions)
     last = int(record.positions[-1])
     for field in filter(lambda field: responds(field, source), record.fields):

@@ -40,8 +40,10 @@ class Runs:
         self.names = {role: name for role, name in find_forcings(ds).items() if role in roles}
         self.drivers, self.blocks = drivers, blocks
         labels, first = run_names(ds), next(iter(self.names.values()))
-        self.has_runs = all(name and ds[name].ndim == 1 for name in (labels.start, labels.lead))
-        self.has_runs &= self.has_runs and ds[labels.start].dims != ds[labels.lead].dims
+        axes = {
+            ds[name].dims for name in (labels.start, labels.lead) if name and ds[name].ndim == 1
+        }
+        self.has_runs = len(axes) == 2
         self.forecast_from, self.stated = np.nan, False
         self._covered: dict[int, bool] = {}
         if self.has_runs:

@@ -2,14 +2,14 @@
 
 from __future__ import annotations
 
-import zlib
 from collections.abc import Sequence
+from functools import lru_cache
 from typing import Any, NamedTuple
 
 import numpy as np
 import xarray as xr
 
-from xdyad._files import PathLike, redact, sources_of
+from xdyad._files import PathLike, checksum, redact, sources_of
 from xdyad.cf.forcings import DRIVERS, find_forcings
 from xdyad.cf.time import DAY, show_time
 from xdyad.errors import InputError, LateDataError
@@ -100,6 +100,8 @@ class Weather:
         """How far back a response is learned."""
         self.past = DailyCache(self._read_past, 2 * self.most_days)
         """(day, driver, block row, block column) at some positions, as known when each ended."""
+        # Each field and level of a start asks for it, and so does the start's provenance.
+        self.outlook = lru_cache(1)(self._outlook)
 
     def __reduce__(self) -> tuple[Any, ...]:
         return Weather, (self.ds, self.record, self._analysis)
@@ -117,7 +119,7 @@ class Weather:
         """(block row, block column): where the weather's grid reaches."""
         return self._runs.covered
 
-    def outlook(self, start: int, days: int) -> Outlook:
+    def _outlook(self, start: int, days: int) -> Outlook:
         """Up to `days` after a start, each from the latest run issued by the end of its day."""
         today, runs = self._first_day + start, self._runs
         wanted = today + 1 + np.arange(max(min(days, runs.last_day - today), 1))
@@ -158,9 +160,9 @@ class Weather:
         return result
 
 
-def checksum(*arrays: np.ndarray) -> str:
+def checksums(*arrays: np.ndarray) -> str:
     """A hash of some values."""
-    return " ".join(str(zlib.crc32(np.ascontiguousarray(each).data)) for each in arrays)
+    return " ".join(str(checksum(each)) for each in arrays)
 
 
 def _usable_roles(parts: Sequence[xr.Dataset]) -> set[str]:
