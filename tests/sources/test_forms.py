@@ -391,3 +391,18 @@ def test_a_last_day_under_another_name_is_a_day_and_no_static_field(sea, name):
     sea.isel(time=[3]).rename(zos=name).drop_attrs().to_netcdf("3.nc")
     ds = xdyad.open_dataset("*.nc")
     np.testing.assert_array_equal(ds[name], sea.zos.where(sea.time == DAYS[3]))
+
+
+def test_a_dropped_file_is_not_closed_while_another_is_being_read(sea):
+    import gc
+
+    from xarray.backends.file_manager import FILE_CACHE
+    from xarray.backends.netCDF4_ import NETCDF4_PYTHON_LOCK
+
+    sea.to_netcdf("dropped.nc")
+    ds = xdyad.open_dataset("dropped.nc")
+    (file,) = (each for key, each in FILE_CACHE.items() if "dropped.nc" in str(key))
+    with NETCDF4_PYTHON_LOCK:
+        del ds
+        gc.collect()
+        assert file.isopen()
