@@ -191,7 +191,7 @@ def open_file(path: str) -> xr.Dataset:
 def _open(path: str, **decoding: Any) -> xr.Dataset:
     if not is_zarr(path):
         # Without HDF5's lock, garbage collection would close the file while another thread reads.
-        manager = xr.backends.CachingFileManager(_netcdf, path, lock=NETCDF4_PYTHON_LOCK)
+        manager: Any = xr.backends.CachingFileManager(_netcdf, path, lock=NETCDF4_PYTHON_LOCK)
         store = xr.backends.NetCDF4DataStore(manager, mode="r")
         return xr.open_dataset(store, engine="store", cache=False, **decoding)
     url = urlsplit(path)
