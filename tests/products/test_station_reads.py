@@ -1,5 +1,7 @@
 """Stations from an archive on disk, with its files counted as they are read."""
 
+from collections import Counter
+
 import numpy as np
 import pytest
 import xarray as xr
@@ -20,10 +22,10 @@ def test_a_thousand_stations_read_only_their_chunks_of_a_year(tmp_path, monkeypa
     # All of them lie in the south-west quarter, which is one chunk of four.
     places = {f"s{n}": (x, 40 + y) for n, (x, y) in enumerate(random.uniform(0, 3.7, (1000, 2)))}
 
-    keys, get = set(), LocalStore.get
+    keys, get = Counter(), LocalStore.get
 
     def noted(self, key, *arguments, **options):
-        keys.add(key)
+        keys[key] += 1
         return get(self, key, *arguments, **options)
 
     monkeypatch.setattr(LocalStore, "get", noted)
@@ -31,3 +33,5 @@ def test_a_thousand_stations_read_only_their_chunks_of_a_year(tmp_path, monkeypa
     assert series.sst.notnull().all() and series.sizes["station"] == 1000
     chunks = {key for key in keys if key.startswith("sst/c.")}
     assert chunks == {f"sst/c.0.{start}.0.0" for start in range(365)}
+    # The last run is also looked at beforehand, to tell sea from land.
+    assert [key for key in chunks if keys[key] > 1] == ["sst/c.0.364.0.0"]

@@ -133,9 +133,10 @@ class Fields:
         chosen: dict[Hashable, Any] = dict.fromkeys(others, -1)
         if others:
             longest = max(others, key=variable.sizes.__getitem__)
-            chosen[longest] = np.unique(
-                np.linspace(variable.sizes[longest] - 1, 0, frames, dtype=int)
-            )
+            last = variable.sizes[longest] - 1
+            # A slice: for a list of frames, Dask would read the whole of each one's chunk.
+            step = max(last // (frames - 1), 1) if frames > 1 else last + 1
+            chosen[longest] = slice(last % step, None, step)
         values = self.mean(weights, variable[chosen], "place").values
         return np.isfinite(values).reshape(weights.shape[0], -1).any(1)
 
