@@ -90,7 +90,8 @@ def assemble(parts: Sequence[Scored], keep_depth: bool, resamples: int, seed: in
             cards[label, part.model, level] = card | said
             about[label] = part.scorer.pairing.units.units or "1", part.scorer.pairing.label
     models = list(dict.fromkeys(part.model for part in parts))
-    scores = xr.Dataset(_stacked(cards, list(about), models, len(depths) if by_level else 1))
+    variables = _stacked(cards, list(about), models, len(depths) if by_level else 1)
+    sizes = {dim: size for item in variables.values() for dim, size in item.sizes.items()}
 
     units, wholes = np.array(list(about.values()), object).T
     kinds = np.arange(len(systems.names))
@@ -107,7 +108,7 @@ def assemble(parts: Sequence[Scored], keep_depth: bool, resamples: int, seed: in
         "season": list(SEASONS),
         "coast": list(COASTS),
         "bound": ["low", "high"],
-        "rank": np.arange(scores.sizes.get("rank", 0)),
+        "rank": np.arange(sizes.get("rank", 0)),
         "probability": ("probability", middles, {"long_name": "middle of the bin", "units": "1"}),
         "wavenumber": wavenumber_coord(record.grid),
     }
@@ -115,24 +116,27 @@ def assemble(parts: Sequence[Scored], keep_depth: bool, resamples: int, seed: in
         coords |= {dim: record.data[dim].variable for dim in record.data.indexes if dim != "time"}
         for name, item in tile_coords(record, corners).items():
             coords[name if name == "tile" else f"tile_{name}"] = item
-    unused = {"rival", "season", "bound", "rank", "probability", "wavenumber"} - set(scores.dims)
-    scores = scores.assign_coords({name: coords[name] for name in coords if name not in unused})
-    if "season" in scores.dims:
-        seen = np.logical_or.reduce([_seasons(part).any(axis=1) for part in parts])
-        scores = scores.isel(season=seen)
+    unused = {"rival", "season", "bound", "rank", "probability", "wavenumber"} - set(sizes)
+    coords = {name: coords[name] for name in coords if name not in unused}
+    chosen: dict[str, Any] = {} if len(models) > 1 else {"model": 0}
+    if "season" in sizes:
+        chosen["season"] = np.logical_or.reduce([_seasons(part).any(axis=1) for part in parts])
     attrs = {"standard_name": "depth", "units": "m", "positive": "down"}
     if by_level:
         deep = [part.scorer.pairing.label for part in parts if part.metres is not None]
-        scores = scores.assign_coords(depth=("depth", depths, attrs))
-        scores = scores.assign_coords(has_depth=("field", np.isin(wholes, deep)))
+        coords |= {"depth": ("depth", depths, attrs), "has_depth": ("field", np.isin(wholes, deep))}
     else:
-        scores = scores.isel(depth=0)
-        scores = scores.assign_coords(depth=((), depths[0], attrs)) if depths else scores
-    return _described(scores if len(models) > 1 else scores.isel(model=0, drop=True), parts)
+        chosen["depth"] = 0
+        coords |= {"depth": ("depth", depths, attrs)} if depths else {}
+    if len(models) == 1:
+        del coords["model"]
+    return _described(variables, coords, chosen, parts)
 
 
-def _described(scores: xr.Dataset, parts: Sequence[Scored]) -> xr.Dataset:
-    """With the starts that were scored, and the attributes."""
+def _described(
+    variables: dict[str, Any], coords: dict[str, Any], chosen: Any, parts: Sequence[Scored]
+) -> xr.Dataset:
+    """The `chosen` scores with their starts and attributes. Each step copies every variable."""
     rows: dict[int, Any] = {}
     models: list[str] = []
     for part in parts:
@@ -144,19 +148,22 @@ def _described(scores: xr.Dataset, parts: Sequence[Scored]) -> xr.Dataset:
         rows.update(zip(own.starts, zip(labels, trained, analysed, strict=True), strict=True))
         models += [model for number in forecasts for model in own.note(number, "model_id").tolist()]
     labels, trained, analysed = map(np.array, zip(*(rows[at] for at in sorted(rows)), strict=True))
-    scores = scores.assign_coords({START: labels}).assign(
-        trained_on=(START, trained, {"long_name": "The model learned from these days"}),
-        analysed_weather=(START, analysed, {"long_name": "The weather was known, not forecast"}),
-    )
-    said = [f"{title}: {at.verdict.sel(field=name).item()}" for title, name, at in sections(scores)]
+    variables |= {
+        "trained_on": (START, trained, {"long_name": "The model learned from these days"}),
+        "analysed_weather": (START, analysed, {"long_name": "The weather was known, not forecast"}),
+    }
+    scores = xr.Dataset(variables, coords | {START: labels}).isel(chosen)
+    verdicts = sections(scores[["verdict"]])
+    said = [f"{title}: {at.verdict.sel(field=name).item()}" for title, name, at in verdicts]
     runs = parts[0].alignment.runs
-    return scores.assign_attrs(
-        title="Forecast verification",
-        verdict="\n".join(said),
-        models=", ".join(filter(None, dict.fromkeys(models))),
-        members=max(each.size("member") for each in runs),
-        starts_without_truth=runs[0].source.sizes[START] - len(labels),
-    )
+    scores.attrs = {
+        "title": "Forecast verification",
+        "verdict": "\n".join(said),
+        "models": ", ".join(filter(None, dict.fromkeys(models))),
+        "members": max(each.size("member") for each in runs),
+        "starts_without_truth": runs[0].source.sizes[START] - len(labels),
+    }
+    return scores
 
 
 def section_title(label: str, metres: float | None = None, model: str = "") -> str:

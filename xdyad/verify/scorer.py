@@ -132,9 +132,15 @@ class Scorer:
     def _baselines(self, frames: np.ndarray, first: int, starts: np.ndarray) -> Iterator[_System]:
         """In the forecast's own units and precision, so that one given as a forecast ties."""
         pasts = {start: _past(frames[:, : start - first + 1]) for start in starts.tolist()}
+        seasonal = any(map(self.climatology.seasonal, pasts))
+        # One lead stands for all where they are the same.
+        steady = {"persistence"} if seasonal or self.event else {"persistence", "climatology"}
+        made: dict[str, _System] = {}
         for name in self.systems.names[self.systems.baselines]:
-            # One lead of persistence stands for all.
-            leads = self.leads if name != "persistence" else np.array([1])
+            if name == "local-regression" and not (seasonal or self.event):
+                yield made["damped-persistence"]  # which it is, until the record has seasons
+                continue
+            leads = np.array([1]) if name in steady else self.leads
             steps, chosen = int(leads[-1]), as_slice(leads - 1)
             make, window = BASELINES[name], self.places.window
             runs = [
@@ -145,7 +151,8 @@ class Scorer:
             if self.event and name != "persistence":
                 spread = _joined([self.past_errors(name, start) for start in pasts])
                 spread = spread / self.pairing.units.scale
-            yield _System(self.pairing.units.from_standard(_joined(runs))[None], spread)
+            made[name] = _System(self.pairing.units.from_standard(_joined(runs))[None], spread)
+            yield made[name]
 
     def _score(
         self,
@@ -276,6 +283,8 @@ def _absent(values: np.ndarray) -> np.ndarray:
 def _same(one: _System, other: _System) -> bool:
     if one.spread is not None or other.spread is not None or one.centred != other.centred:
         return False
+    if one is other:
+        return True
     # Their bits are compared, so that land is equal; the last frame settles most cases.
     ours, theirs = one.members.view(np.int32), other.members.view(np.int32)
     return np.array_equal(ours[0, -1, -1], theirs[0, -1, -1]) and np.array_equal(ours, theirs)
