@@ -5,8 +5,10 @@ import gc
 import sys
 import traceback
 from collections.abc import Callable
+from typing import Any
 
 import typer
+from xarray.namedarray.pycompat import array_type
 
 from xdyad._threads import keep_freed_memory
 from xdyad.cli import demo, forecast, inspect, products, stores, train, verify
@@ -36,12 +38,25 @@ for command in _COMMANDS:
     app.command()(command)
 
 
+def _expect_plain_arrays() -> None:
+    """Have xarray look for pint and sparse while they are hidden, and so never import them.
+
+    It would only ask whether an array is theirs, and none that a command reads is.
+    """
+    modules: dict[Any, Any] = sys.modules
+    for name in {"pint", "sparse"} - modules.keys():
+        modules[name] = None
+        array_type(name)
+        del modules[name]
+
+
 def main() -> None:
     """Run the command; a refusal becomes one line on standard error and an exit code."""
     atexit.register(gc.freeze)  # a last collection of torch's objects would take half a second
     usual = gc.get_threshold()
     gc.set_threshold(100_000)  # or the collector walks through torch again and again as it loads
     keep_freed_memory()
+    _expect_plain_arrays()
     with printing_no_password(sys.argv):
         try:
             app()

@@ -76,12 +76,15 @@ def loaded(variables: Sequence[xr.Variable]) -> list[np.ndarray]:
     """Values of several variables, sharing one Dask computation."""
     if all(variable.chunks is None for variable in variables):
         return [variable.values for variable in variables]
-    import dask
+    import dask.threaded
 
     arrays = [item.data for item in variables]
     # A worker reads for itself, unless the data was persisted and only the cluster has it.
     alone = _on_worker() and not import_module("distributed").futures_of(arrays)
-    values = dask.compute(*arrays, scheduler="synchronous" if alone else None)
+    scheduler = dask.get if alone else None
+    if "distributed" not in sys.modules and dask.config.get("scheduler", None) is None:
+        scheduler = dask.threaded.get  # the default, which Dask finds only by importing that
+    values = dask.compute(*arrays, scheduler=scheduler)
     return [np.asarray(each) for each in values]
 
 
@@ -148,7 +151,7 @@ class _Derived(BackendArray):
             self._block([*parts[:time], as_slice(some) if some.size else some, *parts[time + 1 :]])
             for some in np.array_split(frames, max(count, 1))
         ]
-        return np.concatenate(blocks, time).squeeze(points)
+        return (np.concatenate(blocks, time) if count > 1 else blocks[0]).squeeze(points)
 
     def _block(self, parts: Sequence[Any]) -> np.ndarray:
         chosen = dict(zip(self.loop, parts, strict=False))

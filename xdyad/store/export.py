@@ -9,6 +9,7 @@ from typing import Any
 
 import numpy as np
 import xarray as xr
+from xarray.backends.netCDF4_ import NETCDF4_PYTHON_LOCK, NetCDF4DataStore
 
 from xdyad._dask import is_watched
 from xdyad._files import PathLike, refuse_overwrite, whole_file, whole_folder
@@ -104,7 +105,12 @@ def _write_netcdf(result: xr.Dataset, target: Path) -> None:
             variable.load()
     with whole_file(target) as scratch:
         try:
-            result.to_netcdf(scratch, engine="netcdf4")
+            if is_lazy(result):
+                result.to_netcdf(scratch, engine="netcdf4")
+            else:  # the same, less the import of `distributed` by which xarray chooses a lock
+                unlimited = {*result.encoding.get("unlimited_dims", ())} & {*result.dims}
+                with NetCDF4DataStore.open(scratch, "w", lock=NETCDF4_PYTHON_LOCK) as store:
+                    result.dump_to_store(store, unlimited_dims=unlimited)
         except RuntimeError as error:
             if not str(error).startswith("NetCDF"):
                 raise

@@ -1,7 +1,9 @@
 import json
 import multiprocessing
 import os
+import re
 import signal
+import subprocess
 import sys
 from datetime import UTC, datetime
 from pathlib import Path
@@ -307,3 +309,15 @@ def test_an_interrupted_run_says_so(xdyad, sea, monkeypatch):
 def test_local_workers_leave_ctrl_c_to_their_caller():
     with connected(None, 1, None, 0) as client:
         assert list(client.run(signal.getsignal, signal.SIGINT).values()) == [signal.SIG_IGN]
+
+
+@pytest.mark.slow
+def test_a_forecast_imports_no_library_that_it_has_no_use_for(sea, tmp_path):
+    sea.to_netcdf(path := tmp_path / "sea.nc")
+    command = ["-m", "xdyad", "forecast", path, "-o", tmp_path / "run.nc", "--steps", "1"]
+    done = subprocess.run(
+        [sys.executable, "-X", "importtime", *command], capture_output=True, check=True, text=True
+    )
+    imported = set(re.findall(r"\| +(\w+)\.", done.stderr))
+    assert "torch" in imported
+    assert not imported & {"distributed", "matplotlib", "numba", "pint", "sparse", "zarr"}
