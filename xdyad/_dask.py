@@ -113,6 +113,7 @@ def connected(
             _without_rerunning_main(),
             # A paused worker has nothing to spill here, and would wait for ever.
             dask.config.set({"distributed.worker.memory.pause": False}),
+            dask.config.set({"distributed.worker.profile.enabled": False}),  # for the dashboard
             _local_cluster(workers, memory_limit, size) as cluster,
             _client_for(cluster) as local,
         ):

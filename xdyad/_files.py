@@ -169,21 +169,22 @@ def refuse_overwrite(target: PathLike | None, *inputs: Any) -> None:
     if target is None:
         return
     written = _absolute(target)
+    path = Path(written)
+    # A link is both where it lies and what it points to.
+    places = set() if "://" in written else {path.parent.resolve() / path.name, path.resolve()}
     for source in sources_of(*inputs):
         if "://" in source or "://" in written:
             clash = f"{source}/".startswith(f"{written}/") or written.startswith(f"{source}/")
         else:
-            clash = _reads(Path(source), Path(written))
+            clash = _reads(Path(source), path, places)
         if clash:
             raise InputError(
                 f"{target} is, or lies in, {source}, which the data come from. Write it elsewhere."
             )
 
 
-def _reads(source: Path, target: Path) -> bool:
-    """Whether opening `source` touches `target`, now or once that exists."""
-    # A link is both where it lies and what it points to.
-    places = {target.parent.resolve() / target.name, target.resolve()}
+def _reads(source: Path, target: Path, places: set[Path]) -> bool:
+    """Whether opening `source` touches `target`, which lies at `places`, now or once it exists."""
     # Of a plain folder, only the data files are read.
     is_data = _DATA_FILE.fullmatch(target.name)
     found = [source]

@@ -9,9 +9,11 @@ import numpy as np
 import pandas as pd
 import pytest
 from copernicusmarine.core_functions import credentials_utils
+from distributed import Client
 
 import xdyad
 from tests.sources.stand_in import PASSWORD, USERNAME, waves
+from xdyad._dask import connected
 from xdyad.sources.catalog import load_catalog
 
 pytestmark = pytest.mark.slow
@@ -278,3 +280,17 @@ def test_each_stored_chunk_is_fetched_once(service, tmp_path, series, use):
             kept.analysed_sst.diff("time"), truth.analysed_sst[7:, :, 1:].diff("time"), atol=1e-4
         )
     assert set(service.chunk_hits("analysed_sst").values()) == {1}
+
+
+def test_worker_processes_fetch_no_chunk_that_the_caller_has(service, tmp_path):
+    truth = waves(["analysed_sst"], pd.date_range("2020-01-01", periods=160), *SMALL)
+    # The second client is the session's default, which would also be given the first samples.
+    with connected(None, 1, None, 0) as cluster, Client(cluster.scheduler.address):
+        for number, series in enumerate([None, (30, 4, 3), (400, 4, 3)]):
+            service.publish(OSTIA, truth, series=series)
+            service.hits.clear()
+            ds = xdyad.open_dataset("ostia", region=(2, 10, 0, 6))
+            kept = xdyad.prepare(ds, tmp_path / f"{number}.zarr", progress=False)
+            expected = truth.analysed_sst[..., 1:] - 273.15
+            np.testing.assert_allclose(kept.analysed_sst, expected, atol=1e-4)
+            assert set(service.chunk_hits("analysed_sst").values()) == {1}

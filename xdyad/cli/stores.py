@@ -1,5 +1,6 @@
 """`xdyad prepare` and `xdyad export`."""
 
+from contextlib import nullcontext
 from typing import Annotated
 
 import typer
@@ -36,9 +37,11 @@ def prepare(
     quiet: Annotated[bool, typer.Option("--quiet", help="Show no size and no progress.")] = False,
 ) -> None:
     """Write the input to a store for training. Run it again to resume, or for new days."""
+    from xdyad.sources.files import opened_once
     from xdyad.store import prepare
 
-    with summarised() as summary, reading.open(source) as ds:
+    whole_files = opened_once() if reading.time is None else nullcontext()
+    with summarised() as summary, whole_files, reading.open(source) as ds:
         times = prepare.prepare(
             ds,
             output,

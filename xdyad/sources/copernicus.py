@@ -308,6 +308,7 @@ class _Kept:
     def __init__(self) -> None:
         self.name = uuid4().hex
         self.chunks: zict.LRU = zict.LRU(_KEPT_BYTES, {}, weight=lambda _, values: values.nbytes)
+        """By variable, cells, the stored chunk's number in time, and its first and last day."""
         self._opened[self.name] = self
 
     def __reduce__(self) -> tuple[Any, ...]:
@@ -316,6 +317,13 @@ class _Kept:
     @classmethod
     def _find(cls, name: str) -> "_Kept | None":
         return cls._opened.get(name)
+
+
+def is_kept(times: np.ndarray) -> bool:
+    """Whether this process holds frames of any of these days, which another would fetch again."""
+    first, last = times[[0, -1]].astype("M8[D]")
+    keys = [key for kept in list(_Kept._opened.values()) for key in list(kept.chunks)]
+    return any(start <= last and first <= end for *_, start, end in keys)
 
 
 class _Watched(xr.backends.BackendArray):
@@ -342,18 +350,22 @@ class _Watched(xr.backends.BackendArray):
         key = tuple(slice(part, part + 1) if at in points else part for at, part in enumerate(key))
         stored, cells = self.field["chunk_time"].values, key[1:]
         frames = np.arange(len(stored))[key[0]]
-        if self.kept is None or len(frames) in (0, len(stored)):
+        if self.kept is None or not len(frames):
             return self._checked(key[0], cells).squeeze(points)
         place = (
             self.label,
             *(part.indices(n) for part, n in zip(cells, self.shape[1:], strict=True)),
         )
-        chunks = {at: self.kept.chunks.get((*place, at)) for at in np.unique(stored[frames])}
+        days = self.field["time"].values.astype("M8[D]")
+        keys = {at: (*place, at, *days[stored == at][[0, -1]]) for at in np.unique(stored[frames])}
+        chunks = {at: self.kept.chunks.get(key) for at, key in keys.items()}
         if missing := [at for at, values in chunks.items() if values is None]:
             wanted = np.flatnonzero(np.isin(stored, missing))
             fetched = self._checked(as_slice(wanted), cells)
             for at in missing:
-                chunks[at] = self.kept.chunks[*place, at] = fetched[stored[wanted] == at]
+                chunks[at] = fetched[stored[wanted] == at]
+                if len(frames) < len(stored):  # the whole is no sample
+                    self.kept.chunks[keys[at]] = chunks[at]
         held = np.flatnonzero(np.isin(stored, list(chunks)))
         return np.concatenate(list(chunks.values()))[np.searchsorted(held, frames)].squeeze(points)
 

@@ -8,26 +8,32 @@ import io
 import lzma
 import math
 import os
+import pickle
 import re
+import tempfile
 import warnings
 import zlib
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path
-from typing import Any, BinaryIO, NamedTuple
+from typing import IO, Any, BinaryIO, ClassVar, NamedTuple
 from urllib.parse import unquote, urlsplit
 
 import netCDF4
+import numpy as np
 import xarray as xr
 from xarray.backends.netCDF4_ import NETCDF4_PYTHON_LOCK
 
-from xdyad._files import PathLike, is_zarr_folder, refuse_later_format
+from xdyad._dask import PROCESS_BYTES
+from xdyad._files import PathLike, fingerprint, is_zarr_folder, refuse_later_format
 from xdyad.errors import InputError, SourceError, StoreError, XdyadError, redact
 
 # A prepared store names its format in this attribute, and bears this suffix until it is whole.
 PREPARED_ATTRIBUTE = "xdyad_prepared_format"
 PREPARED_FORMAT = 1
 UNFINISHED = ".unfinished"
+SMALL_FILE_VALUES = 2**18
+"""Up to here, opening a file costs more than reading all of its fields."""
 
 _NETCDF_NAME = re.compile(r"(?i).*\.(nc4?|cdf|netcdf)(\.(gz|bz2|xz|z|zip|zst))?")
 _GRIB_NAME = re.compile(r"(?i).*\.gri?b[12]?(\.(gz|bz2|xz))?")
@@ -280,6 +286,9 @@ class Stored(NamedTuple):
     attrs: dict[str, Any]
     array: Any
 
+    def loaded(self) -> "Stored":
+        return self._replace(array=np.asarray(self.array[...]))
+
 
 @contextmanager
 def stored(path: str) -> Iterator[dict[str, Stored]]:
@@ -289,6 +298,9 @@ def stored(path: str) -> Iterator[dict[str, Stored]]:
             variables = _open(path, decode_cf=False).variables
             yield {str(name): Stored(v.dims, v.shape, v.attrs, v) for name, v in variables.items()}
             return
+        if copy := _Copies.find(path):
+            yield copy
+            return
         with NETCDF4_PYTHON_LOCK, _netcdf(path) as file:
             file.set_auto_maskandscale(False)
             # Asked once a dimension: a variable's own shape asks the library anew for each.
@@ -297,4 +309,49 @@ def stored(path: str) -> Iterator[dict[str, Stored]]:
             for name, item in file.variables.items():
                 dims = item.dimensions
                 found[name] = Stored(dims, tuple(sizes[dim] for dim in dims), item.__dict__, item)
-            yield found
+            yield _Copies.keep(path, found)
+
+
+class _Copies:
+    """The variables of small files in one temporary file, so that they take no memory."""
+
+    open: ClassVar[list["_Copies"]] = []
+
+    def __init__(self, file: IO[bytes]) -> None:
+        self.file = file
+        self.offsets: dict[tuple[str, str], int] = {}
+
+    @classmethod
+    def find(cls, path: str) -> dict[str, Stored] | None:
+        with NETCDF4_PYTHON_LOCK:
+            for copies in cls.open:
+                if (offset := copies.offsets.get((path, fingerprint(path)))) is not None:
+                    copies.file.seek(offset)
+                    return pickle.load(copies.file)
+        return None
+
+    @classmethod
+    def keep(cls, path: str, variables: dict[str, Stored]) -> dict[str, Stored]:
+        if not cls.open or sum(math.prod(v.shape) for v in variables.values()) > SMALL_FILE_VALUES:
+            return variables
+        copies = cls.open[-1]
+        # More than this is read by other processes. A full disk or a damaged field can wait.
+        with suppress(OSError, RuntimeError):
+            if (offset := copies.file.seek(0, os.SEEK_END)) < PROCESS_BYTES:
+                variables = {name: item.loaded() for name, item in variables.items()}
+                content = pickle.dumps(variables)
+                if copies.file.write(content) == len(content):
+                    copies.offsets[path, fingerprint(path)] = offset
+        return variables
+
+
+@contextmanager
+def opened_once() -> Iterator[None]:
+    """For a job that will read whole files: take a small one's fields along with its dates."""
+    with tempfile.TemporaryFile(buffering=0) as file:
+        _Copies.open.append(copies := _Copies(file))
+        try:
+            yield
+        finally:
+            with NETCDF4_PYTHON_LOCK:
+                _Copies.open.remove(copies)

@@ -18,13 +18,11 @@ from xdyad.cf.kinds import KINDS
 from xdyad.cf.time import DAY, Calendar, as_durations
 from xdyad.cf.units import usual_conversion
 from xdyad.errors import InputError
-from xdyad.sources.files import FileError, Stored, open_file, some, stored
+from xdyad.sources.files import SMALL_FILE_VALUES, FileError, Stored, open_file, some, stored
 from xdyad.sources.headers import BOUNDS, LEAD, MEMBER, PACKING, START, TIME, Header, read_headers
 from xdyad.sources.stack import ABSENT, merge, stacked, tabulate, taken
 from xdyad.sources.subset import is_dated
 
-_SMALL_FILE_VALUES = 2**18
-"""Up to here, opening a file costs more than reading all of its fields."""
 _NEAR_DAYS = 31
 
 Tables = dict[str, xr.Variable]
@@ -41,7 +39,7 @@ def join(paths: list[str], names: cf.Names | None, date_format: str | None) -> x
     joined, tables = frames.as_runs() if frames.are_runs() else frames.as_series()
     headers = frames.headers
     largest = max(h.frames * sum(math.prod(s.values()) for s in h.fields.values()) for h in headers)
-    ahead = uuid4().hex if len(frames.gridded) > 1 and largest <= _SMALL_FILE_VALUES else None
+    ahead = uuid4().hex if len(frames.gridded) > 1 and largest <= SMALL_FILE_VALUES else None
     files = [header.path for header in headers]
     for layout in dict.fromkeys(header.layout for header in headers):
         own = {}
@@ -356,7 +354,7 @@ def _unclaimed(path: str, opening: str) -> dict[str, Stored]:
     """A small file's fields, from one opening. Each is handed out once, and then forgotten."""
     with stored(path) as variables:
         return {
-            name: variable._replace(array=np.asarray(variable.array[...]))
+            name: variable.loaded()
             for name, variable in variables.items()
-            if len(variable.dims) > 1 and math.prod(variable.shape) <= _SMALL_FILE_VALUES
+            if len(variable.dims) > 1 and math.prod(variable.shape) <= SMALL_FILE_VALUES
         }

@@ -3,17 +3,18 @@
 import math
 import sys
 from collections.abc import Callable, Iterable, Iterator
-from contextlib import AbstractContextManager, ExitStack, contextmanager, nullcontext
+from contextlib import AbstractContextManager, ExitStack, contextmanager
 from dataclasses import dataclass, replace
 from functools import partial
 from pathlib import Path
 from typing import Any
 
+import dask.threaded
 import numpy as np
 import xarray as xr
 from dask.base import tokenize
 from dask.utils import format_bytes, parse_bytes
-from distributed import Client
+from distributed import Client, futures_of
 
 from xdyad._dask import connected, progress_bar
 from xdyad._files import PathLike, fingerprint, refuse_overwrite, sources_of, with_sources
@@ -27,7 +28,7 @@ from xdyad.record.gaps import NoSeaError
 from xdyad.record.record import Record
 from xdyad.record.standardize import as_record
 from xdyad.sources import open_dataset
-from xdyad.sources.files import UNFINISHED
+from xdyad.sources.files import UNFINISHED, opened_once
 from xdyad.sources.opening import CATALOG_ATTRIBUTE, with_requested
 from xdyad.store import prepare_format
 from xdyad.store.backends import Backend, Folder, locate
@@ -88,7 +89,7 @@ def prepare(
         raise InputError(f"A worker needs memory_limit= of 400MB or more, not {memory_limit}.")
     limit, connect = _bytes(max_size, "max_size"), partial(connected, client, workers, memory_limit)
     say = partial(print, file=sys.stderr, flush=True) if progress else lambda _: None
-    with passwords_hidden(store), _opened(source, reading) as ds:
+    with passwords_hidden(store), _opened(source, reading) as ds, _sampled_here(ds):
         backend = locate(store, storage_options, SCRATCH)
         given = _standardized(ds, resolution, limit, reading)
         refuse_overwrite(store, ds)
@@ -120,6 +121,14 @@ class _Source:
     def remote(self) -> bool:
         return CATALOG_ATTRIBUTE in self.ds.attrs or any("://" in at for at in sources_of(self.ds))
 
+    def at_hand(self, times: np.ndarray) -> bool:
+        """Whether standardising has already fetched some of these frames from Copernicus."""
+        if CATALOG_ATTRIBUTE not in self.ds.attrs:
+            return False
+        from xdyad.sources.copernicus import is_kept
+
+        return is_kept(times)
+
     def identity(self) -> list[Any]:
         """All that shapes the values, as far as it is known without reading them all."""
         record = next(iter(self.levels.values()))
@@ -148,12 +157,21 @@ def _bytes(size: str | int, keyword: str) -> int:
         raise InputError(f'{keyword}= takes a size such as "4GB", not {size!r}.') from None
 
 
-def _opened(source: Any, reading: dict[str, Any]) -> AbstractContextManager[xr.Dataset]:
+@contextmanager
+def _opened(source: Any, reading: dict[str, Any]) -> Iterator[xr.Dataset]:
     """Only what is opened here is closed afterwards."""
     if isinstance(source, xr.Dataset | xr.DataArray):
-        return nullcontext(source if isinstance(source, xr.Dataset) else named_dataset(source))
+        yield source if isinstance(source, xr.Dataset) else named_dataset(source)
+        return
     variables = with_requested(source, reading.get("variables"))
-    return open_dataset(source, variables=variables, names=reading.get("names"))
+    with opened_once(), open_dataset(source, variables=variables, names=reading.get("names")) as ds:
+        yield ds
+
+
+def _sampled_here(ds: xr.Dataset) -> Any:
+    """Copernicus is sampled in this process, which keeps what it fetches as no worker does."""
+    here = CATALOG_ATTRIBUTE in ds.attrs and not futures_of(ds)
+    return dask.config.set({"scheduler": dask.threaded.get} if here else {})
 
 
 def _standardized(
@@ -274,7 +292,7 @@ def _update(
     for level, record in source.levels.items():
         bare, sizes = replace(record, data=xr.Dataset()), dict(whole[record.names[0]].sizes)
         writer = LevelWriter(backend, bare, level, sizes, corners if record is labelled else None)
-        updates.append(LevelUpdate(record, writer, times, held))
+        updates.append(LevelUpdate(record, writer, times, held, source.at_hand))
         updates[-1].refuse_other_values()
 
     frame = sum(4 * r.tasks * len(r.names) * math.prod(r.grid.shape) for r in records)

@@ -78,6 +78,8 @@ def layout(ds: xr.Dataset) -> dict[str, Any]:
 class LevelUpdate:
     """The work on the fields of one level, in a store that holds `held` and will hold `times`.
 
+    Frames are read by workers, unless `at_hand` says of their times that this process has some.
+
     Attributes:
         old: For each frame of the finished store, its index in the store as it was, or -1.
         targets: For each frame of the source, its index in the finished store.
@@ -86,8 +88,14 @@ class LevelUpdate:
     """
 
     def __init__(
-        self, record: Record, writer: LevelWriter, times: np.ndarray, held: np.ndarray
+        self,
+        record: Record,
+        writer: LevelWriter,
+        times: np.ndarray,
+        held: np.ndarray,
+        at_hand: Callable[[np.ndarray], bool],
     ) -> None:
+        self._at_hand = at_hand
         self.record, self.writer, self.axis = record, writer, days(times)
         self.old = np.full(len(times), -1)
         if len(held):
@@ -107,7 +115,9 @@ class LevelUpdate:
     def _frames(self, start: int, stop: int, screened: bool) -> xr.Dataset:
         """A shard's frames; if `screened`, read here, where the frames before them are at hand."""
         if not screened:
-            return self._sliced(start, stop)
+            frames = self._sliced(start, stop)
+            here = self._at_hand(self.record.data["time"].values[start:stop])
+            return frames.compute() if here else frames
         frames = self._screened.isel(time=slice(start, stop))
         return frames.compute().assign_attrs(screened=True)
 

@@ -15,6 +15,7 @@ from distributed import Client
 
 import xdyad
 from tests.sources.stand_in import waves
+from xdyad.sources import files
 from xdyad.store import prepare_format, prepare_workers
 
 FIELDS = ["analysed_sst", "uo", "vo"]
@@ -375,3 +376,22 @@ def test_a_store_of_the_first_format_opens_and_grows_and_a_newer_one_is_refused(
 def test_an_array_of_no_known_kind_counts_as_named(ocean, prepare):
     dye = ocean.thetao.drop_attrs(deep=False).rename("dye")
     np.testing.assert_array_equal(prepare(dye).dye, dye)
+
+
+def test_small_files_are_opened_once_and_a_revised_one_again(
+    record, prepare, tmp_path, monkeypatch
+):
+    days = record.isel(time=slice(40))
+    paths = [tmp_path / f"{day:02}.nc" for day in range(40)]
+    for day, path in enumerate(paths):
+        days.isel(time=[day]).to_netcdf(path)
+    opened, netcdf = [], files._netcdf
+    monkeypatch.setattr(files, "_netcdf", lambda path, **_: opened.append(path) or netcdf(path))
+    assert_holds(prepare(paths), days)
+    # The first is also opened as a Dataset, for what its variables mean.
+    assert [path for path in opened if path != str(paths[0])] == list(map(str, paths[1:]))
+
+    with files.opened_once():
+        ds = xdyad.open_dataset(paths)
+        days.isel(time=[0]).to_netcdf(paths[9])
+        np.testing.assert_array_equal(ds.uo[9], days.uo[0])
