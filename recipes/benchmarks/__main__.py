@@ -1,6 +1,6 @@
 """Time each public call and command beside its reference, with peak memory.
 
-python -m recipes.benchmarks               every area, each in a process of its own
+python -m recipes.benchmarks               the usual areas, each in a process of its own
 python -m recipes.benchmarks forecast      some areas
 
 Run it on a quiet machine. Each area's table is kept under runs/benchmarks and not timed again.
@@ -31,18 +31,18 @@ from xdyad._files import whole_file
 AREAS = (
     "forecast",
     "weather",
+    "forcing",
+    "levels",
     "growth",
+    "cluster",
     "training",
-    "inputs",
     "grids",
     "sources",
     "archive",
     "verify",
     "products",
-    "smoke",
-    "validyna",
 )
-"""`globe` and `paper` take minutes, and run only when named."""
+"""`globe`, `paper`, `inputs`, `smoke` and `validyna` run only when named."""
 _SAMPLE_SECONDS = (0.05, 0.25)
 """Between looks at the memory, at first and after two seconds; each look takes a core 2 ms."""
 

@@ -10,7 +10,7 @@ from pathlib import Path
 import xarray as xr
 
 import xdyad
-from recipes.benchmarks.case import Case
+from recipes.benchmarks.case import Case, command
 from xdyad.cf.names import START
 from xdyad.store.archive import open_archive, to_archive
 from xdyad.store.export import export
@@ -41,11 +41,6 @@ def _plain_zarr(runs: xr.Dataset, store: Path) -> None:
     runs.to_zarr(store, encoding=encoding, consolidated=False)
 
 
-def _command(*arguments: object) -> None:
-    program = [sys.executable, "-c", "from xdyad.cli import main; main()"]
-    subprocess.run([*program, *map(str, arguments)], check=True, capture_output=True)
-
-
 def cases(folder: Path) -> Iterator[Case]:
     fresh = (folder / f"archive-{n}.zarr" for n in itertools.count())
     sea = xdyad.samples.ocean(days=220, shape=(32, 40))
@@ -71,7 +66,7 @@ def cases(folder: Path) -> Iterator[Case]:
             lambda runs=runs: to_archive(runs, next(fresh)),
             lambda runs=runs: _plain_zarr(runs, next(fresh)),
             "to_zarr with the same chunks",
-            repeats=2,
+            repeats=1,
         )
         to_archive(runs, store)
         yield Case(
@@ -79,14 +74,16 @@ def cases(folder: Path) -> Iterator[Case]:
             lambda store=store: open_archive(store).load(),
             lambda store=store: xr.open_zarr(store).load(),
             "open_zarr and load",
-            repeats=2,
+            repeats=1,
         )
         for layout in ("drift", "climpred", "weatherbench", "oceanbench", "cf"):
             path = folder / f"{layout}.{'zarr' if layout.endswith('bench') else 'nc'}"
-            yield Case(f"export {layout}, {count} starts", partial(export, runs, path, layout))
+            yield Case(
+                f"export {layout}, {count} starts", partial(export, runs, path, layout), repeats=1
+            )
         yield Case(
             f"xdyad export, archive of {count} starts to NetCDF",
-            partial(_command, "export", store, "-o", folder / "all.nc", "--layout", "cf"),
+            partial(command, "export", store, "-o", folder / "all.nc", "--layout", "cf"),
             repeats=1,
         )
 
@@ -96,7 +93,7 @@ def cases(folder: Path) -> Iterator[Case]:
         inits = f"{sea.indexes['time'][-count].date()}.."
         yield Case(
             f"xdyad hindcast --archive, {count} starts of {MODEL}",
-            lambda inits=inits: _command(
+            lambda inits=inits: command(
                 "hindcast", record, "--inits", inits, "--model", MODEL, "--archive", next(fresh)
             ),
             repeats=1,
@@ -104,7 +101,7 @@ def cases(folder: Path) -> Iterator[Case]:
     xdyad.samples.ocean(days=60, shape=(64, 64)).to_netcdf(record)
     yield Case(
         "xdyad forecast, 64 x 64, start-up included",
-        partial(_command, "forecast", record, "-o", folder / "latest.nc"),
+        partial(command, "forecast", record, "-o", folder / "latest.nc"),
         partial(subprocess.run, [sys.executable, "-c", "import torch, xarray"], check=True),
         "import torch, xarray",
         "at most 1.5 times the time",
@@ -113,6 +110,6 @@ def cases(folder: Path) -> Iterator[Case]:
         xdyad.samples.ocean(days=30, shape=shape).to_netcdf(record)
         yield Case(
             f"xdyad forecast --archive, {shape[0]} x {shape[1]}",
-            lambda: _command("forecast", record, "--archive", next(fresh)),
+            lambda: command("forecast", record, "--archive", next(fresh)),
             repeats=1,
         )

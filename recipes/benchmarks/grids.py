@@ -1,4 +1,4 @@
-"""Tiles, labels, spectra, climatology and batches, each on a record and one ten times its size."""
+"""Tiles, labels, spectra and batches, each on a record and one ten times its size."""
 
 from collections import deque
 from collections.abc import Iterator
@@ -48,21 +48,21 @@ def cases(folder: Path) -> Iterator[Case]:
         yield Case(f"tiles, computed, {size}", lambda ds=ds: ds.dyad.tiles().compute())
         yield Case(f"labels, {size}", ds.dyad.labels)
         yield Case(f"spectra, {size}", ds.dyad.spectra)
-    for days in (750, 7500):
-        yield Case(f"climatology, 64 x 64 currents, {days} days", record(days, 64).dyad.climatology)
     for days in (200, 2000):
         ds = xdyad.prepare(record(days, 128), folder / f"batches_{days}.zarr", progress=False)
         batches = ds.dyad.batches(HISTORY, STEPS)
-        timed = min(batches.windows // 4, 300)
+        timed = min(batches.windows // 4, 100)
         beside = partial(
             Case,
             reference=partial(one_window_an_item, ds[["uo", "vo"]], timed),
             reference_name=f"xbatcher with one window an item, timed on {timed}",
-            repeats=5,
+            repeats=3,
             share=timed / batches.windows,
         )
         name = f"batches, an epoch of {batches.windows} windows from a prepared store"
-        yield beside(name, partial(deque, batches, 0), target="30 times faster")
+        yield beside(name, partial(deque, batches, 0), repeats=1)
         yield beside(
-            "the first epoch, with the pass for gaps and labels before it", partial(first_epoch, ds)
+            "the first epoch, with the pass for gaps and labels before it",
+            partial(first_epoch, ds),
+            target="60 times faster",
         )

@@ -1,20 +1,14 @@
 """Each heavy call on ten times the cells, days or starts, beside itself on the smaller input."""
 
-from collections.abc import Callable, Iterator
-from functools import partial
+from collections.abc import Iterator
 from pathlib import Path
 from uuid import uuid4
 
 import xarray as xr
 
 import xdyad
-from recipes.benchmarks.case import Case
+from recipes.benchmarks.case import Case, tenfold
 from recipes.benchmarks.grids import first_epoch, record
-
-
-def tenfold(name: str, call: Callable[..., object], small: object, large: object) -> Case:
-    target = "0.1 or more, and at most ten times its MB"
-    return Case(name, partial(call, large), partial(call, small), "a tenth of it", target, 1)
 
 
 def cases(folder: Path) -> Iterator[Case]:
@@ -28,9 +22,9 @@ def cases(folder: Path) -> Iterator[Case]:
     scored(truth.dyad.forecast(init=truth.time[19]))  # so that no case pays for imports
     truth.dyad.fit(max_steps=1, progress=False)
 
-    cells = stored(20, 300), stored(20, 949)
-    yield tenfold("forecast, 949 x 949 cells", lambda ds: ds.dyad.forecast(), *cells)
-    days = stored(1000, 96), stored(10_000, 96)
+    cells = stored(20, 150), stored(20, 474)
+    yield tenfold("forecast, 474 x 474 cells", lambda ds: ds.dyad.forecast(), *cells)
+    days = stored(1000, 64), stored(10_000, 64)
     calls = {
         "forecast": lambda ds: ds.dyad.forecast(),
         "climatology": lambda ds: ds.dyad.climatology(),
@@ -39,12 +33,12 @@ def cases(folder: Path) -> Iterator[Case]:
         "fit, 5 steps": lambda ds: ds.dyad.fit(max_steps=5, progress=False),
     }
     for name, call in calls.items():
-        yield tenfold(f"{name}, 10,000 days of 96 x 96", call, *days)
+        yield tenfold(f"{name}, 10,000 days of 64 x 64", call, *days)
 
     truth = stored(1100, 48)
-    starts = truth.time[-46:-10], truth.time[-370:-10]
+    starts = truth.time[-20:-10], truth.time[-110:-10]
     yield tenfold(
-        "hindcast into an archive, 360 starts of 48 x 48",
+        "hindcast into an archive, 100 starts of 48 x 48",
         lambda inits: truth.dyad.hindcast(inits).dyad.to_archive(folder / f"{len(inits)}.zarr"),
         *starts,
     )

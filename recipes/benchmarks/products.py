@@ -5,8 +5,6 @@ With XDYAD_DATA set, heatwaves are also timed on neus_sst; beside marEx, if that
 
 import io
 import os
-import subprocess
-import sys
 from collections.abc import Iterator
 from functools import partial
 from importlib import import_module
@@ -20,9 +18,9 @@ import xarray as xr
 from scipy import ndimage, stats
 
 import xdyad
-from recipes.benchmarks.case import Case
+from recipes.benchmarks.case import Case, command
 
-SIDES = (64, 256)
+SIDES = (48, 152)
 YEARS = 4
 
 
@@ -80,11 +78,6 @@ def _marex_days(path: Path) -> int:
     return int(found.extreme_events.sum())
 
 
-def _command(*words: object) -> partial:
-    line = [Path(sys.executable).with_name("xdyad"), *map(str, words)]
-    return partial(subprocess.run, line, check=True, capture_output=True)
-
-
 def _of_size(folder: Path, side: int) -> Iterator[Case]:
     ds, size = _sea(side), f"{side} x {side}"
     runs, many, few = _runs(ds, 30), _stations(ds, 1000), _stations(ds, 5)
@@ -108,11 +101,23 @@ def _of_size(folder: Path, side: int) -> Iterator[Case]:
         "scipy.stats.norm",
     )
     limits = ds.dyad.heatwave_thresholds()
+    yield Case(
+        f"heatwave_thresholds, {YEARS} years, {size}", ds.dyad.heatwave_thresholds, repeats=1
+    )
     ahead = partial(runs.dyad.heatwaves, history=ds, thresholds=limits)
     yield Case(f"heatwaves with probabilities, 30 starts, {size}", ahead, repeats=1)
     ds.to_netcdf(record := folder / f"sea-{side}.nc")
     yield Case(f"heatwaves, {YEARS} years, {size}", partial(_event_days, record), repeats=1)
-    yield Case(f"plot, {size}", lambda: run.dyad.plot("spread").savefig(io.BytesIO()), repeats=2)
+    spells = ds.dyad.heatwaves(thresholds=limits)
+    yield Case(f"events, {YEARS} years, {size}", spells.dyad.events, repeats=1)
+    for name, draw in {
+        "spread": partial(run.dyad.plot, "spread"),
+        "anomaly": partial(run.dyad.plot, "anomaly", history=ds),
+        "probability": run.dyad.probability(above=20).dyad.plot,
+        "heatwaves": spells.dyad.plot,
+        "fan charts": run.dyad.at(few).dyad.plot,
+    }.items():
+        yield Case(f"plot {name}, {size}", lambda d=draw: d().savefig(io.BytesIO()), repeats=1)
     yield Case(f"animate, {size}", partial(run.dyad.animate, folder / "a.gif"), repeats=1)
     how = {"history": ds, "thresholds": limits, "stations": few}
     yield Case(
@@ -132,7 +137,8 @@ def _of_size(folder: Path, side: int) -> Iterator[Case]:
         (("plot", archive), "a.png"),
         (("bulletin", archive, "--stations", farms, *stored), "a.html"),
     ):
-        yield Case(f"xdyad {words[0]}, {size}", _command(*words, "-o", folder / output), repeats=1)
+        call = partial(command, *words, "-o", folder / output)
+        yield Case(f"xdyad {words[0]}, {size}", call, repeats=1)
 
 
 def cases(folder: Path) -> Iterator[Case]:

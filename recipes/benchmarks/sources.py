@@ -1,8 +1,6 @@
 """open_dataset and prepare on folders of daily files and of weather runs, beside plain xarray."""
 
 import shutil
-import subprocess
-import sys
 from collections.abc import Iterator
 from functools import partial
 from itertools import product
@@ -13,7 +11,7 @@ import numpy as np
 import xarray as xr
 
 import xdyad
-from recipes.benchmarks.case import Case
+from recipes.benchmarks.case import Case, command
 
 SHAPE = (128, 128)
 
@@ -74,8 +72,7 @@ def with_xarray(paths: list[Path], store: Path) -> None:
 
 def with_command(paths: list[Path], store: Path) -> None:
     shutil.rmtree(store, ignore_errors=True)
-    command = [sys.executable, "-c", "from xdyad.cli import main; main()", "prepare"]
-    subprocess.run([*command, *paths, "-o", store, "--quiet"], check=True)
+    command("prepare", *paths, "-o", store, "--quiet")
 
 
 def cases(folder: Path) -> Iterator[Case]:
@@ -87,8 +84,9 @@ def cases(folder: Path) -> Iterator[Case]:
         yield Case(
             f"open_dataset, {files}",
             partial(xdyad.open_dataset, paths),
-            lambda paths=paths: xr.open_mfdataset(paths).close(),
-            "open_mfdataset",
+            lambda: xr.open_mfdataset(every[:100]).close(),
+            "open_mfdataset, timed on 100",
+            share=100 / len(paths),
             repeats=1,
         )
         yield Case(
@@ -96,7 +94,7 @@ def cases(folder: Path) -> Iterator[Case]:
             partial(with_prepare, paths, ours),
             partial(with_xarray, paths, theirs),
             "open_mfdataset, chunk, to_zarr",
-            "4 times faster" if paths is every else "",
+            "4 times faster",
             repeats=1,
         )
         yield Case(f"xdyad prepare, {files}", partial(with_command, paths, ours), repeats=1)
@@ -106,7 +104,8 @@ def cases(folder: Path) -> Iterator[Case]:
         yield Case(
             f"open_dataset, {len(paths)} weather runs in GRIB",
             partial(xdyad.open_dataset, paths),
-            partial(with_cfgrib, paths),
-            "open_mfdataset with cfgrib",
+            partial(with_cfgrib, runs[:10]),
+            "open_mfdataset with cfgrib, timed on 10",
+            share=10 / len(paths),
             repeats=1,
         )

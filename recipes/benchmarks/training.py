@@ -9,15 +9,14 @@ import torch
 import xarray as xr
 
 import xdyad
-from recipes.benchmarks.case import Case
-from recipes.benchmarks.forecast import run
+from recipes.benchmarks.case import Case, command
 from recipes.benchmarks.grids import record
 from recipes.paper.rows import REDUCED
 from xdyad.models.base import Batch, Network
 from xdyad.models.registry import DEFAULT_PRESET, PRESETS
 from xdyad.record.standardize import as_record
 
-STEPS = 100
+STEPS = 20
 
 
 def bare_steps(network: Network, batch: Batch, steps: int) -> None:
@@ -40,7 +39,8 @@ def beside_bare_steps(
     history = network.history + network.lookback
     batch = next(iter(ds.dyad.batches(history, PRESETS[preset].steps, batch_size)))
     bare = partial(bare_steps, network, batch, steps)
-    return Case(name, partial(fit, max_steps=steps), bare, "its bare steps on one batch", repeats=1)
+    target = "at most 3 times the time"
+    return Case(name, partial(fit, max_steps=steps), bare, "its bare steps on one batch", target, 1)
 
 
 def short_fits(presets: Iterable[str] = PRESETS) -> Iterator[Case]:
@@ -59,5 +59,5 @@ def cases(folder: Path) -> Iterator[Case]:
     yield from short_fits()
     for days in (400, 4000):
         record(days, 64).to_netcdf(path := folder / f"{days}.nc")
-        command = ("-m", "xdyad", "train", path, "-o", folder / "own.safetensors", "--max-steps", 5)
-        yield Case(f"xdyad train, 5 steps, 64 x 64 currents, {days} days", run(*command), repeats=1)
+        run = partial(command, "train", path, "-o", folder / "own.safetensors", "--max-steps", 2)
+        yield Case(f"xdyad train, 2 steps, 64 x 64 currents, {days} days", run, repeats=1)

@@ -1,8 +1,6 @@
 """`verify` beside the `scores` package, its command, and the pictures."""
 
 import io
-import subprocess
-import sys
 from collections.abc import Iterator
 from functools import partial
 from pathlib import Path
@@ -13,7 +11,7 @@ import xarray as xr
 from scores import continuous, probability
 
 import xdyad
-from recipes.benchmarks.case import Case
+from recipes.benchmarks.case import Case, command, tenfold
 from xdyad.cf.names import LEAD, MEMBER, START
 from xdyad.plot import plot
 from xdyad.verify import compare, verify
@@ -69,30 +67,47 @@ def cases(folder: Path) -> Iterator[Case]:
             partial(verify, runs, ds, spectra=False, drift=False, bootstrap=0),
             partial(_through_scores, runs, ds, [baseline[list(ds)] for baseline in made]),
             "its RMSE, bias, MAE and CRPS through scores",
-            "4 times faster" if starts == 100 else "2 times faster",
-            repeats=5,
+            "4 times faster",
+            repeats=3,
         )
         if not members:
-            yield Case(f"verify, {size}", partial(verify, runs, ds), repeats=2)
+            yield Case(f"verify, {size}", partial(verify, runs, ds), repeats=1)
 
-    runs, rival = _runs(ds, 100), _runs(ds, 100) + 0.01
-    quick: dict[str, Any] = {"spectra": False, "drift": False}
-    yield Case("verify above a threshold, 100 starts", partial(verify, runs, ds, above=18, **quick))
-    yield Case("compare two, 100 starts", partial(compare, {"a": runs, "b": rival}, ds, **quick))
-    for count in (100, 1000):
-        buoys = _buoys(ds, count)
-        yield Case(f"verify at {count} buoys, 100 starts", partial(verify, runs, buoys, record=ds))
+    sizes, quick = (_runs(ds, 10), _runs(ds, 100)), {"spectra": False, "drift": False}
+    calls = {
+        "verify above a threshold": lambda runs: runs.dyad.verify(ds, above=18, **quick),
+        "compare two": lambda runs: compare({"a": runs, "b": runs + 0.01}, ds, **quick),
+    }
+    for name, call in calls.items():
+        yield tenfold(f"{name}, 100 starts", call, *sizes)
+    buoys = _buoys(ds, 100), _buoys(ds, 1000)
+    yield tenfold("verify at 1,000 buoys, 100 starts", partial(verify, sizes[1], record=ds), *buoys)
+    years = xdyad.samples.ocean(days=1500, shape=(24, 32))[["thetao"]]
+    yield tenfold(
+        "verify heatwaves, 100 starts, 24 x 32",
+        lambda runs: runs.dyad.verify(years, event="heatwave", **quick),
+        *(
+            years.dyad.hindcast(years.time[-n - STEPS : -STEPS], model="persistence")
+            for n in (10, 100)
+        ),
+    )
 
-    ds.to_netcdf(truth := folder / "verify-truth.nc")
-    for starts in (10, 100):
-        _runs(ds, starts).to_netcdf(path := folder / f"verify-{starts}.nc")
-        command = [Path(sys.executable).with_name("xdyad"), "verify", path, truth]
-        command += ["-o", folder / "verify.html"]
-        run = partial(subprocess.run, command, check=True, capture_output=True)
-        yield Case(f"xdyad verify, {starts} starts, 72 x 96", run, repeats=1)
+    ds.to_netcdf(truth := folder / "truth.nc")
+    buoys[0].to_dataframe().to_csv(observed := folder / "buoys.csv")
+    files = folder / "10.nc", folder / "100.nc"
+    for runs, path in zip(sizes, files, strict=True):
+        runs.to_netcdf(path)
+    report = partial(command, "verify", "-o", folder / "verify.html")
+    lines = {
+        "": lambda path: report(path, truth),
+        " A B": lambda path: report(f"a={path}", f"b={path}", truth, "--no-spectra", "--no-drift"),
+        " at 100 buoys": lambda path: report(path, observed, "--record", truth),
+    }
+    for name, call in lines.items():
+        yield tenfold(f"xdyad verify{name}, 100 starts, 72 x 96", call, *files)
 
     recent = ds.isel(time=slice(-STEPS - 5, None))
     for record in (recent, recent.dyad.regrid(resolution=0.04)):
         run = record.dyad.forecast(STEPS, init=record.time[4], model="persistence")
         size = " x ".join(map(str, record.thetao.shape[1:]))
-        yield Case(f"plot with truth, {size}", partial(_drawn, run, truth=record), repeats=2)
+        yield Case(f"plot with truth, {size}", partial(_drawn, run, truth=record), repeats=1)
