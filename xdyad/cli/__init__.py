@@ -7,8 +7,9 @@ import traceback
 from collections.abc import Callable
 from typing import Any
 
+import numpy as np
 import typer
-from xarray.namedarray.pycompat import array_type
+import xarray as xr
 
 from xdyad._threads import keep_freed_memory
 from xdyad.cli import demo, forecast, inspect, products, stores, train, verify
@@ -39,15 +40,15 @@ for command in _COMMANDS:
 
 
 def _expect_plain_arrays() -> None:
-    """Have xarray look for pint and sparse while they are hidden, and so never import them.
+    """Have xarray and Dask look for pint and sparse while they are hidden, and so not import them.
 
-    It would only ask whether an array is theirs, and none that a command reads is.
+    They would only ask whether an array is of those kinds, and none that a command reads is.
     """
-    modules: dict[Any, Any] = sys.modules
-    for name in {"pint", "sparse"} - modules.keys():
-        modules[name] = None
-        array_type(name)
-        del modules[name]
+    hidden: dict[str, Any] = dict.fromkeys({"pint", "sparse"} - sys.modules.keys())
+    sys.modules.update(hidden)
+    xr.Variable("x", np.zeros(1)).to_numpy()
+    for name in hidden:
+        del sys.modules[name]
 
 
 def main() -> None:
@@ -56,7 +57,8 @@ def main() -> None:
     usual = gc.get_threshold()
     gc.set_threshold(100_000)  # or the collector walks through torch again and again as it loads
     keep_freed_memory()
-    _expect_plain_arrays()
+    if sys.argv[1:] and "--help" not in sys.argv:  # help needs no Dask either
+        _expect_plain_arrays()
     with printing_no_password(sys.argv):
         try:
             app()
