@@ -29,7 +29,7 @@ class Mixture:
         simulated = SimulatedSeas(seas, seed, device)
         self.sources: dict[str, Callable[[Draws], Examples]] = {
             kind: partial(simulated.examples, kind=kind)
-            for kind in ("temperature", "sea_level", "salinity", "currents")
+            for kind in ("temperature", "sea_level", "salinity", "currents", "thermocline")
         }
         coasts = simulated.sea[simulated.usable]
         for name in ("tasman", "azores"):

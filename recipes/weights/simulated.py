@@ -20,6 +20,7 @@ _OBSERVED = {
     "currents": (slice(1, 3), surface.currents),
     "temperature": (slice(3, 4), surface.temperature),
     "salinity": (slice(3, 4), surface.salinity),
+    "thermocline": (slice(0, 1), surface.thermocline),
 }
 
 
@@ -71,12 +72,13 @@ class SimulatedSeas:
         frames, climate = observe(flow, setting, draws)
         frames = surface.recorded(frames, draws)
         record = record_lengths(draws, seasonal=0.25)
+        told = "scalar" if kind == "thermocline" else kind
         return Examples(
             frames,
             view.sea(self.sea[chosen]),
             estimated_normal(frames, climate, setting.year, record, draws),
             record,
-            torch.full_like(chosen, CONDITIONING_KINDS.index(kind)),
+            torch.full_like(chosen, CONDITIONING_KINDS.index(told)),
             setting.latitude,
             setting.cell_km[:, None] / view.zoom.flip(1),
             setting.year[:, PAST - 1],

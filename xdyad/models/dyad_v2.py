@@ -98,16 +98,16 @@ class Correction(nn.Module):
         return added, 2 * by_lead(weights[:, :, 3])
 
 
-def _where_south(window: Window, mirror: Tensor, own: Tensor) -> Tensor:
+def where_south(window: Window, mirror: Tensor, own: Tensor) -> Tensor:
     return mirror.where((window.latitude < 0).view(-1, *[1] * (own.ndim - 1)), own)
 
 
-def _in_the_north(window: Window) -> Window:
+def in_the_north(window: Window) -> Window:
     """Southern tiles as their mirror images, so that both hemispheres get the same forecast."""
     if not (window.latitude < 0).any():
         return window
     pairs = zip(mirror_window(window), window, strict=True)
-    return Window(*(_where_south(window, *pair) for pair in pairs))
+    return Window(*(where_south(window, *pair) for pair in pairs))
 
 
 class DyAdV2(DyAdV1):
@@ -140,16 +140,16 @@ class DyAdV2(DyAdV1):
     def encode(self, window: Window) -> Code:
         if self.views(window) == 2:
             return super().encode(window)
-        return self.encode_one(view := _in_the_north(window), extract(view))
+        return self.encode_one(view := in_the_north(window), extract(view))
 
     def infer(self, window: Window, z: Tensor | None = None) -> Inference:
         if self.views(window) == 2:
             return super().infer(window, z)
-        features = extract(view := _in_the_north(window))
+        features = extract(view := in_the_north(window))
         z = self.encode_one(view, features).z if z is None else z
         mean, spread = self.forecast_one(view, features, z)
         if view is not window:
-            mean, spread = (_where_south(window, mirrored(part), part) for part in (mean, spread))
+            mean, spread = (where_south(window, mirrored(part), part) for part in (mean, spread))
         return Inference(mean, spread, z)
 
     def corrected(

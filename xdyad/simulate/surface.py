@@ -216,6 +216,25 @@ def salinity(tracer: Tensor, setting: Setting, draws: Draws) -> tuple[Tensor, Cl
     return frames + climate.at(setting.year), climate
 
 
+def thermocline(psi: Tensor, setting: Setting, draws: Draws) -> tuple[Tensor, Climate]:
+    """Temperature below the mixed layer, in degC: eddies heave the isotherms, and no season reaches.
+
+    Wind pumps them up and down over wide areas, and internal waves leave noise in daily means.
+    """
+    size, contrast = psi.shape[-1], draws.log_uniform(0.1, 2)
+    frames = psi * (each(contrast / spread_of(psi)) * _patchy(draws, size, 0.7))
+    for cells, memory, share in (
+        ((8, 60), (4, 40), (0.1, 0.8)),
+        ((1.5, 6), (3, 30), (0.05, 0.6)),
+        ((1.5, 10), (0.5, 3), (0.02, 0.25)),
+    ):
+        heave = _weather(draws, psi, cells, memory, (0.2, 3))
+        frames.addcmul_(heave, each(contrast * draws.log_uniform(*share)))
+    mean = each(draws.uniform(6, 24)) + smooth_map(draws, size, (6, 40)) * each(2 * contrast)
+    climate = Climate(mean, torch.zeros_like(mean), draws.uniform(0, 1), torch.zeros_like(contrast))
+    return frames + climate.at(setting.year), climate
+
+
 def recorded(frames: Tensor, draws: Draws) -> Tensor:
     """Add the white noise of packing and of instruments, far below the daily change."""
     change = spread_of(frames[:, -2:].diff(dim=1))

@@ -8,19 +8,18 @@ split:
   domain_starts: [29, 78]
   horizon: 20
 tables: []
-budget: {max_steps: 600, rounds: 12, learning_rate: 0.003, score_every: 2}
+budget: {max_steps: 300, rounds: 20, batch_size: 4, learning_rate: 0.01, score_every: 8}
 models:
   DyAd+ResNet:
     preset: paper
-    options: {widths: [16, 16, 16, 16], encoder_widths: [8, 16, 32, 64], latent: 32}
+    options: {widths: [8, 8], encoder_widths: [4, 8, 16], latent: 16}
     seeds: [0, 1, 2]
-    diagnose: true
   ResNet:
     preset: resnet
-    options: {widths: [16, 16, 16, 16, 16]}
+    options: {widths: [8, 8, 8]}
     seeds: [0, 1, 2]
   No encoder:
     preset: paper
-    options: {widths: [16, 16, 16, 16], latent: 32, encoder: none}
+    options: {widths: [8, 8], latent: 16, encoder: none}
     seeds: [0, 1, 2]
   Persistence: {preset: persistence}
