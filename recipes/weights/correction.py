@@ -1,10 +1,10 @@
-"""Make the second generation from the first, on a CPU. It resumes after a kill.
+"""Train the second generation's correction, on a CPU. It resumes after a kill.
 
 python -m recipes.weights.correction
 
 The first generation stays as it is, so each window goes through it once, and what comes out is
 kept. The correction then learns from those in a minute. `--first` takes a file of either
-generation; the result is bundled.safetensors in `--folder`.
+generation; the result is corrected.safetensors in `--folder`, for `recipes.weights.distil`.
 """
 
 import math
@@ -277,12 +277,7 @@ def main(first: Path | None = None, folder: Path = Path("runs/weights"), steps: 
     model = xdyad.load_model(first)
     card, weights = model.card.model_copy(deep=True), model.networks[0].state_dict()
     weights = {name: each for name, each in weights.items() if not name.startswith("correction.")}
-    options = {
-        key: value for key, value in card.architectures[0].options.items() if key != "two_views"
-    }
-    network = build_network(
-        card.architectures[0].model_copy(update={"preset": "dyad", "options": options})
-    )
+    network = build_network(card.architectures[0].model_copy(update={"preset": "dyad"}))
     network.load_state_dict(weights)
     examples = {
         name: examples_of(source, network, folder / f"{name.replace(' ', '-')}.pt")
@@ -291,7 +286,6 @@ def main(first: Path | None = None, folder: Path = Path("runs/weights"), steps: 
 
     torch.manual_seed(0)
     card.architectures[0].preset = "dyad-2"
-    card.architectures[0].options = options | {"two_views": ["currents", "sea_level"]}
     second = build_network(card.architectures[0])
     second.load_state_dict(weights, strict=False)
     train(second.correction, examples, steps)
@@ -306,7 +300,7 @@ def main(first: Path | None = None, folder: Path = Path("runs/weights"), steps: 
         dict.fromkeys([*card.sources, "NOAA OISST v2, with its sea ice (NOAA NCEI)"])
     )
     card.training = [*card.training[:3], {"stage": "correction", "steps": steps}]
-    xdyad.Model(card, [second]).save(folder / "bundled.safetensors", half=True)
+    xdyad.Model(card, [second]).save(folder / "corrected.safetensors", half=True)
 
 
 if __name__ == "__main__":

@@ -4,12 +4,14 @@ python -m recipes.weights.distil runs/weights/corrected.safetensors
 
 The teacher is the starting network's mean over a window and its mirror image. On seas that are new
 to it, the target is partly the truth. The result is bundled.safetensors in `--folder`.
+
+What is to be learned is small beside what is known, and the noise of Muon's and Adam's steps
+swamps it. So the steps follow a damped natural gradient, whose curvature is measured once, in each
+matrix's Kronecker eigenbasis (George et al., 2018).
 """
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable
 from copy import deepcopy
-from functools import partial
-from itertools import count
 from pathlib import Path
 from typing import NamedTuple
 
@@ -22,14 +24,19 @@ import xdyad
 from recipes.weights.correction import CPU, real
 from recipes.weights.examples import as_batch
 from recipes.weights.mixture import Mixture
-from xdyad.models.base import Window, known_mean
-from xdyad.models.dyad_v1 import DyAdV1, extract, mirrored
-from xdyad.models.dyad_v2 import DyAdV2, in_the_north, where_south
+from xdyad._dask import progress_bar
+from xdyad._files import whole_file
+from xdyad.models.base import Batch, Window, known_mean
+from xdyad.models.dyad_v1 import DyAdV1, extract
+from xdyad.models.dyad_v2 import DyAdV2
 from xdyad.simulate.draws import Draws
-from xdyad.training.loop import Schedule, StreamStart, train
 
 _WINDOWS = 3  # from each of a batch's sources
 _SPREAD_WEIGHT = 0.03
+_PROBES = 12  # batches that measure the curvature
+_DAMPING, _MOMENTUM, _AVERAGE = 3e-4, 0.7, 0.99
+_STEPS_BETWEEN_CHECKPOINTS = 20
+_CELLS = (1, 2, 3, 4)
 
 
 class Source(NamedTuple):
@@ -43,23 +50,28 @@ class Source(NamedTuple):
 
 # A batch takes one source from each table, so that no step serves one kind of field alone.
 TABLES = (
-    {"currents": Source(1)},
     {
+        "currents": Source(8),
         "agulhas": Source(6),
         "agulhas backward": Source(2),
         "med currents": Source(2),
-        "med currents backward": Source(1),
     },
-    {"sea_level": Source(5), "med": Source(3), "med backward": Source(2), "salinity": Source(1)},
     {
-        "temperature": Source(2),
+        "sea_level": Source(4),
+        "med": Source(3),
+        "med backward": Source(1),
+        "agulhas": Source(4),
+        "salinity": Source(1),
+    },
+    {"pacific": Source(1, 0.4, ("pacific_sst", 1800, "sst", 0))},
+    {
+        "temperature": Source(1),
         "tasman": Source(2),
         "azores": Source(2),
-        "azores transplanted": Source(2),
-        "thermocline": Source(3, 0.25),
-        "neus": Source(2, 0.1, ("neus_sst", 300, None, 0.3)),
-        "pacific": Source(4, 0.1, ("pacific_sst", 700, "sst", 0)),
-        "ice": Source(1, 0.25, ("pacific_sst", 200, "ice", 0)),
+        "azores transplanted": Source(1),
+        "thermocline": Source(4, 0.4),
+        "neus": Source(5, 0.4, ("neus_sst", 700, None, 0.35)),
+        "ice": Source(2, 0.4, ("pacific_sst", 200, "ice", 0)),
     },
 )
 
@@ -87,68 +99,130 @@ def sampler(source: Source, name: str, mixture: Mixture) -> Callable[[int], tupl
     return sample
 
 
-@torch.no_grad()
-def lesson(teacher: DyAdV2, window: Window, truth: Tensor, share: float) -> Lesson:
-    window, truth = in_the_north(window), where_south(window, mirrored(truth), truth)
-    mean, spread, _ = DyAdV1.infer(teacher, window)
-    error = (truth - mean).nan_to_num().clamp(-4 * spread, 4 * spread)
-    variance = spread.square().lerp(error.square().mean(2, keepdim=True), share)
-    return Lesson(window, mean + share * error, variance)
+class Teacher:
+    """Makes the lessons; a step always gets the same ones."""
 
+    def __init__(self, network: DyAdV2, mixture: Mixture) -> None:
+        self.network = network
+        self.samplers = {
+            name: sampler(source, name, mixture)
+            for table in TABLES
+            for name, source in table.items()
+        }
 
-def lessons(teacher: DyAdV2, mixture: Mixture, place: StreamStart) -> Iterator[list[Lesson]]:
-    sources = {name: source for table in TABLES for name, source in table.items()}
-    samplers = {name: sampler(source, name, mixture) for name, source in sources.items()}
-    for step in count(place.step):
-        rng, batch = np.random.default_rng(step), []
+    def batch(self, step: int) -> list[Lesson]:
+        rng, lessons = np.random.default_rng(step), []
         for table in TABLES:
             shares = np.array([source.share for source in table.values()])
             name = rng.choice(list(table), p=shares / shares.sum())
-            windows = samplers[name](int(rng.integers(2**62)))
-            batch.append(lesson(teacher, *windows, table[name].truth))
-        yield batch
+            windows = self.samplers[name](int(rng.integers(2**62)))
+            lessons.append(self.lesson(*windows, table[name].truth))
+        return lessons
+
+    @torch.no_grad()
+    def lesson(self, window: Window, truth: Tensor, share: float) -> Lesson:
+        window, truth, *_ = self.network.training_view(Batch(window, truth, *[None] * 3))
+        mean, spread, _ = DyAdV1.infer(self.network, window)
+        error = (truth - mean).nan_to_num().clamp(-4 * spread, 4 * spread)
+        variance = spread.square().lerp(error.square().mean(2, keepdim=True), share)
+        return Lesson(window, mean + share * error, variance)
 
 
-def miss(student: DyAdV2, window: Window, target: Tensor, variance: Tensor) -> Tensor:
-    """The squared distance from the target, in units of the error to expect of each window."""
-    features = extract(window)
+def residuals(student: DyAdV2, lesson: Lesson) -> tuple[Tensor, Tensor]:
+    """The misses of the mean, scaled so that their squares sum to its loss; the spread's loss.
+
+    Each window counts in units of the error that is expected of it.
+    """
+    window, features = lesson.window, extract(lesson.window)
     mean, spread = student.forecast_one(window, features, student.encode_one(window, features).z)
     sea = (features.shared[:, None, :1] > 0).expand_as(spread)
-    cells, ratio = (1, 2, 3, 4), variance / spread.square()
-    squared = known_mean((mean - target).square().mean(2, keepdim=True), sea, cells)
-    surprise = known_mean(ratio - ratio.log() - 1, sea) / 2
-    return (squared / known_mean(variance, sea, cells)).mean() + _SPREAD_WEIGHT * surprise
+    values = sea.sum(_CELLS) * len(mean) * mean.shape[2]
+    weight = (known_mean(lesson.variance, sea, _CELLS) * values).rsqrt().view(-1, 1, 1, 1, 1)
+    ratio = lesson.variance / spread.square()
+    return (mean - lesson.mean) * sea * weight, known_mean(ratio - ratio.log() - 1, sea) / 2
+
+
+def loss(student: DyAdV2, lesson: Lesson) -> Tensor:
+    misses, surprise = residuals(student, lesson)
+    return misses.square().sum() + _SPREAD_WEIGHT * surprise
+
+
+class Curvature(NamedTuple):
+    """Of the loss in one matrix: the eigenvectors of its rows and columns, and the size in each."""
+
+    rows: Tensor
+    columns: Tensor
+    sizes: Tensor
+
+    @classmethod
+    def of(cls, gradients: Iterable[Tensor]) -> "Curvature":
+        stack = torch.stack([each.flatten(1) for each in gradients])
+        sides = stack.transpose(0, 1).flatten(1), stack.flatten(0, 1).T
+        rows, columns = (torch.linalg.eigh(side @ side.T).eigenvectors for side in sides)
+        return cls(rows, columns, (rows.T @ stack @ columns).square().mean(0))
+
+    def solve(self, gradient: Tensor) -> Tensor:
+        turned = self.rows.T @ gradient.flatten(1) @ self.columns / (self.sizes + _DAMPING)
+        return (self.rows @ turned @ self.columns.T).view(gradient.shape)
+
+
+def curvatures(student: DyAdV2, weights: list[Tensor], teacher: Teacher) -> list[Curvature]:
+    """Gradients along random directions have the Gauss-Newton matrix as their covariance."""
+    probes = []
+    for lesson in (each for step in range(_PROBES) for each in teacher.batch(step)):
+        misses, _ = residuals(student, lesson)
+        along = (misses * torch.randn_like(misses)).sum()
+        probes.append(torch.autograd.grad(along, weights, materialize_grads=True))
+    return [Curvature.of(each) for each in zip(*probes, strict=True)]
+
+
+def distil(teacher: Teacher, steps: int, rate: float, checkpoint: Path) -> DyAdV2:
+    student = deepcopy(teacher.network)
+    for name, weight in student.named_parameters():
+        # The encoder stays as it is, so that its estimates of the labels stay true.
+        weight.requires_grad_(weight.ndim > 1 and not name.startswith("encoder."))
+    weights = [weight for weight in student.parameters() if weight.requires_grad]
+    done, momenta = 0, [torch.zeros_like(weight) for weight in weights]
+    averages = [weight.detach().clone() for weight in weights]
+    if checkpoint.exists():
+        done, state, momenta, averages, saved = torch.load(checkpoint)
+        student.load_state_dict(state)
+        measured = [Curvature(*each) for each in saved]
+    else:
+        measured = curvatures(student, weights, teacher)
+    with progress_bar(steps - done, "steps") as advance:
+        for step in range(done, steps):
+            batch = teacher.batch(_PROBES + step)
+            total = sum(loss(student, lesson) for lesson in batch) / len(batch)
+            gradients = torch.autograd.grad(total, weights, materialize_grads=True)
+            with torch.no_grad():
+                torch._foreach_lerp_(momenta, gradients, 1 - _MOMENTUM)
+                for weight, momentum, curvature in zip(weights, momenta, measured, strict=True):
+                    weight -= rate * min(1, 1.5 * (1 - step / steps)) * curvature.solve(momentum)
+                torch._foreach_lerp_(averages, weights, max(1 - _AVERAGE, 4 / (step + 4)))
+            if (step + 1) % _STEPS_BETWEEN_CHECKPOINTS == 0:
+                kept = student.state_dict(), momenta, averages, list(map(tuple, measured))
+                with whole_file(checkpoint) as scratch:
+                    torch.save((step + 1, *kept), scratch)
+            advance(1)
+    with torch.no_grad():
+        torch._foreach_copy_(weights, averages)
+    return student
 
 
 def main(
     start_from: Path,
     folder: Path = Path("runs/weights"),
-    steps: int = 1100,
-    learning_rate: float = 3e-4,
+    steps: int = 1000,
+    learning_rate: float = 6e-5,
     seas: int = 96,
 ) -> None:
+    torch.manual_seed(0)
     model = xdyad.load_model(start_from)
-    teacher, card = model.networks[0], model.card.model_copy(deep=True)
-    student = deepcopy(teacher).requires_grad_()
-    student.encoder.requires_grad_(False)  # so that its estimates of the labels stay true
-    schedule = Schedule(
-        max_steps=steps,
-        learning_rate=learning_rate,
-        weight_decay=0,
-        muon=True,
-        average=0.99,
-        patience=None,
-        device="cpu",
-        checkpoint=folder / "distil.ckpt",
-    )
-    history = train(
-        student,
-        lambda batch: sum(miss(student, *each) for each in batch) / len(batch),
-        partial(lessons, teacher, Mixture(seas, 777, CPU)),
-        None,
-        schedule,
-    )
-    card.training.append({"stage": "distillation", "steps": steps, "seconds": history.seconds})
+    teacher = Teacher(model.networks[0], Mixture(seas, 777, CPU))
+    student = distil(teacher, steps, learning_rate, folder / "distil.pt")
+    card = model.card.model_copy(deep=True)
+    card.training.append({"stage": "distillation", "steps": steps})
     xdyad.Model(card, [student]).save(folder / "bundled.safetensors", half=True)
 
 

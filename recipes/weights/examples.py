@@ -111,6 +111,7 @@ def as_batch(parts: list[Examples], draws: Draws) -> Batch:
         latitude.masked_fill(plain, math.nan),
         cell.masked_fill(plain[:, None], math.nan),
         year.masked_fill(plain, math.nan) % 1,
+        torch.zeros_like(year),
     )
     labels = labels.masked_fill((unnamed | plain)[:, None], math.nan)
     task = torch.arange(len(frames), device=draws.device)

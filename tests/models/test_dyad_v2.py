@@ -1,4 +1,4 @@
-"""The bundled second generation, against the first that it holds."""
+"""The bundled second generation."""
 
 import numpy as np
 import pytest
@@ -7,8 +7,10 @@ import xarray as xr
 
 import xdyad
 from tests.models import inputs
+from xdyad.forecast import tiling
 from xdyad.models.base import CONDITIONING_KINDS, Window
 from xdyad.models.dyad_v1 import DyAdV1, mirror_window, mirrored
+from xdyad.models.file import bundled_model
 
 
 @pytest.fixture(scope="module")
@@ -20,23 +22,17 @@ def generations():
 
 
 def window_of(kind):
-    window = Window(**inputs.windows(2 if kind == "currents" else 1))
+    window = Window(**inputs.windows(2 if kind == "currents" else 1), depth=torch.zeros(5))
     return window._replace(
         kind=torch.full_like(window.kind, CONDITIONING_KINDS.index(kind)),
         latitude=torch.tensor([40.0, -25.0]).repeat(len(window.kind))[: len(window.kind)],
     )
 
 
-@pytest.mark.parametrize("kind", ["currents", "sea_level"])
+@pytest.mark.parametrize("kind", ["currents", "sea_level", "temperature"])
 @torch.no_grad()
-def test_currents_and_sea_level_are_forecast_as_by_the_first_generation(generations, kind):
-    first, second = (network.infer(window_of(kind)) for network in generations)
-    torch.testing.assert_close(second, first, rtol=1e-4, atol=1e-5)
-
-
-@torch.no_grad()
-def test_a_tracer_takes_one_view_and_is_the_same_in_either_hemisphere(generations):
-    network, window, seen = generations[1], window_of("temperature"), []
+def test_a_field_takes_one_view_and_is_the_same_in_either_hemisphere(generations, kind):
+    network, window, seen = generations[1], window_of(kind), []
     with network.unet.register_forward_hook(lambda _, __, output: seen.append(len(output))):
         own = network.infer(window)
     assert seen == [len(window.kind)]
@@ -45,7 +41,39 @@ def test_a_tracer_takes_one_view_and_is_the_same_in_either_hemisphere(generation
     torch.testing.assert_close(network.infer(window, network.encode(window).z), own)
 
 
-def test_the_correction_beats_the_first_generation_on_ice_that_it_never_saw(generations, data):
+def test_spring_warms_the_surface_and_not_the_thermocline(ocean):
+    calm = ocean.thetao[:20] - ocean.thetao[:20].mean(["latitude", "longitude"]) + 17
+    calm = calm.assign_coords(time=xr.date_range("2024-05-15", periods=20)).assign_attrs(
+        units="degC"
+    )
+    levels = xr.DataArray([1.0, 150.0], dims="depth", attrs={"units": "m", "positive": "down"})
+    ds = calm.expand_dims(depth=2).assign_coords(depth=levels)
+    surface, deep = (
+        ds.dyad.forecast(depth="all", check=False).thetao[-1].mean(ocean.uo.dims[1:]) - 17
+    )
+    assert surface > 0.15
+    assert abs(deep) < surface / 3
+
+
+def test_bfloat16_serves_large_grids_and_moves_a_forecast_by_little(ocean, monkeypatch):
+    ds, types = ocean[["uo", "vo"]].isel(time=slice(20), longitude=slice(64)), []
+    exact = ds.dyad.forecast()
+    monkeypatch.setattr(tiling, "has_bfloat16", lambda device: True)
+    xr.testing.assert_identical(ds.dyad.forecast(), exact)
+
+    monkeypatch.setattr(tiling, "_FEWEST_CELLS_FOR_BFLOAT16", 1)
+    with (
+        bundled_model()
+        .networks[0]
+        .unet.register_forward_hook(lambda _, __, output: types.append(output.dtype))
+    ):
+        quick = ds.dyad.forecast()
+    assert set(types) == {torch.bfloat16}
+    assert (quick.uo - exact.uo).std() < 0.02 * (exact.uo - ds.uo[-1].values).std()
+    assert bundled_model().networks[0].unet.whole_tile.weight.dtype == torch.float32
+
+
+def test_the_correction_helps_on_ice_that_it_never_saw(generations, data):
     with xr.open_dataset(data / "series" / "pacific_sst.nc") as pacific:
         ds = pacific[["ice"]].sel(longitude=slice(180, 212), latitude=slice(-76, -60)).load()
     second = xdyad.load_model()

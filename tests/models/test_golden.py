@@ -4,6 +4,7 @@ from pathlib import Path
 
 import numpy as np
 import pytest
+import torch
 import xarray as xr
 
 import xdyad
@@ -29,7 +30,9 @@ def test_a_first_generation_model_gives_its_forecasts():
 @pytest.mark.parametrize("components", [1, 2])
 def test_a_first_generation_network_gives_its_code_spread_and_rollout(components):
     (network,) = xdyad.load_model(STORED / "dyad.safetensors").networks
-    made = inputs.inferred(network, Window(**inputs.windows(components)), predict)
+    made = inputs.inferred(
+        network, Window(**inputs.windows(components), depth=torch.zeros(5)), predict
+    )
     for name in ("z", "labels", "season", "spread", "15 steps"):
         for tile, values in enumerate(made[name]):  # each on its own scale
             golden = GOLDEN[f"{components} components/{name}"][tile]

@@ -47,7 +47,9 @@ def shaken(net):
 def window(frames):
     zeros = frames.new_zeros(len(frames))
     cell = frames.new_ones(len(frames), 2)
-    return Window(frames, frames * torch.nan, zeros, zeros.long(), zeros * torch.nan, cell, zeros)
+    return Window(
+        frames, frames * torch.nan, zeros, zeros.long(), zeros * torch.nan, cell, zeros, zeros
+    )
 
 
 def noise(tasks=2, frames=20, components=1):

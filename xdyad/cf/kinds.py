@@ -13,6 +13,8 @@ NO_MEASUREMENT = 1e15
 
 FREEZING = -1.8
 """degC; where analyses hold the sea under ice."""
+MIXED_LAYER = 40.0
+"""Metres below which the weather and the seasons are taken to reach only slowly."""
 
 
 class Role(NamedTuple):

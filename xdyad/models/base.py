@@ -31,6 +31,8 @@ class Window(NamedTuple):
     """(batch, 2) height and width of a cell in km."""
     year: Tensor
     """(batch,) fraction of the year gone at the last frame."""
+    depth: Tensor
+    """(batch,) metres below the surface; 0 where none is stated."""
 
     def pin_memory(self) -> "Window":
         """For torch's `DataLoader`, which cannot pin a `normal` that is one NaN, expanded."""
@@ -98,6 +100,8 @@ class Network(nn.Module):
     """Whether one instance serves every kind of field, free of units."""
     gives_spread: ClassVar[bool] = False
     """Whether `infer` gives an expected error, from which ensembles are made."""
+    coupled: ClassVar[bool] = False
+    """Whether its forecasts of currents and sea level help those of the other fields."""
     history: int = 20
     """Frames in a full window."""
     fewest: int = 20
@@ -123,6 +127,10 @@ class Network(nn.Module):
     def leads(self, steps: int) -> int:
         """How far ahead the whole calls that make `steps` reach."""
         return -(-steps // self.block) * self.block
+
+    def in_bfloat16(self) -> "Network | None":
+        """A copy to run under autocast, if that leaves its forecasts as good."""
+        return None
 
     def encode(self, window: Window) -> Code:
         """Infer the task."""

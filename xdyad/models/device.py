@@ -24,7 +24,7 @@ def choose_device(device: str | torch.device | None = None) -> torch.device:
         raise InputError(f"device={device!r} is not available here; pass device='cpu'.") from error
 
 
-def trains_faster_in_bfloat16(device: torch.device) -> bool:
+def has_bfloat16(device: torch.device) -> bool:
     """Whether the hardware has bfloat16 units; emulating them is far slower than float32."""
     if device.type == "cuda":
         return torch.cuda.is_bf16_supported(including_emulation=False)

@@ -417,12 +417,15 @@ class DyAdV1(Network):
         """Where a later generation adjusts the output; its unit is the window's times `growth`."""
         return change, log_spread
 
+    def training_view(self, batch: Batch) -> Batch:
+        """A forecast averages both views, so both must learn."""
+        if torch.rand(()) >= 0.5:
+            return batch
+        return batch._replace(window=mirror_window(batch.window), targets=mirrored(batch.targets))
+
     def loss(self, batch: Batch) -> Tensor:
         """Each window counts in units of its own past changes, so that calm seas count too."""
-        if torch.rand(()) < 0.5:  # a forecast averages both views, so both must learn
-            batch = batch._replace(
-                window=mirror_window(batch.window), targets=mirrored(batch.targets)
-            )
+        batch = self.training_view(batch)
         features, steps = extract(batch.window), batch.targets.shape[1]
         code = self.encode_one(batch.window, features)
         mean, spread = self.forecast_one(batch.window, features, code.z)

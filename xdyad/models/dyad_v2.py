@@ -1,16 +1,18 @@
-"""The second generation of the default DyAd: the first, with one view and a correction for tracers.
+"""The second generation of the default DyAd: one view a call, and a correction for tracers.
 
 Stored weights depend on every feature and layer here, so none of it may change.
 """
 
-from collections.abc import Sequence
+from copy import deepcopy
+from typing import Any
 
 import numpy as np
 import torch
 from torch import Tensor, nn
 from torch.nn import functional as F
 
-from xdyad.models.base import CONDITIONING_KINDS, Code, Inference, Window
+from xdyad.cf.kinds import MIXED_LAYER
+from xdyad.models.base import CONDITIONING_KINDS, Batch, Code, Inference, Window
 from xdyad.models.dyad_v1 import (
     BLOCK,
     STATISTICS,
@@ -98,59 +100,56 @@ class Correction(nn.Module):
         return added, 2 * by_lead(weights[:, :, 3])
 
 
-def where_south(window: Window, mirror: Tensor, own: Tensor) -> Tensor:
+def _where_south(window: Window, mirror: Tensor, own: Tensor) -> Tensor:
     return mirror.where((window.latitude < 0).view(-1, *[1] * (own.ndim - 1)), own)
 
 
-def in_the_north(window: Window) -> Window:
-    """Southern tiles as their mirror images, so that both hemispheres get the same forecast."""
+def _view(window: Window) -> Window:
+    """What the network sees.
+
+    Southern tiles are mirrored, so that both hemispheres get the same forecast. Temperature below
+    the mixed layer is an unnamed scalar, of which it expects no seasonal heating.
+    """
+    deep = (window.kind == CONDITIONING_KINDS.index("temperature")) & (window.depth > MIXED_LAYER)
+    window = window._replace(kind=window.kind.masked_fill(deep, CONDITIONING_KINDS.index("scalar")))
     if not (window.latitude < 0).any():
         return window
     pairs = zip(mirror_window(window), window, strict=True)
-    return Window(*(where_south(window, *pair) for pair in pairs))
+    return Window(*(_where_south(window, *pair) for pair in pairs))
 
 
 class DyAdV2(DyAdV1):
-    """Forecasts a tracer from one view, where `DyAdV1` takes two, and corrects that forecast.
+    """Forecasts from one view, where `DyAdV1` takes two, and corrects the forecasts of tracers.
 
-    Args:
-        two_views: The kinds that are forecast just as `DyAdV1` does it. The second view gains
-            several times as much for these as for tracers. Their z is twice as long.
-
-    The other arguments are `DyAdV1`'s.
+    It takes `DyAdV1`'s arguments, and its z is one view's.
     """
 
-    def __init__(
-        self,
-        components: int = 1,
-        labels: int = 2,
-        ocean_labels: bool = True,
-        widths: Sequence[int] = (48, 80, 128, 160),
-        depths: Sequence[int] = (1, 2, 3, 4),
-        latent: int = 64,
-        two_views: Sequence[str] = ("currents", "sea_level"),
-    ) -> None:
-        super().__init__(components, labels, ocean_labels, widths, depths, latent)
-        self.correction = Correction()
-        self._two_views = {CONDITIONING_KINDS.index(kind) for kind in two_views}
+    coupled = True
 
-    def views(self, window: Window) -> int:
-        return 2 if self._two_views & set(window.kind.tolist()) else 1
+    def __init__(self, components: int = 1, labels: int = 2, **options: Any) -> None:
+        super().__init__(components, labels, **options)
+        self.correction = Correction()
+
+    def in_bfloat16(self) -> "DyAdV2":
+        """The U-Net was trained so. Features, the last layers and the correction stay float32."""
+        copy = deepcopy(self)
+        copy.unet.bfloat16()  # or autocast would convert its weights at every call
+        return copy
 
     def encode(self, window: Window) -> Code:
-        if self.views(window) == 2:
-            return super().encode(window)
-        return self.encode_one(view := in_the_north(window), extract(view))
+        return self.encode_one(view := _view(window), extract(view))
 
     def infer(self, window: Window, z: Tensor | None = None) -> Inference:
-        if self.views(window) == 2:
-            return super().infer(window, z)
-        features = extract(view := in_the_north(window))
+        features = extract(view := _view(window))
         z = self.encode_one(view, features).z if z is None else z
         mean, spread = self.forecast_one(view, features, z)
-        if view is not window:
-            mean, spread = (where_south(window, mirrored(part), part) for part in (mean, spread))
+        if (window.latitude < 0).any():
+            mean, spread = (_where_south(window, mirrored(part), part) for part in (mean, spread))
         return Inference(mean, spread, z)
+
+    def training_view(self, batch: Batch) -> Batch:
+        targets = _where_south(batch.window, mirrored(batch.targets), batch.targets)
+        return batch._replace(window=_view(batch.window), targets=targets)
 
     def corrected(
         self, window: Window, features: Features, change: Tensor, log_spread: Tensor

@@ -44,6 +44,7 @@ def make_window(
         np.full(len(corners), CONDITIONING_KINDS.index(field.traits.conditioned_as), np.int64),
         *tile_geometry(record.grid, corners, size),
         (record.years(distinct) % 1).astype(np.float32)[back],
+        np.full(len(corners), record.metres, np.float32),
     )
     if normal is None:
         normal = frames.new_full((), torch.nan).expand(len(frames), 1 + leads, *frames.shape[2:])

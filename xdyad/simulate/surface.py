@@ -217,7 +217,7 @@ def salinity(tracer: Tensor, setting: Setting, draws: Draws) -> tuple[Tensor, Cl
 
 
 def thermocline(psi: Tensor, setting: Setting, draws: Draws) -> tuple[Tensor, Climate]:
-    """Temperature below the mixed layer, in degC: eddies heave the isotherms, and no season reaches.
+    """Temperature below the mixed layer, in degC: eddies heave the isotherms, in any season.
 
     Wind pumps them up and down over wide areas, and internal waves leave noise in daily means.
     """

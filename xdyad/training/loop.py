@@ -24,7 +24,7 @@ from xdyad._arguments import check_whole
 from xdyad._dask import is_watched
 from xdyad._files import whole_file
 from xdyad.errors import InputError, ModelError
-from xdyad.models.device import choose_device, trains_faster_in_bfloat16
+from xdyad.models.device import choose_device, has_bfloat16
 from xdyad.training.muon import Muon
 
 Duration = str | float | timedelta
@@ -135,7 +135,7 @@ def train(
     """
     device = choose_device(schedule.device)
     run = _Run(module, loss, batches, validate, schedule)
-    mixed = schedule.mixed_precision and trains_faster_in_bfloat16(device)
+    mixed = schedule.mixed_precision and has_bfloat16(device)
     resumed = schedule.checkpoint if schedule.checkpoint and schedule.checkpoint.exists() else None
     generators = torch.random.fork_rng([device] if device.type == "cuda" else [])
     with _quiet_lightning(), generators, run.signals.deferred():
