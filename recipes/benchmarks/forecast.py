@@ -14,8 +14,7 @@ from distributed import Client
 from recipes.benchmarks.case import Case
 from recipes.benchmarks.grids import record
 from xdyad import load_model
-from xdyad.diagnostics.tiles import record_corners
-from xdyad.forecast.tiling import OVERLAP
+from xdyad.diagnostics.tiles import OVERLAP, record_corners
 from xdyad.models.device import side_by_side
 from xdyad.models.file import bundled_model
 from xdyad.record.standardize import as_record
@@ -26,11 +25,11 @@ def run(*arguments: object) -> Callable[[], object]:
     return partial(subprocess.run, command, check=True, capture_output=True)
 
 
-def bare_calls(ds: xr.Dataset) -> Callable[[], object]:
-    """As many calls of the network as a forecast makes, on two tiles that are already cut."""
+def bare_calls(ds: xr.Dataset, starts: int = 1) -> Callable[[], object]:
+    """As many calls of the network as forecasts make, on two tiles that are already cut."""
     network, tiles = (
         bundled_model().networks[0],
-        len(record_corners(as_record(ds), overlap=OVERLAP)),
+        starts * len(record_corners(as_record(ds), overlap=OVERLAP)),
     )
     pair, cpu = next(iter(record(31, 64).dyad.batches())).window, torch.device("cpu")
     return lambda: deque(side_by_side(lambda _: network.infer(pair), tiles, cpu), maxlen=0)
@@ -67,6 +66,9 @@ def cases(folder: Path) -> Iterator[Case]:
         "at most 1.4 times the time",
         repeats=1,
     )
+    both = ds.assign(thetao=(ds.uo + 15).assign_attrs(units="degC"))
+    yield Case(f"forecast, {size}, and temperature that they carry", both.dyad.forecast)
+    yield Case(f"forecast, {size}, 30 steps", partial(ds.dyad.forecast, 30))
     years = record(1100, 256)
     yield Case(
         "forecast, 256 x 256 currents, 3 years and a ready climatology",

@@ -30,6 +30,6 @@ def cases(folder: Path) -> Iterator[Case]:
     yield Case(
         "forecast, 2,041 x 4,320 temperature and currents, from Zarr",
         lambda: xdyad.open_dataset(store).dyad.forecast(),
-        target="under 8 GB; under 15 s on an H100",
+        target="under 5 GB; 5 s on an H100",
         repeats=1,
     )

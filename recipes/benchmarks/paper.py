@@ -25,7 +25,7 @@ def cases(folder: Path) -> Iterator[Case]:
         lambda: [recent.dyad.forecast() for _ in range(10)],
         torch.inference_mode(partial(predict, network, window, 10)),
         f"the paper's network on {len(window.frames)} tiles, ten steps, timed once",
-        "100 times faster",
+        "300 times faster with bfloat16, 200 without",
         repeats=1,
         share=0.1,
     )

@@ -1,5 +1,6 @@
 """Forecasts and hindcasts with weather, beside the same without it."""
 
+import tempfile
 from collections.abc import Iterator
 from functools import partial
 from pathlib import Path
@@ -8,7 +9,7 @@ import numpy as np
 import xarray as xr
 
 from recipes.benchmarks.case import Case
-from recipes.benchmarks.forecast import run
+from recipes.benchmarks.forecast import bare_calls, run
 from recipes.benchmarks.grids import record
 
 LIMIT = "at most 1.5 times the time"
@@ -38,6 +39,24 @@ def cases(folder: Path) -> Iterator[Case]:
     small = record(1100, 64)
     year = partial(small.dyad.hindcast, small.time[-365:])
     yield beside("hindcast, 365 starts, 64 x 64", year, winds(small), repeats=1)
+
+    # A month of the year, whose every start costs the same; the fits weigh more in it.
+    large = record(400, 256).fillna(0.1)
+    starts, weather = large.time[-30:], winds(large)
+
+    def archived() -> None:
+        runs = large.dyad.hindcast(starts, weather=weather, members=8, lazy=True)
+        runs.dyad.to_archive(tempfile.mkdtemp(dir=folder))
+
+    yield Case(
+        "hindcast, 30 starts of 256 x 256, with weather and 8 members, into an archive",
+        archived,
+        bare_calls(large, 5),
+        "its bare network calls, timed on 5 starts",
+        "at most 2 times the time",
+        repeats=1,
+        share=5 / 30,
+    )
 
     (small := record(20, 64)).to_netcdf(folder / "sea.nc")
     winds(small, 1).to_netcdf(folder / "wind.nc")

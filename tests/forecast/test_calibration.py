@@ -7,7 +7,7 @@ import xarray as xr
 from scipy.ndimage import gaussian_filter
 
 import xdyad
-from xdyad.forecast.calibration import TRIALS
+from xdyad.forecast.calibration import EDDIES, TRIALS, calibrate
 
 
 def flat_sea(values):
@@ -68,7 +68,7 @@ def ensemble(_ocean):
 
 
 def test_members_are_seeded_and_centred_on_the_plain_forecast(ocean, ensemble):
-    options = {"init": ocean.time[-11], "variables": "thetao"}
+    options = {"init": ocean.time[-11]}
     first, same, other = (
         ocean.dyad.forecast(members=2, seed=seed, **options).thetao for seed in (3, 3, 4)
     )
@@ -92,18 +92,47 @@ def test_members_keep_the_small_scales_that_the_mean_loses(ocean, ensemble):
     truth = ocean.isel(time=slice(-4, None)).dyad.spectra().thetao_spectrum.mean("time")
     mean = ocean.thetao.dyad.forecast(init=ocean.time[-11]).thetao_spectrum.isel(time=-1)
     members = ensemble.thetao_spectrum.isel(time=-1).mean("realization")
-    own, smooth = (abs(np.log(power / truth))[5:].mean() for power in (members, mean))
-    assert own < np.log(2)
+    # The simulator has filtered the shortest waves away.
+    own, smooth = (abs(np.log(power / truth))[5:-3].mean() for power in (members, mean))
+    assert own < np.log(1.5)
     assert own < smooth
 
 
-@pytest.mark.parametrize(("metres", "weight"), [(5.0, 1), (90.0, 0.5)])
-def test_a_tracer_below_the_mixed_layer_leans_on_the_baseline(ocean, tiny_model, metres, weight):
+@pytest.mark.parametrize(("metres", "last"), [(5.0, 1), (90.0, np.exp(-9 / 5))])
+def test_a_tracer_below_the_mixed_layer_leans_on_the_baseline(ocean, tiny_model, metres, last):
     depth = xr.DataArray([metres], dims="depth", attrs={"units": "m", "positive": "down"})
     deep = ocean.isel(time=slice(20)).expand_dims("depth").assign_coords(depth=depth)
     forecast = deep.dyad.forecast(model=tiny_model)
-    assert (forecast.thetao_network_weight == weight).all()
+    np.testing.assert_allclose(forecast.thetao_network_weight[[0, -1]], [1, last], rtol=1e-5)
     assert (forecast.uo_vo_network_weight == 1).all()
+
+
+def products_with_best_weight(best):
+    """24 trials of a predictor and baselines whose best blend has these weights, by lead."""
+    own, other, unforeseen = np.eye(3)
+    predictor = np.outer(1 - best, own) + 0.5 * unforeseen
+    baseline = np.outer(-best, own) + 0.5 * unforeseen
+    terms = np.stack([predictor, baseline, baseline, baseline, np.ones((10, 1)) * other], 1)
+    return np.tile(terms @ terms.mT, (24, 1, 1, 1, 1))
+
+
+@pytest.mark.parametrize("lifetime", [3, 8, np.inf])
+def test_a_weight_that_falls_over_the_tried_leads_goes_on_falling(lifetime):
+    best = np.exp(-np.arange(30) / lifetime)
+    found = calibrate(products_with_best_weight(best[:10]), EDDIES, 30)
+    np.testing.assert_allclose(found.weight[0], best, atol=0.05)
+
+
+def test_an_ocean_models_currents_are_no_worse_than_damped_persistence_for_a_month(data):
+    ds = xr.load_dataset(data / "series" / "kuroshio_model.nc")[["uo", "vo"]].sel(time="2022")
+    starts, errors = ds.time.values[180:330:10], []
+    for model in (None, "damped-persistence"):
+        runs = ds.dyad.hindcast(starts, 30, model=model)
+        late = (runs[["uo", "vo"]] - ds.sel(time=runs.valid_time)).isel(
+            forecast_period=slice(10, 30)
+        )
+        errors.append(float((late.to_dataarray() ** 2).mean()) ** 0.5)
+    assert errors[0] < 1.02 * errors[1]
 
 
 def test_weather_moves_a_small_region_as_one_and_adds_no_waves_to_it():

@@ -8,9 +8,9 @@ import torch
 import xarray as xr
 
 from xdyad import ModelError
-from xdyad.forecast import execute
+from xdyad.forecast import job
 from xdyad.forecast.calibration import Backtest
-from xdyad.forecast.execute import Job
+from xdyad.forecast.job import Job
 from xdyad.models.file import bundled_model, load_model
 from xdyad.record.record import Record
 from xdyad.record.standardize import as_record
@@ -29,7 +29,7 @@ def test_workers_that_share_no_memory_run_each_trial_once(tiny_model, monkeypatc
         return on_tile(backtest, tile, trials)
 
     def afresh(method):
-        return lambda job, *given: method(Job(job.record, job.model, job.steps), *given)
+        return lambda own, *given: method(Job(own.record, own.model, own.steps), *given)
 
     monkeypatch.setattr(Backtest, "_on_tile", counted)
     eager = ds.dyad.hindcast(starts, 2, model=tiny_model)
@@ -49,7 +49,7 @@ def test_only_the_bundled_model_travels_by_name(ocean, monkeypatch):
     assert len(shared) < 2**20 < len(own)
     assert pickle.loads(shared).model is bundled_model()
 
-    monkeypatch.setattr(execute, "_latest", [])
+    monkeypatch.setattr(job, "_latest", [])
     monkeypatch.setattr(bundled_model(), "id", "bundled-of-another-release")
     with pytest.raises(ModelError, match="same xdyad"):
         pickle.loads(shared)

@@ -6,8 +6,8 @@ import torch
 import xarray as xr
 
 import xdyad
-from xdyad.diagnostics.tiles import tile_corners
-from xdyad.forecast.tiling import OVERLAP, Mosaic
+from xdyad.diagnostics.tiles import OVERLAP, tile_corners
+from xdyad.forecast.tiling import Mosaic
 from xdyad.models.windows import make_window
 from xdyad.record.standardize import as_record
 

@@ -33,6 +33,7 @@ class ForecastMethods(Accessor):
         z: Any = None,
         check: bool = True,
         device: str | None = None,
+        lazy: bool = False,
         variables: str | Iterable[str] | None = None,
         names: Names | None = None,
         units: Units | None = None,
@@ -58,6 +59,8 @@ class ForecastMethods(Accessor):
             check: Backtest the network on the record's recent past, and blend toward the baselines
                 where they did better.
             device: "cpu" or "cuda"; by default a GPU if there is one.
+            lazy: Return Dask arrays, chunked by level and by band of a large grid, so that no
+                process need hold the whole.
             variables: The variables or kinds to use; by default all that are recognised.
             names: Roles that recognition would miss, as for `standardize`.
             units: Real units where labels are wrong or absent, as for `standardize`.
@@ -81,6 +84,7 @@ class ForecastMethods(Accessor):
             z=z,
             check=check,
             device=device,
+            lazy=lazy,
             variables=variables,
             names=names,
             units=units,

@@ -1,6 +1,6 @@
 """Regular grids: their geometry, and the order that makes their axes ascend without a break."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
@@ -62,6 +62,12 @@ class Grid:
         width = np.cos(np.radians(np.clip(y, dy / 4 - 90, 90 - dy / 4)))
         dx_km = dx * KM_A_DEGREE * width
         return cls(GEOGRAPHIC_DIMS, shape, True, wraps(x), dy * KM_A_DEGREE, dx_km, y, width)
+
+    def band(self, rows: slice) -> "Grid":
+        """The grid of some of its rows."""
+        dx_km, latitude, area = self.dx_km[rows], self.latitude[rows], self.area[rows]
+        shape = len(area), self.shape[1]
+        return replace(self, shape=shape, dx_km=dx_km, latitude=latitude, area=area)
 
 
 def spacing(axis: np.ndarray) -> float:

@@ -10,6 +10,7 @@ Fields keep their names, units and other axes.
 
 from __future__ import annotations
 
+from functools import partial
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -98,6 +99,11 @@ def single_start(ds: xr.Dataset) -> xr.Dataset:
     """The first start of a canonical Dataset as the user's data continued, over valid time."""
     time = ds[VALID].attrs.get(TIME_NAME, "time")
     result = ds.isel({START: 0}).swap_dims({LEAD: VALID})
+    for item in result.variables.values():
+        if item.chunks == () and item.dtype == object:  # or Dask would hold a bare str, no array
+            item.data = item.data.map_blocks(
+                partial(np.asarray, dtype=object), meta=item.data._meta
+            )
     result = result.rename({VALID: time}) if time != VALID else result
     labels = result.variables[time].copy()
     labels.attrs.pop(TIME_NAME, None)

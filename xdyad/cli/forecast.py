@@ -54,6 +54,37 @@ class Forecasting:
 
 
 @dataclass
+class Cluster:
+    """Where runs are computed; by default in this process."""
+
+    workers: Annotated[
+        int | None, typer.Option(metavar="N", min=1, help="Compute on N local Dask workers.")
+    ] = None
+    scheduler: Annotated[
+        str | None, typer.Option(metavar="ADDRESS", help="Compute on a running Dask cluster.")
+    ] = None
+
+    @contextmanager
+    def connected(self) -> Iterator[bool]:
+        """Yields whether there is a cluster."""
+        if self.workers is None and self.scheduler is None:
+            yield False
+            return
+        if self.workers is not None and self.scheduler is not None:
+            raise InputError("Give --workers or --scheduler, not both.")
+        import dask
+
+        from xdyad._dask import connected
+
+        with (
+            connected(self.scheduler, self.workers, None, 0) as client,
+            client.as_current(),
+            dask.config.set(scheduler=client),  # the archive computes from other threads
+        ):
+            yield True
+
+
+@dataclass
 class Delivery:
     """Where runs are written."""
 
@@ -133,6 +164,7 @@ def forecast(
         ),
     ] = None,
     forecasting: Forecasting,
+    cluster: Cluster,
     reading: options.Reading,
 ) -> None:
     """Forecast from the end of a record to a file or an archive, and print a JSON summary."""
@@ -143,11 +175,13 @@ def forecast(
         ds = opened.enter_context(reading.open(source))
         if max_age is not None:
             _refuse_stale(ds, init, max_age, reading.hints)
-        run = api.forecast(ds, init=init, **forecasting.keywords(), **reading.hints)
+        lazy = opened.enter_context(cluster.connected())
+        run = api.forecast(ds, init=init, lazy=lazy, **forecasting.keywords(), **reading.hints)
+        run = run.persist() if lazy else run
         summary |= {
             "start": stamp(run[START].values),
             **_described(run, forecasting.weather),
-            "input_hash": run["input_hash"].item(),
+            "input_hash": run["input_hash"].values.item(),
             "gaps": _gaps(run),
         }
         delivery.check(forecasting, run)
@@ -203,12 +237,7 @@ def hindcast(
     every: Annotated[int, typer.Option(metavar="N", min=1, help="Start every Nth step.")] = 1,
     delivery: Delivery,
     forecasting: Forecasting,
-    workers: Annotated[
-        int | None, typer.Option(metavar="N", min=1, help="Compute on N local Dask workers.")
-    ] = None,
-    scheduler: Annotated[
-        str | None, typer.Option(metavar="ADDRESS", help="Compute on a running Dask cluster.")
-    ] = None,
+    cluster: Cluster,
     reading: options.Reading,
 ) -> None:
     """Forecast from many starts in bounded memory. Repeat it to resume an archive."""
@@ -223,7 +252,7 @@ def hindcast(
         summary |= {"starts": result.sizes[START], "first": first, "last": last}
         summary |= _described(result, forecasting.weather)
         delivery.check(forecasting, result)
-        with _cluster(workers, scheduler):
+        with cluster.connected():
             summary |= delivery.write(result)
 
 
@@ -231,25 +260,6 @@ def _starts(inits: str, every: int) -> slice | list[str]:
     if ".." not in inits and "," in inits:
         return options.items([inits])[::every]
     return options.period(inits, every)
-
-
-@contextmanager
-def _cluster(workers: int | None, scheduler: str | None) -> Iterator[None]:
-    if workers is None and scheduler is None:
-        yield
-        return
-    if workers is not None and scheduler is not None:
-        raise InputError("Give --workers or --scheduler, not both.")
-    import dask
-
-    from xdyad._dask import connected
-
-    with (
-        connected(scheduler, workers, None, 0) as client,
-        client.as_current(),
-        dask.config.set(scheduler=client),  # the archive computes from other threads
-    ):
-        yield
 
 
 def _described(runs: xr.Dataset, weather: str | None) -> dict[str, Any]:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Callable, Iterable
 from dataclasses import replace
 from functools import cache, lru_cache, partial, reduce
@@ -281,10 +282,7 @@ def spectrum(
         core = {"tile": len(corners), **core}
     result = xr.apply_ufunc(
         _measure,
-        *(
-            part.chunk(dict.fromkeys(record.grid.dims, -1)) if part.chunks else part
-            for part in parts
-        ),
+        *(_in_whole_frames(part, record.grid) for part in parts),
         kwargs={"grid": record.grid, "corners": corners},
         input_core_dims=[record.grid.dims] * len(parts),
         output_core_dims=[list(core)],
@@ -294,6 +292,17 @@ def spectrum(
     ).transpose(*reversed(core), ...)
     result.attrs = _attrs(record, field)
     return result
+
+
+def _in_whole_frames(part: xr.Variable, grid: Grid) -> xr.Variable:
+    """Chunks that cut frames are joined, and cut between frames instead."""
+    if all(len(part.chunksizes.get(dim, ())) < 2 for dim in grid.dims):
+        return part
+    pieces = math.prod(len(part.chunksizes[dim]) for dim in grid.dims)
+    others = {
+        dim: -(-max(own) // pieces) for dim, own in part.chunksizes.items() if dim not in grid.dims
+    }
+    return part.chunk(others | dict.fromkeys(grid.dims, -1))
 
 
 def _attrs(record: Record, field: Field) -> dict[str, str]:

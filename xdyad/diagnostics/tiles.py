@@ -17,37 +17,51 @@ from xdyad.record.record import Field, Grid, Record, row_pieces, time_pieces
 from xdyad.record.standardize import as_record
 
 TILE = 64
+OVERLAP = 16
+"""The fewest cells that neighbouring tiles of a forecast share. With 8, errors grow by 0.7%."""
 FRAMES_A_CHUNK = 128
 
 
 def tile_corners(
-    mask: np.ndarray, size: int = TILE, overlap: int = 0, periodic: bool = False
+    mask: np.ndarray,
+    size: int = TILE,
+    overlap: int = 0,
+    periodic: bool = False,
+    rows: np.ndarray | None = None,
 ) -> np.ndarray:
     """The (task, row, col) of each tile that holds sea, sorted; `mask` is (task, y, x).
 
     Tiles are evenly spread and share at least `overlap` cells. They lie inside the region, except
-    that they wrap round a periodic x and stick out of a region smaller than a tile.
+    that they wrap round a periodic x and stick out of a region smaller than a tile. `rows` are
+    the rows at which they begin, if not those of `tile_edges`.
     """
     if not isinstance(size, int | np.integer) or not 0 <= overlap < size:
         raise InputError(
             f"Tiles need a whole size above their overlap; found size={size!r} and "
             f"overlap={overlap!r}. Try size={TILE}, overlap=0."
         )
-    rows = _spread(mask.shape[1], size, overlap, periodic=False)
-    cols = _spread(mask.shape[2], size, overlap, periodic)
+    rows = tile_edges(mask.shape[1], size, overlap) if rows is None else rows
+    cols = tile_edges(mask.shape[2], size, overlap, periodic)
     bands = np.stack([mask[:, row : row + size].any(1) for row in rows], 1)
     wet = bands[..., (cols[:, None] + np.arange(size)) % mask.shape[2]].any(-1)
     task, row, col = np.nonzero(wet)
     return np.stack([task, rows[row], cols[col]], 1)
 
 
-def _spread(length: int, size: int, overlap: int, periodic: bool) -> np.ndarray:
+def tile_edges(length: int, size: int, overlap: int, periodic: bool = False) -> np.ndarray:
+    """The indices at which tiles begin along an axis."""
     if periodic and length >= size:
         count = math.ceil(length / (size - overlap))
         return np.arange(count) * length // count
     room = max(length - size, 0)
     gaps = math.ceil(room / (size - overlap))
     return np.arange(gaps + 1) * room // max(gaps, 1)
+
+
+def taper() -> np.ndarray:
+    """(TILE,): a tile's weight in a blend, which falls smoothly to nearly nothing at its edges."""
+    ramp = (np.arange(TILE, dtype=np.float32) + 0.5) / OVERLAP
+    return np.sin(np.minimum(ramp, ramp[::-1]).clip(max=1) * np.pi / 2) ** 2
 
 
 def record_corners(record: Record, size: int = TILE, overlap: int = 0) -> np.ndarray:

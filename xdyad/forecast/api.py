@@ -12,16 +12,21 @@ import xarray as xr
 from xdyad._arguments import check_whole
 from xdyad._files import redact, with_sources
 from xdyad._threads import serial_blas
+from xdyad.cf.detect import find_fields, names_of
 from xdyad.cf.leads import single_start
 from xdyad.cf.names import LEAD, PROVENANCE, START, Depth, Names
 from xdyad.cf.time import show_time
 from xdyad.cf.units import Units
+from xdyad.cf.vertical import several
 from xdyad.diagnostics.baselines import BASELINES
 from xdyad.diagnostics.climatology import refuse_leak
 from xdyad.errors import InputError, LateDataError, ModelError
-from xdyad.forecast.execute import GAP_COUNTS, Arrays, Job, computed, deferred
+from xdyad.forecast.execute import computed, deferred
 from xdyad.forecast.inputs import Starts, named_starts
+from xdyad.forecast.job import GAP_COUNTS, Arrays, Job
 from xdyad.forecast.output import hindcast_dataset
+from xdyad.forecast.weather import provenance
+from xdyad.record.lazy import cluster_for
 from xdyad.record.levels import over_levels
 from xdyad.record.record import Record
 from xdyad.record.standardize import as_record
@@ -31,13 +36,17 @@ MOST_STEPS = 10_000
 MOST_MEMBERS = 1_000
 
 
-def forecast(ds: xr.Dataset, steps: int = 10, *, init: Any = None, **options: Any) -> xr.Dataset:
+def forecast(
+    ds: xr.Dataset, steps: int = 10, *, init: Any = None, lazy: bool = False, **options: Any
+) -> xr.Dataset:
     """See `DyadAccessor.forecast`, which spells the options out."""
 
     def start(record: Record) -> Starts:
         return Starts(np.array([record.start(init)]))
 
-    return single_start(_at_levels(ds, start, steps, lazy=False, until=init, **options))
+    shared = not lazy and any(map(cluster_for, ds.variables.values()))
+    result = _at_levels(ds, start, steps, lazy, shared=shared, until=init, **options)
+    return single_start(result.compute() if shared else result)
 
 
 def hindcast(
@@ -46,10 +55,7 @@ def hindcast(
     """See `DyadAccessor.hindcast`, which spells the options out."""
     if lazy is None:
         lazy = any(variable.chunks is not None for variable in ds.data_vars.values())
-    result = _at_levels(ds, lambda record: named_starts(record, inits), steps, lazy, **options)
-    for item in result.data_vars.values() if lazy else ():
-        item.encoding[PROVENANCE] = True  # arithmetic drops it, and the hashes then say nothing
-    return result
+    return _at_levels(ds, lambda record: named_starts(record, inits), steps, lazy, **options)
 
 
 @serial_blas()
@@ -59,6 +65,7 @@ def _at_levels(
     steps: int,
     lazy: bool,
     *,
+    shared: bool = False,
     until: Any = None,
     variables: str | Iterable[str] | None = None,
     names: Names | None = None,
@@ -66,21 +73,38 @@ def _at_levels(
     depth: Depth = None,
     **options: Any,
 ) -> xr.Dataset:
+    """With `shared`, what has several bands or levels is lazy too, for a cluster to compute."""
     inputs = [ds, options.get("climatology"), options.get("model")]
     credits = [ds.attrs.get("credit") or ds.attrs.get("institution")]
     given = options.pop("weather", None)
     weather: Weather | None = None
 
-    def at_level(**level: Any) -> xr.Dataset:
+    # Sea level has no depth, and helps at every level.
+    fields = find_fields(ds, variables, names) if several(depth) else ()
+    sea_level = names_of(field for field in fields if field.kind == "sea_level")
+
+    def at_level(variables: Any, **level: Any) -> xr.Dataset:
         nonlocal weather
+        helping = (
+            [name for name in sea_level if name not in variables]
+            if level["depth"] is not None
+            else []
+        )
+        level["variables"] = [*variables, *helping] if helping else variables
         record = as_record(ds, names=names, units=units, until=until, **level)
         # The levels share what is read of it, as long as they share a grid and their dates.
         if given is not None and not (weather and weather.serves(record)):
             weather = Weather(given, record)
         named = starts(record)
-        return _run(_job(record, named, steps, weather=weather, **options), named, lazy)
+        unreported = tuple(field for field in record.fields if field.names[0] in helping)
+        one_of_many = several(depth) and level["depth"] is not None
+        options["outlast_floor"] = one_of_many and (lazy or shared)
+        job = _job(record, named, steps, weather=weather, unreported=unreported, **options)
+        return _run(job, named, lazy or (shared and (one_of_many or len(job.bands) > 1)))
 
     result = over_levels(at_level, ds, depth, variables, names)
+    for item in result.data_vars.values() if lazy else ():
+        item.encoding[PROVENANCE] = True  # arithmetic drops it, and the hashes then say nothing
     if weather is not None:
         inputs.append(weather.ds)
         credits.append(weather.ds.attrs.get("credit"))
@@ -129,22 +153,29 @@ def _job(
 
 def _run(job: Job, named: Starts, lazy: bool) -> xr.Dataset:
     starts = named.usable(list(job.readers.values()))
+    if job.weather and (not lazy or len(starts) == 1):
+        _refuse_past_weather(job, job.weather, starts)
     arrays, notes = (deferred if lazy else computed)(job, starts)
-    if job.weather and not lazy and not notes["weather_reach"].any():
-        raise LateDataError(
-            "The weather holds no values for the days after the start, "
-            f"{show_time(job.record.times(starts)[-1])}. Give weather that does, or another init=."
-        )
     if named.period and not lazy and not (kept := _observed(job, starts, arrays)).all():
         starts, notes = starts[kept], {name: values[kept] for name, values in notes.items()}
         arrays = {key: values[kept] for key, values in arrays.items()}
     return _dataset(job, starts, arrays, notes)
 
 
+def _refuse_past_weather(job: Job, weather: Weather, starts: np.ndarray) -> None:
+    """One start with coming weather is enough."""
+    each = (provenance(weather, start, job.steps) for start in starts[:, None])
+    if not any(known["weather_reach"] for known in each):
+        raise LateDataError(
+            "The weather holds no values for the days after the start, "
+            f"{show_time(job.record.times(starts)[-1])}. Give weather that does, or another init=."
+        )
+
+
 def _observed(job: Job, starts: np.ndarray, arrays: Arrays) -> np.ndarray:
     """Which starts were forecast from some value of their own day."""
     kept = np.zeros(len(starts), bool)
-    for field in job.record.fields:
+    for field in job.fields:
         cells = np.isfinite(arrays[field, "analysis"]).all(2).sum((1, 2, 3))
         kept |= cells > arrays[field, "bridged_cells"]
     if not kept.any():
@@ -161,13 +192,13 @@ def _dataset(job: Job, starts: np.ndarray, arrays: Arrays, notes: dict[str, Any]
             arrays[field, name],
             {"long_name": meaning, "units": "1"},
         )
-        for field in record.fields
+        for field in job.fields
         for name, meaning in (job.diagnostics(field) | GAP_COUNTS).items()
     }
     spans = [] if isinstance(model, str) else model.card.trained_spans
     return hindcast_dataset(
         record,
-        {field: arrays[field, "values"].swapaxes(0, 1) for field in record.fields},
+        {field: arrays[field, "values"].swapaxes(0, 1) for field in job.fields},
         starts,
         ensemble=job.members is not None,
         provenance={
@@ -177,6 +208,6 @@ def _dataset(job: Job, starts: np.ndarray, arrays: Arrays, notes: dict[str, Any]
             "trained_spans": json.dumps([span.model_dump() for span in spans]),
         },
         extras=extras,
-        analysis={field: arrays[field, "analysis"] for field in record.fields},
+        analysis={field: arrays[field, "analysis"] for field in job.fields},
         spreads={field: values for (field, name), values in arrays.items() if name == "spread"},
     )

@@ -7,6 +7,7 @@ from typing import NamedTuple
 import numpy as np
 
 from xdyad._files import checksum
+from xdyad.cf.kinds import MIXED_LAYER
 from xdyad.diagnostics.baselines import BLENDED, Cells
 from xdyad.diagnostics.climatology import RunningClimatology
 from xdyad.diagnostics.tiles import TILE, tile_corners
@@ -22,10 +23,9 @@ _MOST_TILES = 3
 _TRIALS_AT_ONCE = 8
 
 _LONG_RECORD = 720  # days, from which the baselines know each cell's seasons and habits
-_WEIGHT_PRIORS = ((0.95, 1, 0.1), (0.03, 1, 0.5), (0.02, 0, 1e-4))
-"""The chance, the mean as a share of the expected weight, and the width, for a sea like those that
-were trained on, for another kind of sea, and for a predictor that is of no use."""
-_MIXED_LAYER = 40.0  # metres
+# A blend weight at the first lead, and the steps in which it falls by a factor of e.
+_FIRST_WEIGHTS = np.array([0, 0.25, 0.5, 0.75, 1])
+_LIFETIMES = np.array([2, 3, 5, 8, 14, 30, np.inf])
 _SPREAD_PRIOR = 4.0  # as many trials as it takes to halve the trust in the predictor's own spread
 _FADING = 60.0  # steps past the horizon in which the predictor's share falls by a factor of e
 
@@ -141,63 +141,82 @@ class Backtest:
         return sums
 
 
+class Prior(NamedTuple):
+    """What is expected of a blend weight before a backtest."""
+
+    chances: np.ndarray
+    """(first weight, lifetime)."""
+    events: float
+    """How many independent events one trial is worth."""
+
+    @classmethod
+    def trusting(cls, doubt: float, events: float) -> "Prior":
+        """The whole weight at every lead, but for the chance `doubt` that it is any other."""
+        chances = np.full((len(_FIRST_WEIGHTS), len(_LIFETIMES)), doubt)
+        chances /= chances.size
+        chances[-1, -1] += 1 - doubt
+        return cls(chances, events)
+
+
+# Chosen on validation years. The weather moves a tile's tracers as one, but its eddies are many.
+TRACERS, EDDIES = Prior.trusting(0.03, 3), Prior.trusting(0.15, 12)
+FIRST_DAYS = Prior(np.outer([2, 3, 15, 39, 41], [3, 10, 35, 30, 12, 5, 5]), 3)
+"""For a predictor that is expected to lead for a few steps only."""
+
+
 class Calibration(NamedTuple):
-    """What a backtest found for one start, each over (task, lead)."""
+    """What a backtest found for one start, each over (task, step)."""
 
     weight: np.ndarray
     """The predictor's share of the forecast."""
     baselines: np.ndarray
-    """(task, lead, baseline): how the rest is divided."""
+    """(task, step, baseline): how the rest is divided."""
     skill: np.ndarray
-    """1 minus the predictor's RMSE over the best baseline's; NaN where nothing could be tried."""
+    """1 minus the predictor's RMSE over the best baseline's; NaN where nothing was tried."""
     inflation: np.ndarray
     """The factor that matches the predictor's spread to the blend's error."""
 
 
-def calibrate(products: np.ndarray, prior: float) -> Calibration:
-    """From `Backtest.products`, and the predictor's share where nothing could be tried."""
+def calibrate(products: np.ndarray, prior: Prior, steps: int = LEADS) -> Calibration:
+    """From `Backtest.products`. Past the leads that were tried, the weight goes on as it went."""
     sums, count = products.sum(0), (products[..., 1, 1] > 0).sum(0)
     errors, spread = sums[..., :-1, :-1], sums[..., -1, -1]
     squares, each = np.diagonal(errors, 0, -2, -1), np.eye(errors.shape[-1])
-    independent = 2 * count * np.minimum(1, SPACING / np.arange(1, LEADS + 1))
+    leads = np.arange(max(steps, LEADS))
+    curves = (_FIRST_WEIGHTS[:, None, None] * np.exp(-leads / _LIFETIMES[:, None])).reshape(
+        -1, len(leads)
+    )
 
     def product(one: np.ndarray, other: np.ndarray) -> np.ndarray:
         return np.einsum("...i,...ij,...j->...", one, errors, other)
 
-    def share(one: np.ndarray, other: np.ndarray, prior: float) -> np.ndarray:
-        """Least squares for the weight of `one`, drawn toward the prior as far as it is unsure."""
+    def share(one: np.ndarray, other: np.ndarray, prior: Prior) -> np.ndarray:
+        """(task, lead, 1): the posterior mean of the weight of `one`; untried, the likeliest."""
         own, others, shared = product(one, one), product(other, other), product(one, other)
-        gap = own + others - 2 * shared
-        best = (others - shared) / gap
-        doubt = np.minimum(own, others) / gap / independent
-        weight = _posterior_mean(best, doubt, prior).clip(0, 1)
-        return np.where((count > 0) & (gap > 1e-9 * own), weight, prior)[..., None]
+        w = curves[:, None, :LEADS]
+        squared = w**2 * own + 2 * w * (1 - w) * shared + (1 - w) ** 2 * others
+        excess = np.nan_to_num(squared / squared.min(0).clip(1e-30) - 1, nan=0, posinf=1e30)
+        evidence = -prior.events / 2 * (count * excess.clip(0, 1e30)).mean(-1).T
+        odds = prior.chances.ravel() * np.exp(evidence - evidence.max(1, keepdims=True))
+        mean = odds @ curves / odds.sum(1, keepdims=True)
+        return np.where(count.any(1)[:, None], mean, curves[prior.chances.argmax()])[..., None]
 
-    with np.errstate(divide="ignore", invalid="ignore"):
+    with np.errstate(divide="ignore", invalid="ignore", over="ignore"):
         rival = each[1 + squares[..., 1:-1].argmin(-1)]
-        trusted = share(each[-1], rival, 1.0)
+        trusted = share(each[-1], rival, TRACERS)[:, :LEADS]
         baseline = trusted * each[-1] + (1 - trusted) * rival
-        weight = np.where(np.isfinite(squares[..., :1]), share(each[0], baseline, prior), 0)
-        blend = weight * each[0] + (1 - weight) * baseline
+        sound = np.isfinite(squares[..., 0]).all(1)[:, None, None]
+        weight = np.where(sound, share(each[0], baseline, prior), 0)
+        blend = weight[:, :LEADS] * each[0] + (1 - weight[:, :LEADS]) * baseline
         skill = 1 - np.sqrt(squares[..., 0] / squares[..., 1:].min(-1))
         inflation = (product(blend, blend) / spread) ** (0.5 * count / (count + _SPREAD_PRIOR))
+    tried = leads[:steps].clip(max=LEADS - 1)
     return Calibration(
-        weight[..., 0],
-        baseline[..., 1:],
-        np.where(count > 0, skill, np.nan),
-        np.where(np.isfinite(inflation), inflation, 1),
+        weight[:, :steps, 0],
+        baseline[:, tried, 1:],
+        np.where((count[:, tried] > 0) & (leads[:steps] < LEADS), skill[:, tried], np.nan),
+        np.where(np.isfinite(inflation), inflation, 1)[:, tried],
     )
-
-
-def _posterior_mean(measured: np.ndarray, variance: np.ndarray, prior: float) -> np.ndarray:
-    """Of a weight that is probably near `prior`, but may be anything, or nothing at all."""
-    chance, mean, width = (
-        np.reshape(part, (-1, 1, 1)) for part in zip(*_WEIGHT_PRIORS, strict=True)
-    )
-    mean, total = mean * prior, variance + width**2
-    evidence = np.log(chance) - ((measured - mean) ** 2 / total + np.log(total)) / 2
-    odds = np.exp(evidence - evidence.max(0))
-    return (odds * (mean + (measured - mean) * width**2 / total)).sum(0) / odds.sum(0)
 
 
 class Blended(Wrapper):
@@ -225,8 +244,7 @@ class Blended(Wrapper):
         leads = np.arange(1, inputs.steps + 1)
         reach = min(inputs.steps, 2 * self.horizon)
         made = self.inner(inputs._replace(steps=reach))
-        parts = map(np.stack, zip(*self._calibrations(inputs.starts), strict=True))
-        found = Calibration(*(part[:, :, leads.clip(max=LEADS) - 1] for part in parts))
+        found = Calibration(*map(np.stack, zip(*self._calibrations(inputs), strict=True)))
         weight = found.weight * np.exp(-(leads - self.horizon).clip(0) / _FADING)
 
         mean = made.mean
@@ -243,8 +261,8 @@ class Blended(Wrapper):
             spread *= _over_cells(found.inflation[:, :, :reach])
             if inputs.steps > self.horizon:
                 spread = self._toward_climate(inputs, spread[:, :, : self.horizon])
-        skill = np.where(leads <= LEADS, found.skill, np.nan)
-        return Prediction(mean, spread, None, {"recent_skill": skill, "network_weight": weight})
+        diagnostics = {"recent_skill": found.skill, "network_weight": weight}
+        return Prediction(mean, spread, None, diagnostics)
 
     def digests(self, start: int) -> list[str]:
         # A running climatology's hash covers the trials' frames, and a stored one's does not.
@@ -255,24 +273,25 @@ class Blended(Wrapper):
         )
         return [*self.inner.digests(start), self.climatology.digest(start), *own]
 
-    def _calibrations(self, starts: np.ndarray) -> list[Calibration]:
+    def _calibrations(self, inputs: Inputs) -> list[Calibration]:
+        starts, steps = inputs.starts, inputs.steps
         if self.backtest is None:
             terms = len(self.baselines) + 2
             untried = np.zeros((0, self.record.tasks, LEADS, terms, terms))
-            return [calibrate(untried, 1.0)] * len(starts)
-        priors = [self._prior(start) for start in starts.tolist()]
-        return list(map(calibrate, self.backtest.products(starts), priors))
+            return [calibrate(untried, TRACERS, steps)] * len(starts)
+        found = zip(self.backtest.products(starts), starts.tolist(), strict=True)
+        return [calibrate(products, self._prior(start), steps) for products, start in found]
 
-    def _prior(self, start: int) -> float:
-        """The predictor's share before any trial.
+    def _prior(self, start: int) -> Prior:
+        """A regression on years of record catches up with a network within a week.
 
-        It is half beside a regression on years of record. It is also half for what lies below the
-        mixed layer, since networks learn the surface's seasons, which do not reach there.
+        Below the mixed layer networks have seen only simulated seas, and get no more trust.
         """
-        deep = (
-            self.field.kind not in ("currents", "sea_level") and self.record.metres > _MIXED_LAYER
-        )
-        return 0.5 if deep or self.climatology.regression(start) is not None else 1.0
+        eddies = self.field.kind in ("currents", "sea_level")
+        deep = not eddies and self.record.metres > MIXED_LAYER
+        usual = EDDIES if eddies else TRACERS
+        doubted = deep or self.climatology.regression(start) is not None
+        return FIRST_DAYS._replace(events=usual.events) if doubted else usual
 
     def _baseline(self, inputs: Inputs, shares: np.ndarray) -> np.ndarray:
         total = None

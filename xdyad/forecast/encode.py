@@ -11,11 +11,12 @@ import xarray as xr
 from xdyad._files import PathLike
 from xdyad.diagnostics.climatology import RunningClimatology
 from xdyad.diagnostics.labels import LABELS, SEASONS
-from xdyad.diagnostics.tiles import record_corners, tile_coords
+from xdyad.diagnostics.tiles import OVERLAP, record_corners, tile_coords
 from xdyad.errors import InputError, ModelError
+from xdyad.forecast.bands import WHOLE
 from xdyad.forecast.inputs import Reader
 from xdyad.forecast.predictors import Inputs
-from xdyad.forecast.tiling import OVERLAP, Codes, Mosaic, Tiled
+from xdyad.forecast.tiling import Codes, Mosaic, Tiled
 from xdyad.models.base import Code
 from xdyad.models.file import Model
 from xdyad.models.module import model_for
@@ -74,7 +75,9 @@ def _codes(
     tiled = Tiled.of(model, RunningClimatology(record, field), device)
     reader, starts = Reader(record, field, tiled.needs), np.array([start])
     reader.refuse_short(starts)
-    window = tiled.window(Inputs(starts, reader.windows(starts)[0].frames[None], 1))
+    (windows,) = reader.windows(starts, [WHOLE])
+    reader.refuse_missing(start, windows.gaps[0])
+    window = tiled.window(Inputs(starts, windows.frames, 1))
     mosaic = Mosaic(record.grid, corners, record.grid.shape)
     made = mosaic.map(window, lambda tiles, _: tiled.network.encode(tiles))
     codes = [code for _, code in made]

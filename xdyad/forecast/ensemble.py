@@ -18,6 +18,7 @@ _SMALL_CELLS = 12
 _RECENT_FRAMES = 10
 _TRIAL_CELLS = 2**16
 _MARGIN = 24  # cells of padding, so that opposite edges are not alike
+_BAND_MARGIN = 128  # so that neighbouring bands filter much the same noise
 
 
 class Ensemble(Wrapper):
@@ -46,9 +47,11 @@ class Ensemble(Wrapper):
                 spread = np.sqrt(np.maximum(spread**2 - held, spread**2 / 10))
             # Seeded by the day, so that a start has the same members however it is reached.
             day = f"{str(self.record.times([start])[0])[:10]} {self.field.kind}"
-            random = np.random.default_rng([self.seed, zlib.crc32(day.encode()), task])
+            seeds = np.random.SeedSequence([self.seed, zlib.crc32(day.encode()), task])
             window = inputs.frames[run, task, -min(self.needs.history, start + 1) :]
-            errors = _errors(mean, spread, window, self.record.grid, self.count, random)
+            errors = _errors(
+                mean, spread, window, self.record.grid, inputs.cells[0], seeds.spawn(self.count)
+            )
             if self.field.traits.transform == "log":  # errors are factors, and keep it positive
                 factors = np.exp((errors / mean.clip(1e-6)).clip(-5, 5))
                 members[run, :, task] *= factors / factors.mean(0)
@@ -64,8 +67,8 @@ def _errors(
     spread: np.ndarray,
     frames: np.ndarray,
     grid: Grid,
-    count: int,
-    random: np.random.Generator,
+    rows: slice,
+    seeds: list[np.random.SeedSequence],
 ) -> np.ndarray:
     """(member, lead, component, y, x): independent draws of the error of `mean`.
 
@@ -73,16 +76,18 @@ def _errors(
         mean: (lead, component, y, x), the mean forecast of one region.
         spread: (lead, 1, y, x), its expected RMS error.
         frames: (time, component, y, x), the window.
-        grid: The region's grid.
-        count: How many members.
-        random: The source of the draws.
+        grid: The record's.
+        rows: Its rows that the region covers.
+        seeds: One for each member.
     """
+    margin = _MARGIN if mean.shape[-2] == grid.shape[0] else _BAND_MARGIN
+    grid, top = grid.band(rows), margin // 2
     sea = np.isfinite(mean[0, 0])
     spread = _smooth(spread, sea)
     size = np.sqrt(np.mean(spread[..., sea].astype(float) ** 2, (1, 2))) + 1e-30
     height, width = grid.shape
     shape = (
-        fft.next_fast_len(height + _MARGIN),
+        fft.next_fast_len(height + margin),
         width if grid.periodic else fft.next_fast_len(width + _MARGIN, real=True),
     )
     ky = fft.fftfreq(shape[0], grid.dy_km)[:, None]
@@ -90,7 +95,7 @@ def _errors(
     meter, k = Spectrometer(sea, grid), np.hypot(ky, kx)
 
     def noise(waves: np.ndarray, gains: np.ndarray) -> np.ndarray:
-        return fft.irfft2(waves * gains, shape)[..., :height, :width]
+        return fft.irfft2(waves * gains, shape)[..., top : top + height, :width]
 
     density = _error_spectra(mean, frames, meter)
     gains = _gains(k, shape, size, meter.wavenumber, density)
@@ -104,15 +109,29 @@ def _errors(
     # An error stays and grows: each lead keeps most of the one before.
     kept = 0.97 * (size[:-1] / size[1:]).clip(max=1)
 
-    result = np.empty((count, *mean.shape), np.float32)
-    for member in result:
-        waves = fft.rfft2(random.standard_normal((*mean.shape[:2], *shape), np.float32))
+    result = np.empty((len(seeds), *mean.shape), np.float32)
+    for member, seed in zip(result, seeds, strict=True):
+        waves = fft.rfft2(_white(seed, (*mean.shape[:2], *shape), rows.start or 0))
         for lead, share in enumerate(kept.tolist(), 1):
             waves[lead] = share * waves[lead - 1] + (1 - share**2) ** 0.5 * waves[lead]
         if mean.shape[1] == 2:
             waves = _eddying(waves, ky, kx, longest=2 * _SMALL_CELLS * grid.dy_km)
         member[:] = spread * noise(waves, gains[:, None])
     return result
+
+
+def _white(seed: np.random.SeedSequence, shape: tuple[int, ...], first_row: int) -> np.ndarray:
+    """(lead, component, y, x) of unit variance. A row is the same whichever row comes first.
+
+    The draws are uniform, since those can be skipped; filtering makes them Gaussian.
+    """
+    leads, components, height, width = shape
+    stream = np.random.PCG64(seed)
+    words = -(-leads * components * width // 4)
+    stream.advance(first_row * words)
+    draws = stream.random_raw((height, words)).view(np.int16)[:, : leads * components * width]
+    draws = np.moveaxis(draws.reshape(height, leads, components, width), 0, 2)
+    return np.multiply(draws, np.float32(3**0.5 / 2**15), order="C")
 
 
 def _smooth(spread: np.ndarray, sea: np.ndarray) -> np.ndarray:

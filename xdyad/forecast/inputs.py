@@ -10,12 +10,40 @@ import xarray as xr
 from xdyad._files import checksum
 from xdyad.cf.time import duration_days, months_named, show_time
 from xdyad.errors import InputError
-from xdyad.forecast.predictors import Needs
-from xdyad.record.gaps import LONGEST_BRIDGE, Bridged, bridge
+from xdyad.forecast.bands import Band
+from xdyad.forecast.predictors import Needs, stacked
+from xdyad.record.gaps import LONGEST_BRIDGE, bridge, refuse_missing
 from xdyad.record.record import Field, Record
 
 MOST_CELLS_FOR_LOOKBACK = 2**22
 """Larger grids get the window alone, since earlier frames would triple the memory needed."""
+
+
+class Gaps(NamedTuple):
+    """What one window lacks, as `record.gaps.bridge` counts it."""
+
+    sea_cells: int
+    missing_cells: int
+    """The masked cells among those."""
+    bridged_cells: int
+    masked_cells: int
+    """With those that were seen only before the window."""
+    bridged_frames: int
+
+    @classmethod
+    def of_all(cls, bands: Sequence["Gaps"]) -> "Gaps":
+        *cells, frames = zip(*bands, strict=True)
+        held = [count for count, band in zip(frames, bands, strict=True) if band.sea_cells]
+        return cls._make([*map(sum, cells), min(held, default=0)])
+
+
+class Windows(NamedTuple):
+    """One band of one field at a few starts."""
+
+    frames: np.ndarray
+    """(start, task, time, component, y, x), with gaps bridged."""
+    gaps: list[Gaps]
+    """For each start, in the band's own rows."""
 
 
 class Reader:
@@ -26,7 +54,7 @@ class Reader:
         self.name = " and ".join(field.names)
         small = record.grid.shape[0] * record.grid.shape[1] <= MOST_CELLS_FOR_LOOKBACK
         self.length = needs.history + needs.lookback * small
-        self._checksums: dict[int, int] = {}
+        self._checksums: dict[tuple[int | None, int], int] = {}
 
     def short(self, starts: np.ndarray) -> np.ndarray:
         """Which starts have too few frames behind them. Nothing is read."""
@@ -43,48 +71,63 @@ class Reader:
                 f"and this model needs {self.needs.fewest}. Give a longer record, or a later init=."
             )
 
-    def windows(self, starts: np.ndarray) -> list[Bridged]:
-        """For each start, (task, time, component, y, x) of one common length."""
+    def refuse_missing(self, start: int, gaps: Gaps) -> None:
+        """Refuse a start whose window holds no sea, or has lost most of it."""
+        frames, when = min(self.needs.history, start + 1), show_time(self.record.times(start))
+        refuse_missing(gaps.sea_cells, gaps.missing_cells, self.name, frames, when)
+
+    def windows(self, starts: np.ndarray, bands: Sequence[Band]) -> list[Windows]:
+        """For each of some neighbouring bands, which are read together. All have one length."""
         length = min(self.length, int(starts.max()) + 1)
         first, stop = int(starts.min()) + 1 - length, int(starts.max()) + 1
         if stop - first > length * len(starts):  # far apart, so the frames between are not needed
-            raw = [self._read(start + 1 - length, start + 1) for start in starts.tolist()]
+            raw = [self._read(start + 1 - length, start + 1, bands) for start in starts.tolist()]
         else:
-            span = self._read(first, stop)
-            raw = [span[:, end - length : end] for end in starts + 1 - first]
-        return list(map(self._bridged, raw, self.record.times(starts)))
+            spans = self._read(first, stop, bands)
+            raw = [[span[:, end - length : end] for span in spans] for end in starts + 1 - first]
+        windows = []
+        for band, each in zip(bands, zip(*raw, strict=True), strict=True):
+            frames, gaps = zip(*(self._bridged(window, band.own) for window in each), strict=True)
+            windows.append(Windows(stacked(list(frames)), list(gaps)))
+        return windows
 
-    def digest(self, start: int) -> str:
-        """A hash of the frames that this start's window holds."""
-        wanted = range(max(start + 1 - self.length, 0), start + 1)
-        if absent := [position for position in wanted if position not in self._checksums]:
-            self._read(absent[0], start + 1)
-        checksums = np.array([self._checksums[position] for position in wanted], "<u4")
-        return hashlib.sha256(checksums.tobytes()).hexdigest()
+    def digest(self, start: int, band: Band) -> str:
+        """A hash of the frames that this start's window holds in a band; "" if it holds none."""
+        wanted = [(band.rows.start, at) for at in range(max(start + 1 - self.length, 0), start + 1)]
+        if absent := [key for key in wanted if key not in self._checksums]:
+            self._read(absent[0][1], start + 1, [band])
+        checksums = np.array([self._checksums[key] for key in wanted], "<u4")
+        return hashlib.sha256(checksums.tobytes()).hexdigest() if checksums.any() else ""
 
     def _held(self, starts: np.ndarray) -> np.ndarray:
         stops = np.searchsorted(self.record.positions, starts, side="right")
         return stops - np.searchsorted(self.record.positions, starts + 1 - self.needs.history)
 
-    def _read(self, first: int, stop: int) -> np.ndarray:
-        frames = self.record.read(self.field, first, stop)
-        for position in range(max(first, 0), stop):
-            if position not in self._checksums:
-                self._checksums[position] = checksum(frames[:, position - first])
-        return frames
+    def _read(self, first: int, stop: int, bands: Sequence[Band]) -> list[np.ndarray]:
+        top = bands[0].rows.start
+        spans = [self.record.read(self.field, first, stop, slice(top, bands[-1].rows.stop))]
+        if bands[1:]:  # copies, so that each can be let go of once it is forecast
+            spans = [spans[0][..., b.rows.start - top : b.rows.stop - top, :].copy() for b in bands]
+        for band, frames in zip(bands, spans, strict=True):
+            for position in range(max(first, 0), stop):
+                if (key := (band.rows.start, position)) not in self._checksums:
+                    frame = frames[:, position - first]
+                    self._checksums[key] = 0 if np.isnan(frame).all() else checksum(frame)
+        return spans
 
-    def _bridged(self, frames: np.ndarray, date: Any) -> Bridged:
+    def _bridged(self, frames: np.ndarray, rows: int | None) -> tuple[np.ndarray, Gaps]:
         """Only the window proper is bridged; the frames before it are used as means."""
-        older = frames.shape[1] - self.needs.history
-        recent = bridge(frames[:, max(older, 0) :], name=self.name, when=show_time(date))
-        if older <= 0:
-            return recent
-        if (blank := np.isnan(recent.frames[:, -1]).any(1)).any():
-            seen = np.isfinite(frames).all(2).any(1)
-            recent = recent._replace(masked_cells=int((blank & seen).sum()))
-        if np.may_share_memory(recent.frames, frames):
-            return recent._replace(frames=frames)
-        return recent._replace(frames=np.concatenate([frames[:, :older], recent.frames], 1))
+        older = max(frames.shape[1] - self.needs.history, 0)
+        recent, sea, bridged, masked, whole = bridge(frames[:, older:], rows=rows)
+        gaps = Gaps(sea, masked, bridged, masked, whole)
+        if not older:
+            return recent, gaps
+        if (blank := np.isnan(recent[:, -1, :, :rows]).any(1)).any():
+            seen = np.isfinite(frames[..., :rows, :]).all(2).any(1)
+            gaps = gaps._replace(masked_cells=int((blank & seen).sum()))
+        if np.may_share_memory(recent, frames):
+            return frames, gaps
+        return np.concatenate([frames[:, :older], recent], 1), gaps
 
 
 class Starts(NamedTuple):

@@ -34,6 +34,15 @@ class Inputs(NamedTuple):
     steps: int
     cells: Cells = EVERYWHERE
     """The rows, columns and tasks of the record that `frames` cover."""
+    others: Mapping[str, "Other"] = MappingProxyType({})
+    """By kind, fields of the same cells and starts that have been forecast already."""
+
+
+class Other(NamedTuple):
+    """A field's window and its forecast, each (start, task, time, component, y, x)."""
+
+    frames: np.ndarray
+    mean: np.ndarray
 
 
 class Prediction(NamedTuple):
@@ -91,7 +100,7 @@ class Baseline(Predictor):
         self.needs = Needs(fewest=1, history=1 + LONGEST_BRIDGE, lookback=lookback)
 
     def __call__(self, inputs: Inputs) -> Prediction:
-        row, (starts, frames, steps, cells) = BASELINES[self.name], inputs
+        row, (starts, frames, steps, cells, _) = BASELINES[self.name], inputs
         runs = [
             row(window[:, -1], self.climatology, start, steps, cells, window)
             for window, start in zip(frames, starts.tolist(), strict=True)

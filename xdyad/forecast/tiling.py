@@ -1,5 +1,6 @@
 """Run a network on regions of any size: overlapping tiles, blended back without seams."""
 
+import math
 from collections.abc import Callable, Iterator
 from copy import deepcopy
 
@@ -9,17 +10,16 @@ from torch import Tensor
 
 from xdyad._threads import Result
 from xdyad.cf.grid import Grid
-from xdyad.diagnostics.baselines import EVERYWHERE
+from xdyad.diagnostics.baselines import EVERYWHERE, Cells
 from xdyad.diagnostics.climatology import RunningClimatology
-from xdyad.diagnostics.tiles import TILE, tile_corners
+from xdyad.diagnostics.tiles import OVERLAP, TILE, taper, tile_corners, tile_edges
 from xdyad.forecast.predictors import Inputs, Needs, Prediction, Predictor, stacked
 from xdyad.models.base import Network, Window, rollout
-from xdyad.models.device import choose_device, side_by_side
+from xdyad.models.device import choose_device, has_bfloat16, side_by_side
 from xdyad.models.file import Model
 from xdyad.models.windows import logarithm, make_window, tile_geometry
 
-OVERLAP = 16
-"""The fewest cells that neighbouring tiles of a forecast share."""
+_FEWEST_CELLS_FOR_BFLOAT16 = 2**15  # a smaller grid is quick enough, and keeps every digit
 
 Codes = tuple[np.ndarray, np.ndarray]
 """The corners (tile, 3) of some tiles, and their task codes (tile, latent)."""
@@ -52,6 +52,9 @@ class Tiled(Predictor):
         self.climatology = climatology if network.universal else None
         self.device, self.z, self.gives_spread = device, z, network.gives_spread
         self.log = log
+        large = math.prod(self.record.grid.shape) >= _FEWEST_CELLS_FOR_BFLOAT16
+        quick = large and device.type == "cpu" and has_bfloat16(device)
+        self._in_bfloat16 = self.network.in_bfloat16() if quick else None
         self.needs = Needs(network.fewest, network.history, network.lookback)
 
     @classmethod
@@ -74,18 +77,18 @@ class Tiled(Predictor):
     def __call__(self, inputs: Inputs) -> Prediction:
         land = np.isnan(inputs.frames[:, :, -1]).any(2)
         regions, components = land.shape[:2], len(self.field.names)
-        whole, grid = inputs.cells == EVERYWHERE, self.record.grid
-        wanted = ~land.reshape(-1, *land.shape[2:])
-        corners = tile_corners(wanted, TILE, OVERLAP, grid.periodic and whole)
-        mosaic = Mosaic(grid, corners, land.shape[2:], inputs.cells[0].start or 0)
+        mosaic = self._mosaic(~land.reshape(-1, *land.shape[2:]), inputs.cells)
+        # A backtest's trials, which are cut out of the region, infer their own z.
+        given = None
+        if inputs.cells[1:] == EVERYWHERE[1:]:
+            given = self._given(mosaic.corners + np.array([0, inputs.cells[0].start or 0, 0]))
         codes: dict[int, Tensor] = {}
         spreads: list[Tensor] = []
 
         def on_tiles(tiles: Window, these: slice) -> Tensor:
-            z = codes.get(these.start)
-            made = self.network.infer(
-                tiles, self._given(corners[these]) if whole and z is None else z
-            )
+            z = codes.get(these.start, None if given is None else given[these])
+            with torch.autocast("cpu", enabled=self._in_bfloat16 is not None):
+                made = (self._in_bfloat16 or self.network).infer(tiles, z)
             codes[these.start] = made.z
             return torch.cat([made.mean, made.spread], 2)
 
@@ -125,6 +128,15 @@ class Tiled(Predictor):
         return make_window(
             self.record, self.field, frames, corners, each, self.climatology, normal, leads
         )
+
+    def _mosaic(self, sea: np.ndarray, cells: Cells) -> "Mosaic":
+        """For regions (region, y, x). A band of the grid has the tiles that the whole would."""
+        grid, top, rows = self.record.grid, cells[0].start or 0, None
+        if across := cells[1:] == EVERYWHERE[1:]:
+            rows = tile_edges(grid.shape[0], TILE, OVERLAP) - top
+            rows = rows[(rows >= 0) & (rows <= max(sea.shape[1] - TILE, 0))]
+        corners = tile_corners(sea, TILE, OVERLAP, grid.periodic and across, rows)
+        return Mosaic(grid, corners, sea.shape[1:], top)
 
     def _tensor(self, values: np.ndarray) -> Tensor:
         tensor = torch.as_tensor(values, device=self.device).flatten(0, 1)
@@ -173,23 +185,21 @@ class Mosaic:
         def run(these: slice) -> tuple[slice, Result]:
             of = regions[these]
             frames, normal = self._cut(window.frames, these), self._cut(window.normal, these)
-            conditioning = window.record[of], window.kind[of], latitude[these], cells[these]
-            return these, on_tiles(Window(frames, normal, *conditioning, window.year[of]), these)
+            tiles = Window(frames, normal, *(part[of] for part in window[2:]))
+            return these, on_tiles(
+                tiles._replace(latitude=latitude[these], cell=cells[these]), these
+            )
 
         return side_by_side(run, len(self), device)
 
     def blend(self, window: Window, on_tiles: Callable[[Window, slice], Tensor]) -> Tensor:
-        """Run `on_tiles` everywhere: (tile, ..., 64, 64) results become (region, ..., y, x).
-
-        Each tile's weight falls smoothly to nearly nothing at its edges.
-        """
+        """Run `on_tiles` everywhere: (tile, ..., 64, 64) results become (region, ..., y, x)."""
         frames = window.frames
-        ramp = (torch.arange(TILE, device=frames.device) + 0.5) / OVERLAP
-        ramp = (ramp.minimum(ramp.flip(0)).clamp(max=1) * torch.pi / 2).sin().square()
-        taper = torch.outer(ramp[: self.height], ramp[: self.width])
+        ramp = torch.tensor(taper(), device=frames.device)
+        share = torch.outer(ramp[: self.height], ramp[: self.width])
         weight = frames.new_zeros(len(frames), *self.shape)
         for corner in self.corners.tolist():
-            weight[self._cells(corner)] += taper
+            weight[self._cells(corner)] += share
 
         total = None
         for these, padded in self.map(window, on_tiles):
@@ -198,7 +208,7 @@ class Mosaic:
                 total = frames.new_zeros(len(frames), *results.shape[1:-2], *self.shape)
             for corner, result in zip(self.corners[these].tolist(), results, strict=True):
                 cells = self._cells(corner)
-                total[cells] += result * (taper / weight[cells])
+                total[cells] += result * (share / weight[cells])
         assert total is not None
         return total
 

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+from functools import partial
+
 import numpy as np
 
 from xdyad.forecast.predictors import Inputs, Prediction, Predictor, Wrapper, stacked
@@ -29,7 +31,8 @@ class Forced(Wrapper):
         self.diagnostics = {**inner.diagnostics, "weather_weight": _WEIGHT_MEANING}
 
     def __call__(self, inputs: Inputs) -> Prediction:
-        on_cells, behind = self.weather.blocks.on_cells, inputs.frames.shape[2]
+        on_cells = partial(self.weather.blocks.on_cells, rows=inputs.cells[0])
+        behind = inputs.frames.shape[2]
         effects = [
             self.responder.effect(start, behind, inputs.steps) for start in inputs.starts.tolist()
         ]

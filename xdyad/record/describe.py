@@ -23,7 +23,7 @@ from xdyad.cf.time import Clock, last_analysed, show_time
 from xdyad.cf.units import Units, stated_units
 from xdyad.cf.vertical import find_levels, several
 from xdyad.errors import XdyadError
-from xdyad.record.gaps import NoSeaError, bridge
+from xdyad.record.gaps import NoSeaError, bridge, refuse_missing
 from xdyad.record.levels import surface
 from xdyad.record.record import Record
 from xdyad.record.regrid import Regridder
@@ -99,7 +99,8 @@ def _newest(record: Record, field: Field) -> str:
     positions = np.arange(max(stop - _NEWEST, 0), stop)
     frames = record.read(field, positions[0], stop)
     name, dates = " and ".join(field.names), [show_time(each) for each in record.times(positions)]
-    found = bridge(frames, name=name, when=dates[-1])
+    found = bridge(frames)
+    refuse_missing(found.sea_cells, found.masked_cells, name, frames.shape[1], dates[-1])
     usable = np.isfinite(frames).all(2).any((0, 2, 3))
     notes = [f"{name}: last usable on {dates[np.flatnonzero(usable)[-1]]}"]
     if lost := [dates[at] for at in np.flatnonzero(~usable & np.isin(positions, record.positions))]:

@@ -23,20 +23,17 @@ class Bridged(NamedTuple):
 
     frames: np.ndarray
     """(task, time, component, y, x); NaN on land and wherever no recent value exists."""
+    sea_cells: int
+    """Cells seen in the window."""
     bridged_cells: int
-    """Cells whose value in the last frame comes from an earlier one."""
+    """Those whose value in the last frame comes from an earlier one."""
     masked_cells: int
-    """Cells seen in the window that have been missing too long to be forecast."""
+    """Those that have been missing too long to be forecast."""
     bridged_frames: int
     """Frames that were missing whole and were filled."""
 
 
-def bridge(
-    frames: np.ndarray,
-    limit: int = LONGEST_BRIDGE,
-    name: str = "the field",
-    when: str = "the start",
-) -> Bridged:
+def bridge(frames: np.ndarray, limit: int = LONGEST_BRIDGE, rows: int | None = None) -> Bridged:
     """Carry each cell's last value over gaps of at most `limit` steps.
 
     A window without gaps comes back as it is, not copied. Frames before the first that holds data
@@ -45,25 +42,15 @@ def bridge(
     Args:
         frames: (task, time, component, y, x), oldest first.
         limit: The longest gap to bridge, in steps.
-        name: What to call the field in a refusal.
-        when: What to call the last frame's date there.
-
-    Raises:
-        MissingSeaError: There is no sea, or most of it is missing from the last frame even so.
+        rows: Cells are counted in so many of the first rows; by default in all.
     """
     present = np.isfinite(frames[:, :, 0])
     for component in range(1, frames.shape[2]):
         present &= np.isfinite(frames[:, :, component])
-    sea = present.any(1)
-    if not sea.any():
-        raise NoSeaError(
-            f"There is no sea: {name} has no value that a sea can have in the {frames.shape[1]} "
-            f"steps up to {when}. Check the region, the depth, the units and init=."
-        )
-    held = present.any((0, 2, 3))
-    first = int(held.argmax())
+    sea, held = present.any(1), present.any((0, 2, 3))
+    first, cells = int(held.argmax()), int(sea[:, :rows].sum())
     if np.array_equal(present[:, first:].all(1), sea):
-        return Bridged(frames, 0, 0, 0)
+        return Bridged(frames, cells, 0, 0, 0)
 
     gaps = sea[:, None] & ~present
     gaps[:, :first] = False
@@ -73,12 +60,29 @@ def bridge(
         carried[:, step] = gaps[:, step] & present[:, max(step - limit, 0) : step].any(1)
         np.copyto(filled[:, step], np.nan, where=gaps[:, step, None])
         np.copyto(filled[:, step], filled[:, step - 1], where=carried[:, step, None])
-    bridged = int(carried[:, -1].sum())
-    masked = int(gaps[:, -1].sum()) - bridged
-    if masked > sea.sum() / 2:
+    bridged = int(carried[:, -1, :rows].sum())
+    masked = int(gaps[:, -1, :rows].sum()) - bridged
+    return Bridged(filled, cells, bridged, masked, int((carried.any((0, 2, 3)) & ~held).sum()))
+
+
+def refuse_missing(sea: int, masked: int, name: str, frames: int, when: str) -> None:
+    """Raise `MissingSeaError` if a window has no sea cell, or most of them are masked.
+
+    Args:
+        sea: As `bridge` counts them.
+        masked: The same.
+        name: The field's.
+        frames: The window's length.
+        when: Its last date.
+    """
+    if not sea:
+        raise NoSeaError(
+            f"There is no sea: {name} has no value that a sea can have in the {frames} "
+            f"steps up to {when}. Check the region, the depth, the units and init=."
+        )
+    if masked > sea / 2:
         raise MissingSeaError(
-            f"Most of the sea is missing: {masked} of {sea.sum()} cells of {name} have had no "
-            f"value for more than {limit} steps up to {when}, or none that a sea can have (zeros, "
+            f"Most of the sea is missing: {masked} of {sea} cells of {name} have had no value for "
+            f"more than {LONGEST_BRIDGE} steps up to {when}, or none that a sea can have (zeros, "
             f"or other units than before). Choose an earlier init=, or mend the data."
         )
-    return Bridged(filled, bridged, masked, int((carried.any((0, 2, 3)) & ~held).sum()))

@@ -88,6 +88,14 @@ def loaded(variables: Sequence[xr.Variable]) -> list[np.ndarray]:
     return [np.asarray(each) for each in values]
 
 
+def cluster_for(variable: xr.Variable) -> Any:
+    """The session's Dask client if the variable is Dask's and this is no worker; else None."""
+    if "distributed" in sys.modules and variable.chunks and not _on_worker():
+        with suppress(ValueError):
+            return import_module("distributed").default_client()
+    return None
+
+
 def on_workers(
     variable: xr.Variable, jobs: Sequence[Callable[[], Result]], threads: int = 0
 ) -> Iterator[Result]:
@@ -96,10 +104,7 @@ def on_workers(
     They run on the Dask cluster if there is one and the variable is Dask's. Otherwise they run
     here, on as many `threads` as are given.
     """
-    client = None
-    if "distributed" in sys.modules and len(jobs) > 1 and variable.chunks and not _on_worker():
-        with suppress(ValueError):
-            client = import_module("distributed").default_client()
+    client = cluster_for(variable) if len(jobs) > 1 else None
     if client is None:
         yield from map_ahead(call, jobs, threads) if threads else map(call, jobs)
         return

@@ -1,12 +1,12 @@
 """Take fields' variables out of a Dataset: one level each, with their time and their mask."""
 
-import hashlib
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
 
 import numpy as np
 import xarray as xr
 
+from xdyad._files import short_hash
 from xdyad.cf.detect import (
     Axes,
     Field,
@@ -104,7 +104,7 @@ def _stacked(parts: Sequence[xr.Dataset], dim: str, fields: Sequence[str]) -> xr
 
 def _rehashed(hashes: Sequence[xr.DataArray]) -> xr.Variable:
     def one(*texts: str) -> str:
-        return hashlib.sha256("".join(texts).encode()).hexdigest()[: len(texts[0])]
+        return short_hash([text for text in dict.fromkeys(texts) if text])
 
     return xr.apply_ufunc(
         np.vectorize(one, [object]),

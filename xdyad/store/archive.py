@@ -38,6 +38,8 @@ DASK_CHUNK_BYTES = 32 * 2**20
 BLOCK_BYTES = 32 * 2**20
 BLOCK_STARTS = 64
 AHEAD_BYTES = 2**30
+GATHERED_BYTES = 2**28
+"""A larger run stays on the cluster that computed it, and is fetched piece by piece."""
 
 
 def open_archive(store: PathLike, *, storage_options: dict[str, Any] | None = None) -> xr.Dataset:
@@ -278,12 +280,24 @@ def computed_blocks(runs: xr.Dataset, wanted: np.ndarray) -> Iterator[xr.Dataset
     if len(blocks) > 1:
         (runs,) = dask.optimize(runs)  # or each block would walk through the layers of all others
         runs = _pinned(runs, blocks, client) if on_cluster else runs
-    # Without a cluster, one block already uses every core.
-    parallel = sum(client.nthreads().values()) + 1 if on_cluster else 1
+    # Without a cluster, a second block keeps the cores busy while the first makes its members.
+    parallel = sum(client.nthreads().values()) + 1 if on_cluster else 2
     largest = start_bytes * max(map(len, blocks), default=1)
     ahead = max(min(parallel, AHEAD_BYTES // largest), 1)
     selections = (runs.isel({START: as_slice(block)}) for block in blocks)
-    yield from map_ahead(xr.Dataset.compute, selections, ahead)
+    stays = on_cluster and start_bytes > GATHERED_BYTES
+    yield from map_ahead(lambda b: _persisted(b) if stays else b.compute(), selections, ahead)
+
+
+def _persisted(block: xr.Dataset) -> xr.Dataset:
+    """Computed, so that no lock waits for it, but with only its small variables loaded."""
+    from distributed import wait
+
+    wait(block := block.persist())
+    for item in block.variables.values():
+        if item.nbytes < GATHERED_BYTES // 16:
+            item.load()
+    return block
 
 
 def _blocks(runs: xr.Dataset, wanted: np.ndarray, size: int) -> list[np.ndarray]:

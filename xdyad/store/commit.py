@@ -12,6 +12,7 @@ into its start's own slot, by the same steps.
 import json
 from collections.abc import Mapping
 from contextlib import AbstractContextManager
+from itertools import product
 from pathlib import Path
 from typing import Any
 
@@ -195,7 +196,7 @@ class Slots:
         starts = runs[START].values
         replaced = self.find(starts)
         self._fill(
-            slice(first, last), {str(name): item.values for name, item in runs.variables.items()}
+            slice(first, last), {str(name): item.data for name, item in runs.variables.items()}
         )
         self._starts[first:last] = starts
         self.backend.write(self.manifest.with_length(last))
@@ -225,13 +226,32 @@ class Slots:
         displaced = self.find(self._starts[own])
         return displaced[displaced > own], own[displaced > own]
 
-    def _fill(self, slots: slice | np.ndarray, values: Mapping[str, np.ndarray]) -> None:
+    def _fill(self, slots: slice | np.ndarray, values: Mapping[str, Any]) -> None:
         """Write unlisted slots. A variable that is not given is emptied."""
         for name in self._slotted:
             array = self.arrays[name]
             empty = array.fill_value if array.fill_value is not None else np.zeros((), array.dtype)
-            array.oindex[self._index(name, slots)] = values.get(name, empty)
+            if hasattr(given := values.get(name, empty), "dask"):
+                self._stream(name, slots, given)
+            else:
+                array.oindex[self._index(name, slots)] = given
         self._flush()
+
+    def _stream(self, name: str, slots: slice | np.ndarray, values: Any) -> None:
+        """Write a Dask array in pieces of whole frames and whole stored chunks."""
+        array, dims = self.arrays[name], self._dims[name]
+        cuts = [
+            [slice(at, at + chunk) for at in range(0, size, chunk)]
+            if dim in dims[:-2] and dim != START
+            else [slice(None)]
+            for dim, size, chunk in zip(dims, values.shape, array.chunks, strict=True)
+        ]
+        for piece in product(*cuts):
+            place = tuple(
+                slots if dim == START else cut for dim, cut in zip(dims, piece, strict=True)
+            )
+            array.oindex[place] = np.asarray(values[piece])
+            self._flush()
 
     def _list(self, slots: np.ndarray, instead_of: np.ndarray) -> None:
         self._listed[instead_of] = False

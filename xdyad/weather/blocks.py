@@ -43,9 +43,9 @@ class Blocks:
         across = cells.reshape(-1, cells.shape[-1]) @ self._down[1].T
         return self._down[0][:, rows] @ across.reshape(*cells.shape[:-1], -1)
 
-    def on_cells(self, blocks: np.ndarray) -> np.ndarray:
+    def on_cells(self, blocks: np.ndarray, rows: slice = slice(None)) -> np.ndarray:
         """From (..., block row, block column) to (..., y, x), linearly."""
-        down = self._up[0] @ blocks.astype(np.float32, copy=False)
+        down = self._up[0][rows] @ blocks.astype(np.float32, copy=False)
         return (down.reshape(-1, down.shape[-1]) @ self._up[1].T).reshape(*down.shape[:-1], -1)
 
     def gaussian(self, degrees: float, every: int = 1) -> tuple[np.ndarray, np.ndarray]:

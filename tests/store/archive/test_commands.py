@@ -246,6 +246,17 @@ def test_hindcast_on_workers(xdyad, sst, runs):
     xr.testing.assert_allclose(xr.load_dataset("all.nc"), runs)
 
 
+@pytest.mark.slow
+def test_forecast_on_workers(xdyad, sst):
+    sst.to_netcdf("sea.nc")
+    line = "forecast sea.nc --model persistence --archive runs.zarr"
+    code, shared = xdyad(f"{line} --workers 1 -o shared.nc")
+    _, alone = xdyad(f"{line} -o alone.nc")
+    assert (code, shared["added"], alone["unchanged"]) == (0, 1, 1)
+    assert shared["input_hash"] == alone["input_hash"]
+    xr.testing.assert_identical(xr.load_dataset("shared.nc"), xr.load_dataset("alone.nc"))
+
+
 def killed_in_mid_write(line):
     """Run the command until some of its run is on disk."""
     from xdyad.store.backends import Folder

@@ -8,6 +8,7 @@ from distributed import Client
 from xdyad import StoreError, open_archive
 from xdyad.cf.names import PROVENANCE, START
 from xdyad.store import archive
+from xdyad.store.commit import Slots
 
 
 @pytest.fixture
@@ -103,3 +104,25 @@ def test_dask_workers_compute_and_need_no_access_to_the_archive(sst, small_block
     stored = open_archive(url)
     xr.testing.assert_allclose(stored, sst.dyad.hindcast(sst.time[24:48], 2, model="persistence"))
     assert stored.sizes[START] == 24
+
+
+@pytest.mark.slow
+def test_a_large_run_comes_from_the_cluster_a_frame_at_a_time(sst, monkeypatch, tmp_path):
+    depth = xr.DataArray([1.0, 50, 90], dims="depth", attrs={"units": "m", "positive": "down"})
+    ds = sst.expand_dims(depth=3, axis=1).assign_coords(depth=depth)
+    options, flushed, flush = {"model": "persistence", "depth": "all"}, [], Slots._flush
+
+    def noted(slots):
+        flushed.append([key for key in slots._staged.changes if key.startswith("thetao/")])
+        flush(slots)
+
+    monkeypatch.setattr(Slots, "_flush", noted)
+    monkeypatch.setattr("xdyad.store.archive_format.CHUNK_VALUES", 1)
+    monkeypatch.setattr(archive, "GATHERED_BYTES", 2**10)
+    with Client(processes=False, n_workers=2, threads_per_worker=1, dashboard_address=None):
+        run = ds.chunk(depth=1).dyad.forecast(lazy=True, **options)
+        assert run.dyad.to_archive(tmp_path / "runs.zarr") == (1, 0, 0)
+        assert run.dyad.to_archive(tmp_path / "runs.zarr") == (0, 0, 1)
+    assert len([keys for keys in flushed if keys]) == 3 * 10
+    stored = open_archive(tmp_path / "runs.zarr").thetao.isel({START: 0})
+    np.testing.assert_array_equal(stored, ds.dyad.forecast(**options).thetao)
