@@ -94,8 +94,8 @@ def _errors(
     kx = fft.rfftfreq(shape[1], float(np.mean(grid.dx_km)))
     meter, k = Spectrometer(sea, grid), np.hypot(ky, kx)
 
-    def noise(waves: np.ndarray, gains: np.ndarray) -> np.ndarray:
-        return fft.irfft2(waves * gains, shape)[..., top : top + height, :width]
+    def noise(waves: np.ndarray) -> np.ndarray:
+        return fft.irfft2(waves, shape, overwrite_x=True)[..., top : top + height, :width]
 
     density = _error_spectra(mean, frames, meter)
     gains = _gains(k, shape, size, meter.wavenumber, density)
@@ -103,20 +103,26 @@ def _errors(
         # Uneven spread and the window's leakage change the power; a trial shows by how much.
         draws = np.clip(_TRIAL_CELLS // sea.size, 1, 16)
         waves = fft.rfft2(np.random.default_rng(0).standard_normal((draws, *shape), np.float32))
-        trial = meter(spread[-1] * noise(waves, gains[-1])).mean(0)
+        trial = meter(spread[-1] * noise(waves * gains[-1])).mean(0)
         excess = ndimage.gaussian_filter1d(trial / density[-1], 1.5, mode="nearest")
         gains = _gains(k, shape, size, meter.wavenumber, density / excess.clip(0.6, 4))
     # An error stays and grows: each lead keeps most of the one before.
     kept = 0.97 * (size[:-1] / size[1:]).clip(max=1)
 
+    own, turned = (each * gains[:, None] for each in _eddying(ky, kx, grid, mean.shape[1]))
     result = np.empty((len(seeds), *mean.shape), np.float32)
     for member, seed in zip(result, seeds, strict=True):
-        waves = fft.rfft2(_white(seed, (*mean.shape[:2], *shape), rows.start or 0))
-        for lead, share in enumerate(kept.tolist(), 1):
-            waves[lead] = share * waves[lead - 1] + (1 - share**2) ** 0.5 * waves[lead]
-        if mean.shape[1] == 2:
-            waves = _eddying(waves, ky, kx, longest=2 * _SMALL_CELLS * grid.dy_km)
-        member[:] = spread * noise(waves, gains[:, None])
+        white = _white(seed, (*mean.shape[:2], *shape), rows.start or 0)
+        # Lead by lead, so that the work stays in the processor's cache.
+        waves = fft.rfft2(white[0])
+        for lead, share in enumerate([1.0, *kept.tolist()]):
+            if lead:
+                waves *= share
+                waves += fft.rfft2(white[lead] * (1 - share**2) ** 0.5)
+            filtered = waves * own[lead]
+            if len(waves) == 2:
+                filtered += waves[0] * turned[lead]
+            np.multiply(spread[lead], noise(filtered), out=member[lead])
     return result
 
 
@@ -178,8 +184,12 @@ def _gains(
     return np.array(gains, np.float32)
 
 
-def _eddying(waves: np.ndarray, ky: np.ndarray, kx: np.ndarray, longest: float) -> np.ndarray:
-    """Make the short waves of a current (lead, 2, ky, kx) free of divergence, like real eddies."""
+def _eddying(ky: np.ndarray, kx: np.ndarray, grid: Grid, components: int) -> np.ndarray:
+    """(2, component, ky, kx): the weights of each component's own waves, and of the first one's.
+
+    They make the short waves of a current free of divergence, like real eddies.
+    """
     k = np.hypot(ky, kx)
+    short = (k * 2 * _SMALL_CELLS * grid.dy_km > 1) & (components == 2)
     turned = np.stack(np.broadcast_arrays(-ky, kx)) * (2**0.5 * 1j / k.clip(1e-12))
-    return np.where(k * longest > 1, turned.astype(np.complex64) * waves[:, :1], waves)
+    return np.array(np.broadcast_arrays(~short, short * turned[:components]), np.complex64)

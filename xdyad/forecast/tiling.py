@@ -3,6 +3,7 @@
 import math
 from collections.abc import Callable, Iterator
 from copy import deepcopy
+from functools import lru_cache
 
 import numpy as np
 import torch
@@ -25,6 +26,11 @@ Codes = tuple[np.ndarray, np.ndarray]
 """The corners (tile, 3) of some tiles, and their task codes (tile, latent)."""
 
 
+@lru_cache(maxsize=1)
+def _kept_in_bfloat16(network: Network) -> Network | None:
+    return network.in_bfloat16()
+
+
 class Tiled(Predictor):
     """A network that encodes each tile once, and whose tiles are blended after every call.
 
@@ -37,6 +43,7 @@ class Tiled(Predictor):
         device: Where the network runs.
         z: Codes to use in place of the encoder's, in forecasts of the whole region.
         log: Whether it forecasts the field's logarithm.
+        in_bfloat16: A copy of the network to run in its place, under autocast.
     """
 
     def __init__(
@@ -46,15 +53,13 @@ class Tiled(Predictor):
         device: torch.device,
         z: Codes | None = None,
         log: bool = False,
+        in_bfloat16: Network | None = None,
     ) -> None:
         self.network = network if network.mean.device == device else deepcopy(network).to(device)
         self.record, self.field = climatology.record, climatology.field
         self.climatology = climatology if network.universal else None
         self.device, self.z, self.gives_spread = device, z, network.gives_spread
-        self.log = log
-        large = math.prod(self.record.grid.shape) >= _FEWEST_CELLS_FOR_BFLOAT16
-        quick = large and device.type == "cpu" and has_bfloat16(device)
-        self._in_bfloat16 = self.network.in_bfloat16() if quick else None
+        self.log, self._in_bfloat16 = log, in_bfloat16
         self.needs = Needs(network.fewest, network.history, network.lookback)
 
     @classmethod
@@ -71,7 +76,12 @@ class Tiled(Predictor):
         # A model that learned the field as a named scalar learned its plain values.
         plain = variable and variable.kind == "scalar" and tuple(variable.names) == field.names
         log = network.universal and field.traits.transform == "log" and not plain
-        return cls(network, climatology, choose_device(device), z, log)
+        chosen, copy = choose_device(device), None
+        large = math.prod(climatology.record.grid.shape) >= _FEWEST_CELLS_FOR_BFLOAT16
+        if large and chosen.type == "cpu" and has_bfloat16(chosen):
+            # A user's network may learn between calls, so only the bundled one's copy is kept.
+            copy = _kept_in_bfloat16(network) if model.is_bundled else network.in_bfloat16()
+        return cls(network, climatology, chosen, z, log, copy)
 
     @torch.inference_mode()
     def __call__(self, inputs: Inputs) -> Prediction:

@@ -1,5 +1,6 @@
 """Where networks run, on how many threads, and in what precision."""
 
+import math
 import os
 from collections.abc import Callable, Iterator
 from concurrent.futures import ThreadPoolExecutor
@@ -11,7 +12,7 @@ import torch
 from xdyad._threads import Result, map_on
 from xdyad.errors import InputError
 
-_TILES_AT_ONCE = {"cpu": 2, "cuda": 128}
+_TILES_AT_ONCE = {"cpu": 4, "cuda": 128}
 
 
 def choose_device(device: str | torch.device | None = None) -> torch.device:
@@ -40,7 +41,9 @@ def side_by_side(
     to share out well. Only a few results wait at a time.
     """
     at_once = _TILES_AT_ONCE.get(device.type, 16)
-    runs = [slice(first, min(first + at_once, tiles)) for first in range(0, tiles, at_once)]
+    # An even number of like runs leaves no thread idle, and does not depend on the machine.
+    count = min(2 * math.ceil(tiles / at_once / 2), tiles)
+    runs = [slice(tiles * run // count, tiles * (run + 1) // count) for run in range(count)]
     # Once it has freed an array this large, glibc reuses freed tensors and faults in fewer pages.
     np.empty(2**25 - 2**16, np.uint8)
     infer, threads = torch.inference_mode()(infer), torch.get_num_threads()

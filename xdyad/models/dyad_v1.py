@@ -73,7 +73,7 @@ def _known(values: Tensor) -> Tensor:
 
 def _soft(values: Tensor) -> Tensor:
     """Linear up to a few units, so that an outlier cannot swamp the network."""
-    return values / (1 + values.square() / 64).sqrt()
+    return values.square().div_(64).add_(1).rsqrt_().mul_(values)
 
 
 def _blur(values: Tensor) -> Tensor:
@@ -119,14 +119,11 @@ def extract(window: Window) -> Features:
     seasonal = _known(normal[:, 1:] - normal[:, :1])
     seasonal = F.pad(seasonal, (0, 0, 0, 0, 0, 0, 0, BLOCK - seasonal.shape[1]))
     departures = [2 * detail, drift, *older, _known(normal[:, 0] - last), 2 * seasonal[:, -1]]
-    maps = torch.cat(
-        [
-            changes / each(step)[:, None],
-            (anomaly / each(contrast))[:, None],
-            torch.stack(departures, 1) / each(unit)[:, None],
-        ],
-        1,
-    )
+    parts = changes, anomaly[:, None], torch.stack(departures, 1)
+    maps = torch.cat([part.transpose(1, 2) for part in parts], 2)
+    scaled = maps.split([part.shape[1] for part in parts], 2)
+    for part, size in zip(scaled, (step, contrast, unit), strict=True):
+        part /= each(size)[:, None]
     liveliness = (variance.mean(1, keepdim=True) / each(unit).square() + 0.01).log() / 2 + 0.5
 
     across = changes.diff(dim=-1) * (sea[..., 1:] * sea[..., :-1])[:, None]
@@ -140,7 +137,7 @@ def extract(window: Window) -> Features:
         (contrast / unit).log().clamp(max=5) - 1,
     ]
     return Features(
-        maps=_soft(maps.transpose(1, 2)) * sea[:, None],
+        maps=_soft(maps).mul_(sea[:, None]),
         shared=torch.cat([sea, liveliness * sea], 1),
         statistics=torch.stack(statistics, 1),
         base=last[:, None] + seasonal,
@@ -210,6 +207,7 @@ class Block(nn.Module):
         capped = hidden * (1 + hidden.square().mean(1, keepdim=True)).rsqrt().to(hidden.dtype)
         padded = self.pad(capped, z) if self.pad else capped
         gate, value = self.adapt(self.expand(padded), z).chunk(2, 1)
+        gate = gate.contiguous(memory_format=torch.channels_last)  # or silu is not vectorised
         return hidden + self.reduce(F.silu(gate) * value)
 
 
@@ -256,15 +254,37 @@ OCEAN_LABEL_STD = (1.0, 4.0)
 """What one unit means in the estimates of log vorticity (1/s) and mean temperature (degC)."""
 
 
+class Stem(nn.Conv2d):
+    """From whole planes to channels last, without transposing the input: that costs more."""
+
+    def forward(self, planes: Tensor) -> Tensor:
+        assert self.bias is not None
+        if self.kernel_size != (1, 1):
+            hidden = F.conv2d(planes, self.weight.contiguous(), self.bias, self.stride)
+            return hidden.contiguous(memory_format=torch.channels_last)
+        weight = self.weight.flatten(1).T.expand(len(planes), -1, -1)
+        cells = torch.baddbmm(self.bias, planes.flatten(2).mT, weight)
+        return cells.mT.unflatten(2, planes.shape[2:])
+
+
+class Head(nn.Conv2d):
+    """A 1 x 1 convolution from channels last back to whole planes."""
+
+    def forward(self, hidden: Tensor) -> Tensor:
+        assert self.bias is not None
+        weight = self.weight.flatten(1).expand(len(hidden), -1, -1)
+        planes = torch.baddbmm(self.bias[:, None], weight, hidden.flatten(2))
+        return planes.unflatten(2, hidden.shape[2:])
+
+
 def _stems(width: int, kernel: int) -> nn.ModuleList:
     """A first layer for scalars and one for current pairs."""
-    return nn.ModuleList(nn.Conv2d(n * MAPS + SHARED_MAPS, width, kernel, kernel) for n in (1, 2))
+    return nn.ModuleList(Stem(n * MAPS + SHARED_MAPS, width, kernel, kernel) for n in (1, 2))
 
 
 def _enter(stems: nn.ModuleList, features: Features) -> Tensor:
-    channels = torch.cat([features.maps.flatten(1, 2), features.shared], 1)
     stem = stems[features.maps.shape[1] - 1]
-    return stem(channels.contiguous(memory_format=torch.channels_last))
+    return stem(torch.cat([features.maps.flatten(1, 2), features.shared], 1))
 
 
 def mirrored(fields: Tensor) -> Tensor:
@@ -365,7 +385,7 @@ class DyAdV1(Network):
         self.encoder = EncoderV1(labels, 2 * widths[0], latent)
         self.stems = _stems(widths[0], 1)
         self.unet = UNet(widths, depths, latent)
-        self.heads = nn.ModuleList(nn.Conv2d(widths[0], (n + 1) * BLOCK, 1) for n in (1, 2))
+        self.heads = nn.ModuleList(Head(widths[0], (n + 1) * BLOCK, 1) for n in (1, 2))
         # A linear filter in time, chosen by z: the classical part of the forecast.
         self.filter = nn.Linear(latent, BLOCK * MAPS)
         for weight in (*self.heads.parameters(), *self.filter.parameters()):
@@ -404,12 +424,13 @@ class DyAdV1(Network):
         with torch.autocast(z.device.type, enabled=False):
             output = self.heads[components - 1](hidden.float()).unflatten(1, (BLOCK, -1))
             weights = self.filter(z).unflatten(1, (BLOCK, MAPS)) / 8
-            change = output[:, :, 1:] + torch.einsum("blm,bcmyx->blcyx", weights, features.maps)
+            filtered = (weights[:, None] @ features.maps.flatten(3)).unflatten(3, hidden.shape[2:])
+            change = output[:, :, 1:] + filtered.transpose(1, 2)
             change, log_spread = self.corrected(
                 window, features, change, output[:, :, :1].clamp(-6, 4)
             )
         size = features.unit[:, None, None, None, None] * growth(z.device)
-        return features.base + size * change, size * log_spread.exp()
+        return features.base.addcmul(size, change), size * log_spread.exp()
 
     def corrected(
         self, window: Window, features: Features, change: Tensor, log_spread: Tensor

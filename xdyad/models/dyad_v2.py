@@ -101,7 +101,8 @@ class Correction(nn.Module):
 
 
 def _where_south(window: Window, mirror: Tensor, own: Tensor) -> Tensor:
-    return mirror.where((window.latitude < 0).view(-1, *[1] * (own.ndim - 1)), own)
+    south = window.latitude < 0
+    return mirror if south.all() else mirror.where(south.view(-1, *[1] * (own.ndim - 1)), own)
 
 
 def _view(window: Window) -> Window:
