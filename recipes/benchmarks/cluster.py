@@ -1,4 +1,4 @@
-"""Reductions of a record in a Zarr store, on two single-threaded workers beside one."""
+"""Reductions and forecasts of records in Zarr stores, on two single-threaded workers beside one."""
 
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager
@@ -8,11 +8,12 @@ from pathlib import Path
 import dask.array as da
 import numpy as np
 import xarray as xr
-from distributed import Client, LocalCluster
+from distributed import Client, LocalCluster, get_client
 from zarr.codecs import BloscCodec
 
 import xdyad
 from recipes.benchmarks.case import Case
+from recipes.benchmarks.grids import record
 
 DAYS, SIDE = 1280, 256
 
@@ -60,6 +61,24 @@ def reductions(ds: xr.Dataset) -> dict[str, Callable[[], object]]:
     }
 
 
+def forecasts(folder: Path) -> dict[str, Callable[[], object]]:
+    def stored(name: str, ds: xr.Dataset) -> xr.Dataset:
+        ds.chunk(latitude=256).to_zarr(folder / name, consolidated=False)
+        return xdyad.open_dataset(folder / name)
+
+    wide, years = stored("wide.zarr", record(20, 1024)), record(1100, 32)
+    depth = xr.DataArray(np.arange(1.0, 17), dims="depth", attrs={"units": "m"})
+    deep = record(20, 256).expand_dims(depth=16, axis=1).assign_coords(depth=depth)
+    deep = stored("deep.zarr", deep.chunk(depth=1))
+    return {
+        "forecast in bands, 1,024 x 1,024 currents": wide.dyad.forecast,
+        "forecast of 16 levels, 256 x 256 currents": partial(deep.dyad.forecast, depth="all"),
+        "hindcast, 365 starts of 32 x 32": lambda: years.dyad.hindcast(
+            years.time[-365:], lazy=True
+        ).compute(),
+    }
+
+
 def cases(folder: Path) -> Iterator[Case]:
     write_sea(store := folder / "sea.zarr")
     ds = xdyad.open_dataset(store)
@@ -67,5 +86,8 @@ def cases(folder: Path) -> Iterator[Case]:
         for cluster in both:  # so that no worker pays for imports
             for call in reductions(ds.isel(time=slice(1100), lon=slice(60, 68))).values():
                 on(cluster, call)
+            on(cluster, lambda: get_client().run(lambda: record(20, 256).dyad.forecast() and None))
         for name, call in reductions(ds).items():
             yield two_beside_one(f"{name}, {DAYS:,} days of {SIDE} x {SIDE}", call, both)
+        for name, call in forecasts(folder).items():
+            yield two_beside_one(name, call, both)

@@ -9,30 +9,33 @@ from pathlib import Path
 
 import torch
 import xarray as xr
-from distributed import Client
 
-from recipes.benchmarks.case import Case
+from recipes.benchmarks.case import Case, command
 from recipes.benchmarks.grids import record
 from xdyad import load_model
 from xdyad.diagnostics.tiles import OVERLAP, record_corners
-from xdyad.models.device import side_by_side
+from xdyad.models.base import Window
+from xdyad.models.device import has_bfloat16, side_by_side
 from xdyad.models.file import bundled_model
 from xdyad.record.standardize import as_record
 
 
-def run(*arguments: object) -> Callable[[], object]:
-    command = [sys.executable, *map(str, arguments)]
-    return partial(subprocess.run, command, check=True, capture_output=True)
+def python(code: str) -> Callable[[], object]:
+    return partial(subprocess.run, [sys.executable, "-c", code], check=True)
 
 
 def bare_calls(ds: xr.Dataset, starts: int = 1) -> Callable[[], object]:
-    """As many calls of the network as forecasts make, on two tiles that are already cut."""
-    network, tiles = (
-        bundled_model().networks[0],
-        starts * len(record_corners(as_record(ds), overlap=OVERLAP)),
-    )
-    pair, cpu = next(iter(record(31, 64).dyad.batches())).window, torch.device("cpu")
-    return lambda: deque(side_by_side(lambda _: network.infer(pair), tiles, cpu), maxlen=0)
+    """As many calls of the network as forecasts make, in their precision, on tiles already cut."""
+    cpu, network = torch.device("cpu"), bundled_model().networks[0]
+    network = network.in_bfloat16() if has_bfloat16(cpu) else network
+    tiles = starts * len(record_corners(as_record(ds), overlap=OVERLAP))
+    window = next(iter(record(40, 64).dyad.batches())).window
+
+    def infer(run: slice) -> object:
+        with torch.autocast("cpu", enabled=has_bfloat16(cpu)):
+            return network.infer(Window(*(part[: run.stop - run.start] for part in window)))
+
+    return lambda: deque(side_by_side(infer, tiles, cpu), maxlen=0)
 
 
 def looped(ds: xr.Dataset, starts: xr.DataArray) -> None:
@@ -40,16 +43,11 @@ def looped(ds: xr.Dataset, starts: xr.DataArray) -> None:
         ds.dyad.forecast(init=start)
 
 
-def on_workers(client: Client, workers: int, ds: xr.Dataset, starts: xr.DataArray) -> None:
-    hindcast = ds.dyad.hindcast(starts, lazy=True)
-    client.gather(client.compute(hindcast, workers=list(client.nthreads())[:workers]))
-
-
 def cases(folder: Path) -> Iterator[Case]:
-    bare_import, limit = run("-c", "import xarray"), "at most 1.5 times the time"
-    yield Case("import xdyad", run("-c", "import xdyad"), bare_import, "import xarray", limit, 7)
-    yield Case("xdyad --help", run("-m", "xdyad", "--help"), bare_import, "import xarray", limit, 7)
-    yield Case("xdyad demo", run("-m", "xdyad", "demo", "-o", folder), target="30 s", repeats=1)
+    bare_import, limit = python("import xarray"), "at most 1.5 times the time"
+    yield Case("import xdyad", python("import xdyad"), bare_import, "import xarray", limit, 7)
+    yield Case("xdyad --help", partial(command, "--help"), bare_import, "import xarray", limit, 7)
+    yield Case("xdyad demo", partial(command, "demo", "-o", folder), target="30 s", repeats=1)
 
     yield Case("load_model", load_model)
     for side in (64, 256):
@@ -90,15 +88,3 @@ def cases(folder: Path) -> Iterator[Case]:
         repeats=1,
         share=len(starts[::24]) / len(starts),
     )
-    local = {"host": "127.0.0.1", "dashboard_address": None}
-    with (
-        Client(n_workers=2, threads_per_worker=1, **local) as client,
-    ):
-        client.run(lambda: record(20, 32).dyad.forecast() and None)  # so that neither pays imports
-        yield Case(
-            "hindcast, 365 starts, two single-threaded workers",
-            partial(on_workers, client, 2, small, starts),
-            partial(on_workers, client, 1, small, starts),
-            "one worker",
-            "1.7 times faster",
-        )

@@ -8,8 +8,8 @@ from pathlib import Path
 import numpy as np
 import xarray as xr
 
-from recipes.benchmarks.case import Case
-from recipes.benchmarks.forecast import bare_calls, run
+from recipes.benchmarks.case import Case, command
+from recipes.benchmarks.forecast import bare_calls
 from recipes.benchmarks.grids import record
 
 LIMIT = "at most 1.5 times the time"
@@ -60,8 +60,6 @@ def cases(folder: Path) -> Iterator[Case]:
 
     (small := record(20, 64)).to_netcdf(folder / "sea.nc")
     winds(small, 1).to_netcdf(folder / "wind.nc")
-    command = "-m", "xdyad", "forecast", folder / "sea.nc", "-o", folder / "forecast.nc"
-    forced = run(*command, "--weather", folder / "wind.nc")
-    yield Case(
-        "xdyad forecast --weather, 64 x 64", forced, run(*command), "the same without", LIMIT
-    )
+    plain = partial(command, "forecast", folder / "sea.nc", "-o", folder / "forecast.nc")
+    forced = partial(plain, "--weather", folder / "wind.nc")
+    yield Case("xdyad forecast --weather, 64 x 64", forced, plain, "the same without", LIMIT)
