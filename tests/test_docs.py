@@ -1,24 +1,42 @@
-"""Run each page's ```python blocks in order, in one namespace and an empty folder."""
+"""Run each page's `python` and `sh` blocks in order, in one namespace and an empty folder.
 
+Blocks that need a Copernicus account are marked `py` or `console`.
+"""
+
+import os
 import re
+import subprocess
+import sys
 from pathlib import Path
 
 import pytest
 
 ROOT = Path(__file__).parents[1]
-BLOCK = re.compile(r"^```python\n(.*?)^```", re.MULTILINE | re.DOTALL)
-PAGES = [
-    page
+BLOCK = re.compile(r"^```(\w+)\n(.*?)^```", re.MULTILINE | re.DOTALL)
+PAGES = {
+    page: BLOCK.findall(page.read_text())
     for page in (ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md")))
-    if BLOCK.search(page.read_text())
-]
+}
+NEEDS_AN_ACCOUNT = re.compile(r"glorys12|global-analysis|daily_forecast")
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
+@pytest.mark.parametrize("page", filter(PAGES.get, PAGES), ids=lambda page: page.name)
 def test_the_examples_run(page, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
+    monkeypatch.setenv("PATH", str(Path(sys.executable).parent), prepend=os.pathsep)
     namespace = {"__name__": "example"}
-    for block in BLOCK.findall(page.read_text()):
-        exec(compile(block, str(page), "exec"), namespace)
+    for language, block in PAGES[page]:
+        if language == "python":
+            exec(compile(block, str(page), "exec"), namespace)
+        elif language == "sh":
+            folder = ROOT if "-m recipes" in block else tmp_path
+            subprocess.run(["sh", "-ec", block], check=True, cwd=folder)
     assert "xdyad" in namespace or "validyna" in namespace, "an example must show its import"
+
+
+def test_only_code_that_needs_an_account_is_left_out():
+    for page, blocks in PAGES.items():
+        for language, block in blocks:
+            if language not in ("python", "sh") and "xdyad" in block:
+                assert NEEDS_AN_ACCOUNT.search(block), f"{page.name}: {block}"
