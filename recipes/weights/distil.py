@@ -10,9 +10,11 @@ swamps it. So the steps follow a damped natural gradient, whose curvature is mea
 matrix's Kronecker eigenbasis (George et al., 2018).
 """
 
+import math
 from collections.abc import Callable, Iterable
 from copy import deepcopy
 from pathlib import Path
+from statistics import median
 from typing import NamedTuple
 
 import numpy as np
@@ -26,6 +28,7 @@ from recipes.weights.examples import as_batch
 from recipes.weights.mixture import Mixture
 from xdyad._dask import progress_bar
 from xdyad._files import whole_file
+from xdyad._threads import map_ahead
 from xdyad.models.base import Batch, Window, known_mean
 from xdyad.models.dyad_v1 import DyAdV1, extract
 from xdyad.models.dyad_v2 import DyAdV2
@@ -35,6 +38,7 @@ _WINDOWS = 3  # from each of a batch's sources
 _SPREAD_WEIGHT = 0.03
 _PROBES = 12  # batches that measure the curvature
 _DAMPING, _MOMENTUM, _AVERAGE = 3e-4, 0.7, 0.99
+_LARGEST = 1.5  # step, over the median one
 _STEPS_BETWEEN_CHECKPOINTS = 20
 _CELLS = (1, 2, 3, 4)
 
@@ -182,26 +186,34 @@ def distil(teacher: Teacher, steps: int, rate: float, checkpoint: Path) -> DyAdV
         # The encoder stays as it is, so that its estimates of the labels stay true.
         weight.requires_grad_(weight.ndim > 1 and not name.startswith("encoder."))
     weights = [weight for weight in student.parameters() if weight.requires_grad]
-    done, momenta = 0, [torch.zeros_like(weight) for weight in weights]
+    done, sizes, momenta = 0, [], [torch.zeros_like(weight) for weight in weights]
     averages = [weight.detach().clone() for weight in weights]
     if checkpoint.exists():
-        done, state, momenta, averages, saved = torch.load(checkpoint)
+        done, state, momenta, averages, saved, sizes = torch.load(checkpoint)
         student.load_state_dict(state)
         measured = [Curvature(*each) for each in saved]
     else:
         measured = curvatures(student, weights, teacher)
+    batches = map_ahead(teacher.batch, range(_PROBES + done, _PROBES + steps), threads=1)
     with progress_bar(steps - done, "steps") as advance:
-        for step in range(done, steps):
-            batch = teacher.batch(_PROBES + step)
+        for step, batch in enumerate(batches, done):
             total = sum(loss(student, lesson) for lesson in batch) / len(batch)
             gradients = torch.autograd.grad(total, weights, materialize_grads=True)
+            directions = [each.solve(one) for each, one in zip(measured, gradients, strict=True)]
+            size = float(sum(map(torch.sum, torch._foreach_mul(directions, gradients)))) ** 0.5
+            sizes.append(size if math.isfinite(size) else math.inf)
+            # The curvature is that of usual batches, so an unusual one could throw the weights far.
+            share = min(1, _LARGEST * median(sizes) / sizes[-1])
             with torch.no_grad():
-                torch._foreach_lerp_(momenta, gradients, 1 - _MOMENTUM)
-                for weight, momentum, curvature in zip(weights, momenta, measured, strict=True):
-                    weight -= rate * min(1, 1.5 * (1 - step / steps)) * curvature.solve(momentum)
+                if share > 0:
+                    torch._foreach_mul_(directions, share)
+                    torch._foreach_lerp_(momenta, directions, 1 - _MOMENTUM)
+                torch._foreach_add_(
+                    weights, momenta, alpha=-rate * min(1, 1.5 * (1 - step / steps))
+                )
                 torch._foreach_lerp_(averages, weights, max(1 - _AVERAGE, 4 / (step + 4)))
             if (step + 1) % _STEPS_BETWEEN_CHECKPOINTS == 0:
-                kept = student.state_dict(), momenta, averages, list(map(tuple, measured))
+                kept = student.state_dict(), momenta, averages, list(map(tuple, measured)), sizes
                 with whole_file(checkpoint) as scratch:
                     torch.save((step + 1, *kept), scratch)
             advance(1)
