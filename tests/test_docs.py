@@ -21,7 +21,7 @@ NEEDS_AN_ACCOUNT = re.compile(r"glorys12|global-analysis|daily_forecast")
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("page", filter(PAGES.get, PAGES), ids=lambda page: page.name)
+@pytest.mark.parametrize("page", [*filter(PAGES.get, PAGES)], ids=lambda page: page.name)
 def test_the_examples_run(page, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     monkeypatch.setenv("PATH", str(Path(sys.executable).parent), prepend=os.pathsep)
