@@ -62,8 +62,8 @@ def test_many_callers_run_no_more_tiles_at_once_than_torch_has_threads(monkeypat
 
     def call(_):
         cpu = torch.device("cpu")
-        return list(side_by_side(lambda run: (run.start, threading.current_thread()), 14, cpu))
+        return list(side_by_side(lambda run: (run.start, threading.current_thread()), 28, cpu))
 
     results = list(map_ahead(call, range(6), threads=6))
-    assert all([start for start, _ in each] == [0, 3, 7, 10] for each in results)
+    assert all([start for start, _ in each] == [0, 7, 14, 21] for each in results)
     assert len({thread for each in results for _, thread in each}) <= 2

@@ -5,6 +5,7 @@ from contextlib import ExitStack, contextmanager
 from functools import partial
 from pathlib import Path
 
+import dask
 import dask.array as da
 import numpy as np
 import xarray as xr
@@ -16,13 +17,15 @@ from recipes.benchmarks.case import Case
 from recipes.benchmarks.grids import record
 
 DAYS, SIDE = 1280, 256
+_TRIMMING = "distributed.nanny.pre-spawn-environ.MALLOC_TRIM_THRESHOLD_"
 
 
 @contextmanager
 def clusters() -> Iterator[list[LocalCluster]]:
     """One of two workers, and one of one."""
-    local = {"threads_per_worker": 1, "host": "127.0.0.1", "dashboard_address": None}
+    local = {"threads_per_worker": 1, "host": "127.0.0.1", "dashboard_address": "127.0.0.1:0"}
     with ExitStack() as running:
+        running.enter_context(dask.config.set({_TRIMMING: None}))  # as the manual advises
         yield [running.enter_context(LocalCluster(n_workers=n, **local)) for n in (2, 1)]
 
 

@@ -5,7 +5,9 @@ It counts for as much as that relation explained of the last days' changes nearb
 it does not hold keeps the forecast that it had.
 """
 
-from collections.abc import Callable
+import math
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from itertools import islice, pairwise, product
 from typing import NamedTuple
 
 import numpy as np
@@ -24,12 +26,18 @@ _BY_CHANCE = 0.04  # the share that an unrelated field explains
 _SHALLOWEST_THERMOCLINE = 10.0  # metres
 _DAY = 86.4  # km at 1 m/s
 
+Frames = Sequence[Tensor]
+"""Each (1, component, y, x). One day's arrays at a time keep a large grid's work small."""
+Changes = Iterator[tuple[Tensor, Tensor]]
+"""For each lead, the change from the last frame, and its weight in a blend."""
+
 
 class Patch:
-    """Operations on (time, channel, y, x) over the sea cells (1, 1, y, x) of one region."""
+    """Operations on (1, channel, y, x) over the sea cells (1, 1, y, x) of one region."""
 
     def __init__(self, sea: Tensor, grid: Grid) -> None:
         self.sea = sea.float()
+        self._wet: dict[tuple[int, int], Tensor] = {}
         km = np.stack([grid.dx_km, np.full_like(grid.dx_km, grid.dy_km)])
         self.km = torch.tensor(km[..., None], dtype=torch.float32)
         """(2, y, 1): a cell's width and height."""
@@ -40,79 +48,85 @@ class Patch:
 
     def mean(self, values: Tensor, block: int, blocks: int) -> Tensor:
         """Over the sea within a square of `blocks` blocks a side, each of `block` cells."""
-        total, wet = (
-            F.avg_pool2d(F.avg_pool2d(each, block, ceil_mode=True), blocks, 1, blocks // 2)
-            for each in (values * self.sea, self.sea)
-        )
-        mean = F.interpolate(total / wet.clamp(min=1e-4), scale_factor=block, mode="bilinear")
+
+        def pooled(each: Tensor) -> Tensor:
+            return F.avg_pool2d(F.avg_pool2d(each, block, ceil_mode=True), blocks, 1, blocks // 2)
+
+        if (block, blocks) not in self._wet:
+            self._wet[block, blocks] = pooled(self.sea).clamp(min=1e-4)
+        coarse = pooled(values * self.sea) / self._wet[block, blocks]
+        mean = F.interpolate(coarse, scale_factor=block, mode="bilinear")
         return mean[..., : values.shape[-2], : values.shape[-1]]
 
     def eddies(self, values: Tensor, block: int) -> Tensor:
         """What is smaller than three blocks; the weather rules what is larger."""
-        return (values - self.mean(values, block, 3)) * self.sea
+        return (values - self.mean(values, block, 3)).mul_(self.sea)
 
     def filled(self, values: Tensor) -> Tensor:
         """Land beside the sea takes the sea's values, so that they can be interpolated."""
         return values if self.sea.all() else values.where(self.sea > 0, self.mean(values, 2, 5))
 
     def at(self, values: Tensor, shift: Tensor, mode: str = "bilinear") -> Tensor:
-        """The values `shift` (time, 2, y, x) cells east and north of each cell."""
-        places = torch.addcmul(self._places, shift, self._cell).permute(0, 2, 3, 1)
-        return F.grid_sample(values, places, mode, "border", align_corners=True)
+        """The values `shift` (1, 2, y, x) cells east and north of each cell."""
+        places = torch.addcmul(self._places, shift, self._cell).permute(2, 0, 3, 1)
+        rows = values.expand(len(places), -1, -1, -1)  # torch shares a batch among its threads
+        return F.grid_sample(rows, places, mode, "border", align_corners=True).transpose(0, 2)
 
-    def regression(self, changes: Tensor, on: Tensor, block: int) -> tuple[Tensor, Tensor]:
-        """The local slope of one field's eddies on another's, and the share that it explains."""
-        y, x = self.eddies(changes, block), self.eddies(on, block)
-        products = torch.stack(
-            [(one * other).sum((0, 1)) for one, other in ((x, y), (x, x), (y, y))]
-        )
-        xy, xx, yy = self.mean(products[:, None], 8, 5)
+    def regression(self, past: Frames, on: Iterable[Tensor], block: int) -> tuple[Tensor, Tensor]:
+        """The local slope of the daily changes' eddies on others, and the share that it explains."""
+        products = self.sea.new_zeros(3, *self.sea.shape[1:])
+        for (before, after), other in zip(pairwise(past), on, strict=False):
+            y, x = self.eddies(after - before, block), self.eddies(other, block)
+            for total, (one, two) in zip(products, ((x, y), (x, x), (y, y)), strict=True):
+                total += (one * two).sum(1)
+        xy, xx, yy = self.mean(products, 8, 5)
         slope = xy / xx.clamp(min=1e-30)
         return slope, (slope * xy / yy.clamp(min=1e-30)).clamp(0, 1)
 
 
-def carried(patch: Patch, past: Tensor, currents: Tensor) -> tuple[Tensor, Tensor]:
+def carried(patch: Patch, past: Frames, currents: Iterator[Tensor]) -> Changes:
     """Semi-Lagrangian advection of a tracer.
 
     Like every `Relation.forecast`, it takes the field's last frames and the other field's from the
-    same first day on into its forecast. It gives the coming changes, and their weight in a blend.
+    same first day on into its forecast.
     """
-    days, past = len(past) - 1, patch.filled(past)
-    daily = (currents[1:] + currents[:-1]) * (_DAY / 2 / patch.km)
+    past, cells = [patch.filled(frame) for frame in past], _DAY / 2 / patch.km
+    daily = ((before + after).mul_(cells) for before, after in pairwise(currents))
 
     def upstream(velocity: Tensor) -> Tensor:
-        return -patch.at(velocity, -velocity / 2)
+        return patch.at(velocity, velocity / -2).neg_()
 
-    moved = patch.at(past[:-1], upstream(daily[:days]), "bicubic") - past[:-1]
-    slope, explained = patch.regression(past.diff(dim=0), moved, 4)
-    # Noise in the currents halves a slope that should be 1. Below that, the tracer does lag.
-    origins = list(upstream(daily[days:] * (2 * slope).clamp(0, 1)).split(1))
-    for step in range(1, len(origins)):
-        origins[step] = origins[step] + patch.at(origins[step - 1], origins[step])
-    shift, last = torch.cat(origins), past[-1:]
-    coming = patch.at(last.expand(len(shift), -1, -1, -1), shift, "bicubic")
-    at_sea = patch.at(patch.sea.expand_as(coming), shift) > 0.5
+    moved = (patch.at(frame, upstream(next(daily)), "bicubic") - frame for frame in past[:-1])
+    slope, explained = patch.regression(past, moved, 4)
     weight = explained * (slope > 0) * (0.5 + 0.4 * explained**6)
-    return coming - last, weight * at_sea
+    # Noise in the currents halves a slope that should be 1. Below that, the tracer does lag.
+    speed, origin = (2 * slope).clamp(0, 1), None
+    for velocity in daily:
+        step = upstream(velocity.mul_(speed))
+        origin = step if origin is None else patch.at(origin, step).add_(step)
+        at_sea = patch.at(patch.sea, origin).round_()
+        yield patch.at(past[-1], origin, "bicubic").sub_(past[-1]), at_sea.mul_(weight)
 
 
-def heaved(patch: Patch, past: Tensor, level: Tensor, most: float = 0.5) -> tuple[Tensor, Tensor]:
+def heaved(patch: Patch, past: Frames, level: Iterator[Tensor], most: float = 0.5) -> Changes:
     """Isotherms sink under a high sea level, as far as they have lately."""
-    days = len(past) - 1
-    slope, explained = patch.regression(past.diff(dim=0), level[: days + 1].diff(dim=0), 8)
-    return slope * (level[days + 1 :] - level[days]), most * (explained - _BY_CHANCE).relu().sqrt()
+    known = list(islice(level, len(past)))
+    slope, explained = patch.regression(past, (b - a for a, b in pairwise(known)), 8)
+    weight = most * (explained - _BY_CHANCE).relu().sqrt()
+    return ((slope * (coming - known[-1]), weight) for coming in level)
 
 
-def geostrophic(patch: Patch, past: Tensor, level: Tensor) -> tuple[Tensor, Tensor]:
+def geostrophic(patch: Patch, past: Frames, level: Iterator[Tensor]) -> Changes:
     """Currents follow the contours of sea level. The regression finds g / f, or that it fails."""
-    north, east = torch.gradient(patch.filled(level), dim=(-2, -1))
-    return heaved(patch, past, torch.cat([-north / patch.km[1], east / patch.km[0]], 1), 0.3)
+    slopes = (torch.gradient(patch.filled(frame), dim=(-2, -1)) for frame in level)
+    flow = (torch.cat([-north / patch.km[1], east / patch.km[0]], 1) for north, east in slopes)
+    return heaved(patch, past, flow, 0.3)
 
 
 class Relation(NamedTuple):
     source: str
     """The kind of field that helps."""
-    forecast: Callable[[Patch, Tensor, Tensor], tuple[Tensor, Tensor]]
+    forecast: Callable[[Patch, Frames, Iterator[Tensor]], Changes]
     block: int
     """The scale of `Patch.eddies` up to which it counts."""
 
@@ -140,38 +154,40 @@ class Coupled(Wrapper):
     @torch.inference_mode()
     def __call__(self, inputs: Inputs) -> Prediction:
         made, grid = self.inner(inputs), self.record.grid.band(inputs.cells[0])
-        leads = np.arange(inputs.steps)
-        fading = np.exp(-(leads + 1 - _LEADS).clip(0) / _FADING).astype(np.float32)
-        for relation in self.relations:
-            other = inputs.others[relation.source]
-            for at in np.ndindex(made.mean.shape[:2]):
-                days = min(_DAYS, int(inputs.starts[at[0]]), inputs.frames.shape[2] - 1)
-                own, helping = (
-                    np.concatenate([frames[at][-days - 1 :], mean[at][:_LEADS]])
-                    for frames, mean in ((inputs.frames, made.mean), other)
-                )
-                change = _correction(relation, own, helping, days, grid)
-                change = change[leads.clip(max=len(change) - 1)] * fading[:, None, None, None]
-                made.mean[at] += change
+        for relation, at in product(self.relations, np.ndindex(made.mean.shape[:2])):
+            days = min(_DAYS, int(inputs.starts[at[0]]), inputs.frames.shape[2] - 1)
+            own, helping = (
+                [*frames[at][-days - 1 :], *mean[at][:_LEADS]]
+                for frames, mean in ((inputs.frames, made.mean), inputs.others[relation.source])
+            )
+            changes = _corrections(relation, own, helping, days, grid)
+            for lead in range(inputs.steps):
+                if lead < _LEADS:
+                    change = next(changes)
+                else:
+                    change *= math.exp(-1 / _FADING)
+                made.mean[at][lead] += change
                 if made.members is not None:
-                    made.members[at[0], :, at[1]] += change
+                    made.members[at[0], :, at[1], lead] += change
         return made
 
 
-def _correction(
-    relation: Relation, own: np.ndarray, helping: np.ndarray, days: int, grid: Grid
-) -> np.ndarray:
-    """What to add to a forecast, from two fields' `days` + 1 last frames and their forecasts."""
+def _corrections(
+    relation: Relation, own: list[np.ndarray], helping: list[np.ndarray], days: int, grid: Grid
+) -> Iterator[np.ndarray]:
+    """What to add at each lead, from two fields' `days` + 1 last frames and their forecasts."""
     wrap = _WRAP * grid.periodic
-    field, source = (
-        torch.from_numpy(np.pad(each, [(0, 0)] * 3 + [(wrap, wrap)], "wrap"))
-        for each in (own, helping)
-    )
-    sea = (field.sum((0, 1), keepdim=True) + source.sum((0, 1), keepdim=True)).isfinite()
-    patch = Patch(sea, grid)
+
+    def wrapped(frame: np.ndarray) -> Tensor:
+        return torch.from_numpy(np.pad(frame[None], [(0, 0)] * 3 + [(wrap, wrap)], "wrap"))
+
+    sea = wrapped(np.isfinite(sum(frame.sum(0, keepdims=True) for frame in (*own, *helping))))
     # About its mean, since float32 would lose a salinity's small changes in the interpolation.
-    field = (field - field[days].nanmean()).where(sea, 0)
-    changes, weight = relation.forecast(patch, field[: days + 1], source.where(sea, 0))
-    difference = (changes - (field[days + 1 :] - field[days])).where(weight > 0, 0)
-    correction = weight * patch.eddies(difference, relation.block)
-    return correction[..., wrap : wrap + grid.shape[1]].numpy()
+    patch, mean = Patch(sea, grid), wrapped(own[days]).nanmean()
+    field = (wrapped(frame).sub_(mean).where(sea, 0) for frame in own)
+    past = list(islice(field, days + 1))
+    changes = relation.forecast(patch, past, (wrapped(frame).where(sea, 0) for frame in helping))
+    for (change, weight), forecast in zip(changes, field, strict=True):
+        difference = (change - forecast).add_(past[-1]).where(weight > 0, 0)
+        correction = patch.eddies(difference, relation.block).mul_(weight)
+        yield correction[0, ..., wrap : wrap + grid.shape[1]].numpy()

@@ -215,7 +215,9 @@ class Mosaic:
         for these, padded in self.map(window, on_tiles):
             results = padded[..., : self.height, : self.width]
             if total is None:
-                total = frames.new_zeros(len(frames), *results.shape[1:-2], *self.shape)
+                # NumPy asks for huge pages, which a large grid fills several times faster.
+                shape = len(frames), *results.shape[1:-2], *self.shape
+                total = torch.from_numpy(np.zeros(shape, np.float32)).to(frames)
             for corner, result in zip(self.corners[these].tolist(), results, strict=True):
                 cells = self._cells(corner)
                 total[cells] += result * (share / weight[cells])

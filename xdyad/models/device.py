@@ -12,7 +12,7 @@ import torch
 from xdyad._threads import Result, map_on
 from xdyad.errors import InputError
 
-_TILES_AT_ONCE = {"cpu": 4, "cuda": 128}
+_TILES_AT_ONCE = {"cpu": 8, "cuda": 128}
 
 
 def choose_device(device: str | torch.device | None = None) -> torch.device:

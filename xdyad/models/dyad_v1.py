@@ -204,7 +204,7 @@ class Block(nn.Module):
 
     def forward(self, hidden: Tensor, z: Tensor) -> Tensor:
         # Without this cap on each cell's size, products of products would overflow.
-        capped = hidden * (1 + hidden.square().mean(1, keepdim=True)).rsqrt().to(hidden.dtype)
+        capped = F.rms_norm(hidden.movedim(1, -1), hidden.shape[1:2], eps=1).movedim(-1, 1)
         padded = self.pad(capped, z) if self.pad else capped
         gate, value = self.adapt(self.expand(padded), z).chunk(2, 1)
         gate = gate.contiguous(memory_format=torch.channels_last)  # or silu is not vectorised
