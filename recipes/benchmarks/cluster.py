@@ -36,7 +36,7 @@ def on(cluster: LocalCluster, call: Callable[[], object]) -> None:
 
 def two_beside_one(name: str, call: Callable[[], object], both: list[LocalCluster]) -> Case:
     two, one = (partial(on, cluster, call) for cluster in both)
-    return Case(f"{name}, two workers", two, one, "one worker", "1.7 times faster", repeats=1)
+    return Case(f"{name}, two workers", two, one, "one worker", "1.7 times faster")
 
 
 def write_sea(store: Path) -> None:

@@ -24,8 +24,7 @@ def cases(folder: Path) -> Iterator[Case]:
         "forecast, 256 x 256 currents, 20 frames, the whole call, ten times",
         lambda: [recent.dyad.forecast() for _ in range(10)],
         torch.inference_mode(partial(predict, network, window, 10)),
-        f"the paper's network on {len(window.frames)} tiles, ten steps, timed once",
+        f"the paper's network on {len(window.frames)} tiles, ten steps, timed on one call",
         "300 times faster with bfloat16, 200 without",
-        repeats=1,
         share=0.1,
     )

@@ -73,7 +73,7 @@ class Patch:
         return F.grid_sample(rows, places, mode, "border", align_corners=True).transpose(0, 2)
 
     def regression(self, past: Frames, on: Iterable[Tensor], block: int) -> tuple[Tensor, Tensor]:
-        """The local slope of the daily changes' eddies on others, and the share that it explains."""
+        """The local slope of the daily changes' eddies on others, and the share explained."""
         products = self.sea.new_zeros(3, *self.sea.shape[1:])
         for (before, after), other in zip(pairwise(past), on, strict=False):
             y, x = self.eddies(after - before, block), self.eddies(other, block)
