@@ -2,6 +2,7 @@
 
 from collections import Counter
 from collections.abc import Iterator
+from functools import partial
 from itertools import pairwise
 from typing import Any, NamedTuple
 
@@ -286,14 +287,16 @@ def computed_blocks(runs: xr.Dataset, wanted: np.ndarray) -> Iterator[xr.Dataset
     ahead = max(min(parallel, AHEAD_BYTES // largest), 1)
     selections = (runs.isel({START: as_slice(block)}) for block in blocks)
     stays = on_cluster and start_bytes > GATHERED_BYTES
-    yield from map_ahead(lambda b: _persisted(b) if stays else b.compute(), selections, ahead)
+    compute = partial(_persisted, client) if stays else xr.Dataset.compute
+    yield from map_ahead(compute, selections, ahead)
 
 
-def _persisted(block: xr.Dataset) -> xr.Dataset:
+def _persisted(client: Any, block: xr.Dataset) -> xr.Dataset:
     """Computed, so that no lock waits for it, but with only its small variables loaded."""
     from distributed import wait
 
-    wait(block := block.persist())
+    with client.as_current():  # it need not be the default one, and this is another thread
+        wait(block := block.persist())
     for item in block.variables.values():
         if item.nbytes < GATHERED_BYTES // 16:
             item.load()

@@ -1,5 +1,6 @@
 import weakref
 
+import dask
 import numpy as np
 import pytest
 import xarray as xr
@@ -119,7 +120,9 @@ def test_a_large_run_comes_from_the_cluster_a_frame_at_a_time(sst, monkeypatch, 
     monkeypatch.setattr(Slots, "_flush", noted)
     monkeypatch.setattr("xdyad.store.archive_format.CHUNK_VALUES", 1)
     monkeypatch.setattr(archive, "GATHERED_BYTES", 2**10)
-    with Client(processes=False, n_workers=2, threads_per_worker=1, dashboard_address=None):
+    local = {"processes": False, "n_workers": 2, "dashboard_address": None}
+    # As the commands connect: their client is not the default one.
+    with Client(set_as_default=False, **local) as client, dask.config.set(scheduler=client):
         run = ds.chunk(depth=1).dyad.forecast(lazy=True, **options)
         assert run.dyad.to_archive(tmp_path / "runs.zarr") == (1, 0, 0)
         assert run.dyad.to_archive(tmp_path / "runs.zarr") == (0, 0, 1)
