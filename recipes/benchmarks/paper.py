@@ -3,6 +3,7 @@
 from collections.abc import Iterator
 from functools import partial
 from pathlib import Path
+from unittest.mock import patch
 
 import torch
 
@@ -28,3 +29,5 @@ def cases(folder: Path) -> Iterator[Case]:
         "300 times faster with bfloat16, 200 without",
         share=0.1,
     )
+    with patch("xdyad.forecast.tiling.has_bfloat16", return_value=False):
+        yield Case("one such call without bfloat16", recent.dyad.forecast, repeats=9)
