@@ -287,7 +287,7 @@ def computed_blocks(runs: xr.Dataset, wanted: np.ndarray) -> Iterator[xr.Dataset
     ahead = max(min(parallel, AHEAD_BYTES // largest), 1)
     selections = (runs.isel({START: as_slice(block)}) for block in blocks)
     stays = on_cluster and start_bytes > GATHERED_BYTES
-    compute = partial(_persisted, client) if stays else xr.Dataset.compute
+    compute: Any = partial(_persisted, client) if stays else xr.Dataset.compute
     yield from map_ahead(compute, selections, ahead)
 
 
