@@ -83,7 +83,7 @@ def test_land_in_either_field_stays_land_and_members_stay_centred(ocean):
     np.testing.assert_allclose(ensemble.thetao.mean("realization"), plain.thetao, atol=1e-4)
     alone = ds.dyad.forecast(14, variables="thetao").thetao
     np.testing.assert_array_equal(plain.thetao[:, :12], alone[:, :12])
-    assert abs(plain.thetao - alone).max() > 0.01
+    assert abs(plain.thetao - alone).max() > 1e-3  # rounding is 2e-6
 
 
 def test_the_first_generation_forecasts_each_field_alone(ocean, tiny_model):

@@ -90,7 +90,7 @@ def test_a_window_without_gaps_is_not_copied():
     frames[:, :3] = np.nan
     found = bridge(frames)
     assert found.frames is frames
-    assert found[1:] == (0, 0, 0)
+    assert found[1:] == (np.isfinite(frames[0, -1, 0]).sum(), 0, 0, 0)
 
 
 def test_gaps_are_bridged_from_the_past_within_the_limit():
@@ -100,7 +100,7 @@ def test_gaps_are_bridged_from_the_past_within_the_limit():
     frames[:, -LONGEST_BRIDGE - 1 :, :, 11, :2] = np.nan
     frames[:, 7:9] = np.nan
     found = bridge(frames)
-    assert found[1:] == (3, 2, 2)
+    assert (found.bridged_cells, found.masked_cells, found.bridged_frames) == (3, 2, 2)
     np.testing.assert_array_equal(found.frames[:, 8], tidy[:, 6])
     np.testing.assert_array_equal(
         found.frames[0, -1, :, 10, 0], tidy[0, -LONGEST_BRIDGE - 1, :, 10, 0]
@@ -111,12 +111,12 @@ def test_gaps_are_bridged_from_the_past_within_the_limit():
 
 
 def test_no_sea_and_a_mostly_missing_sea_are_refused():
-    frames = window(island_sea())
-    frames[:, -8:, :, :10] = np.nan
+    ds = island_sea()
+    lost = ds.where((ds.time <= ds.time[-9]) | (ds.latitude >= ds.latitude[10]))
     with pytest.raises(InputError, match="Most of the sea is missing"):
-        bridge(frames)
+        lost.dyad.forecast(model="persistence")
     with pytest.raises(InputError, match="no sea"):
-        bridge(frames * np.nan)
+        ds.where(False).dyad.forecast(model="persistence")
 
 
 @pytest.mark.parametrize("held", ["memory", "netcdf", "zarr", "dask"])
