@@ -114,9 +114,9 @@ def test_no_sea_and_a_mostly_missing_sea_are_refused():
     ds = island_sea()
     lost = ds.where((ds.time <= ds.time[-9]) | (ds.latitude >= ds.latitude[10]))
     with pytest.raises(InputError, match="Most of the sea is missing"):
-        lost.dyad.forecast(model="persistence")
+        lost.dyad.forecast()
     with pytest.raises(InputError, match="no sea"):
-        ds.where(False).dyad.forecast(model="persistence")
+        ds.where(False).dyad.forecast()
 
 
 @pytest.mark.parametrize("held", ["memory", "netcdf", "zarr", "dask"])
