@@ -1,8 +1,6 @@
 """Archives, exports, and the commands that write them."""
 
 import itertools
-import subprocess
-import sys
 from collections.abc import Callable, Iterator
 from functools import partial
 from pathlib import Path
@@ -10,7 +8,7 @@ from pathlib import Path
 import xarray as xr
 
 import xdyad
-from recipes.benchmarks.case import Case, command
+from recipes.benchmarks.case import Case, command, python
 from xdyad.cf.names import START
 from xdyad.store.archive import open_archive, to_archive
 from xdyad.store.export import export
@@ -102,7 +100,7 @@ def cases(folder: Path) -> Iterator[Case]:
     yield Case(
         "xdyad forecast, 64 x 64, start-up included",
         partial(command, "forecast", record, "-o", folder / "latest.nc"),
-        partial(subprocess.run, [sys.executable, "-c", "import torch, xarray"], check=True),
+        python("import torch, xarray"),
         "import torch, xarray",
         "at most 1.5 times the time",
     )

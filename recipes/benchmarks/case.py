@@ -27,6 +27,11 @@ def tenfold(name: str, call: Callable[..., object], small: object, large: object
     return Case(name, partial(call, large), partial(call, small), "a tenth of it", target, 1)
 
 
+def python(code: str) -> Callable[[], object]:
+    """A call that runs some code in a process of its own."""
+    return partial(subprocess.run, [sys.executable, "-c", code], check=True)
+
+
 def command(*words: object) -> None:
     """Run `xdyad` in a process of its own."""
     line = [sys.executable, "-m", "xdyad", *map(str, words)]

@@ -1,7 +1,5 @@
 """Forecasts, ensembles and hindcasts with the bundled model, and the cost of starting up."""
 
-import subprocess
-import sys
 from collections import deque
 from collections.abc import Callable, Iterator
 from functools import partial
@@ -10,7 +8,7 @@ from pathlib import Path
 import torch
 import xarray as xr
 
-from recipes.benchmarks.case import Case, command
+from recipes.benchmarks.case import Case, command, python
 from recipes.benchmarks.grids import record
 from xdyad import load_model
 from xdyad.diagnostics.tiles import OVERLAP, record_corners
@@ -18,10 +16,6 @@ from xdyad.models.base import Window
 from xdyad.models.device import has_bfloat16, side_by_side
 from xdyad.models.file import bundled_model
 from xdyad.record.standardize import as_record
-
-
-def python(code: str) -> Callable[[], object]:
-    return partial(subprocess.run, [sys.executable, "-c", code], check=True)
 
 
 def bare_calls(ds: xr.Dataset, starts: int = 1) -> Callable[[], object]:
