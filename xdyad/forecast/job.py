@@ -94,21 +94,22 @@ class Job:
     def _predictor(self, field: Field) -> Predictor:
         """The model inside its wrappers, from the inside out."""
         climatology = RunningClimatology(self.record, field, self.climatology)
+        members = self.members if field in self.fields else None
         predictor: Predictor
         if isinstance(self.model, str):
             predictor = Baseline(self.model, climatology)
         else:
             predictor = self._blended_network(self.model, climatology)
         if self.weather and responds(field, self.weather):
-            predictor = Forced(predictor, self.weather, self.members)
+            predictor = Forced(predictor, self.weather, members)
         if not isinstance(self.model, str) and self.model.network_for(field).coupled:
             from xdyad.forecast.coupling import Coupled, relations
 
             if found := relations(self.record, field):
                 predictor = Coupled(predictor, found)
                 self._helping |= {relation.source for relation in found}
-        if self.members and field in self.fields:
-            predictor = Ensemble(predictor, self.members, self.seed)
+        if members:
+            predictor = Ensemble(predictor, members, self.seed)
         return Bounded(predictor)
 
     def _blended_network(self, model: Model, climatology: RunningClimatology) -> Predictor:

@@ -1,7 +1,7 @@
 """The one interface of whatever forecasts a field, and the predictors that need no network.
 
 A predictor declares what it needs and turns inputs into a prediction. Each concern is a small
-wrapper with the same interface; `execute.Job.predictors` puts them in order.
+wrapper with the same interface; `job.Job` puts them in order.
 """
 
 from collections.abc import Mapping
