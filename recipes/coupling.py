@@ -13,6 +13,7 @@ import xarray as xr
 
 import xdyad
 from recipes.protocol import SERIES
+from xdyad.diagnostics.drift import KM_A_DAY
 from xdyad.simulate import surface
 from xdyad.simulate.draws import Draws
 from xdyad.simulate.quasigeostrophic import Flow, Seas
@@ -38,7 +39,7 @@ def simulated(count: int, seed: int) -> Iterator[tuple[xr.Dataset, xr.Dataset]]:
         return draws.red_noise(_DAYS, _SIZE, cells, memory, onset)[:, :, None]
 
     drift = [0.04 * weather((10, 60), (0.5, 4)) + 0.015 * weather((1.5, 6), (0.3, 4)) for _ in "uv"]
-    u, v = (current * _KM / 86.4 + torch.cat(drift, 2)).split(1, 2)
+    u, v = (current * _KM / KM_A_DAY + torch.cat(drift, 2)).split(1, 2)
     metres = 8.15e-5 / 9.81 * (_KM * 1e3) ** 2 / 86400  # f / g, and the stream function's unit
     fields = {
         "thetao": 18

@@ -16,6 +16,7 @@ from torch import Tensor
 from torch.nn import functional as F
 
 from xdyad.cf.grid import Grid
+from xdyad.diagnostics.drift import KM_A_DAY
 from xdyad.forecast.predictors import Inputs, Prediction, Predictor, Wrapper
 from xdyad.record.record import Field, Record
 
@@ -24,7 +25,6 @@ _LEADS, _FADING = 10, 5.0  # after which the last correction falls by a factor o
 _WRAP = 32  # columns
 _BY_CHANCE = 0.04  # the share that an unrelated field explains
 _SHALLOWEST_THERMOCLINE = 10.0  # metres
-_DAY = 86.4  # km at 1 m/s
 
 Frames = Sequence[Tensor]
 """Each (1, component, y, x). One day's arrays at a time keep a large grid's work small."""
@@ -90,7 +90,7 @@ def carried(patch: Patch, past: Frames, currents: Iterator[Tensor]) -> Changes:
     Like every `Relation.forecast`, it takes the field's last frames and the other field's from the
     same first day on into its forecast.
     """
-    past, cells = [patch.filled(frame) for frame in past], _DAY / 2 / patch.km
+    past, cells = [patch.filled(frame) for frame in past], KM_A_DAY / 2 / patch.km
     daily = ((before + after).mul_(cells) for before, after in pairwise(currents))
 
     def upstream(velocity: Tensor) -> Tensor:
